@@ -6,6 +6,7 @@
 #include "runwax/changes/protected.hpp"
 #include "runwax/changes/show.hpp"
 #include "runwax/changes/store.hpp"
+#include "runwax/policy/terms.hpp"
 #include "runwax/policy/wording.hpp"
 #include "runwax/receipt/verify.hpp"
 #include "runwax/sys/text.hpp"
@@ -173,7 +174,7 @@ class Judge {
     const std::string& alias = grant_of(expectation.key)["alias"].text();
     const json::Node grant = run_.ends.front().predicate()["plan"]["grants"][alias];
     views::CopyOptions options{.label = expectation.value,
-                               .hide = grant["hide"].strings(),
+                               .hide = policy::patterns_from_receipt(grant["hide"]),
                                .skip_ignored = grant["skip_ignored"].boolean_or(false),
                                .origin = views::kAnywhere};
     options.hide.emplace_back(".git");  // it is outside the digest, so it need not be read

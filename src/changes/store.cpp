@@ -7,6 +7,7 @@
 #include <cstdio>
 
 #include "runwax/changes/encoding.hpp"
+#include "runwax/policy/terms.hpp"
 #include "runwax/policy/wording.hpp"
 #include "runwax/receipt/history.hpp"
 #include "runwax/receipt/run.hpp"
@@ -123,10 +124,12 @@ std::vector<Claim> claims_of(const std::vector<receipt::Receipt>& run) {
         claim.secrets = entry["secrets"].strings();
       }
     }
-    claim.protect = run.front().predicate()["plan"]["grants"][claim.alias]["protect"].strings();
+    claim.protect = policy::patterns_from_receipt(
+        run.front().predicate()["plan"]["grants"][claim.alias]["protect"]);
     for (const json::Node& grant : run.front().predicate()["grants"].items()) {
       if (grant["alias"].string() == claim.alias) {
-        const std::vector<std::string> linked = grant["protect_linked"].strings();
+        const std::vector<std::string> linked =
+            policy::patterns_from_receipt(grant["protect_linked"]);
         claim.protect.insert(claim.protect.end(), linked.begin(), linked.end());
       }
     }

@@ -148,6 +148,7 @@ runtime::Created create_planned(Request& request, const policy::Site& site, poli
                 "this kernel has no Landlock of version 2 (Linux 5.19) or later");
   fit_config(plan);
   add_spare_procfs(plan);
+  const ProcessDigest process_digest(plan);
   const Secrets secrets = take_secrets(plan);
   Egress egress(plan);
   runtime::Creation creation(options, request.document, plan.config);
@@ -184,6 +185,7 @@ runtime::Created create_planned(Request& request, const policy::Site& site, poli
                 .grants = grants,
                 .secrets = secrets,
                 .egress = egress,
+                .process_digest = process_digest,
                 .run = saved.run,
                 .config_digest = digest::of_bytes(request.document.text()),
                 .expected_boundary = expect_boundary(plan, saved, creation.cgroup()),

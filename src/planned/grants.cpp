@@ -73,7 +73,7 @@ json::Value describe_view(const policy::Grant& grant,
                     {"digest", measured ? text(measured->digest) : json::Value()},
                     {"git_digest", measured ? text(measured->git_digest) : json::Value()},
                     {"bytes", measured ? json::Value(measured->bytes) : json::Value()},
-                    {"hide", json::array(grant.hide)}});
+                    {"hide", policy::patterns_to_receipt(grant.hide)}});
   if (grant.enrolment) {
     view.set("generation", grant.enrolment->generation);
   }
@@ -101,7 +101,7 @@ Grants::Grants(const policy::Plan& plan, const policy::PrivateDirectory& data, L
     }
     json::Value view = describe_view(grant, measured);
     if (grant.access == Access::kRetain) {
-      view.set("protect_linked", json::array(changes::protected_through_links(
+      view.set("protect_linked", policy::patterns_to_receipt(changes::protected_through_links(
                                      retained_.back().view.baseline(), grant.protect)));
     }
     description_.push(std::move(view));

@@ -12,6 +12,7 @@ planned_lib = static_library(
   'layout.cpp',
   'nesting.cpp',
   'own_namespace.cpp',
+  'process_digest.cpp',
   'process_rights.cpp',
   'relay.cpp',
   'saved_plan.cpp',

@@ -50,22 +50,37 @@ bool write_fully(int fd, std::string_view bytes, int abort = -1) {
   return true;
 }
 
-void copy_input(int from, int to, int stopped) {
+// A thread adds to it that may outlast the run.
+struct InputHash {
+  std::mutex mutex;
+  digest::Hasher hasher;
+};
+
+void copy_input(int from, int to, int stopped, InputHash& hash) {
   const auto chunk = std::make_unique_for_overwrite<Chunk>();
   while (first_readable({stopped, from}) == from) {
     const ssize_t count = ::read(from, chunk->data(), chunk->size());
     if (count < 0 && errno == EAGAIN) {
       continue;
     }
-    if (count <= 0 || !write_fully(to, {chunk->data(), static_cast<size_t>(count)}, stopped)) {
+    if (count <= 0) {
+      return;
+    }
+    const std::string_view bytes(chunk->data(), static_cast<size_t>(count));
+    {
+      // First, so that the workload never reads a byte that the digest lacks.
+      const std::scoped_lock lock(hash.mutex);
+      hash.hasher.update(bytes);
+    }
+    if (!write_fully(to, bytes, stopped)) {
       return;
     }
   }
 }
 
-void feed_input(const policy::Stdin& strategy, int from, int to, int stopped) {
+void feed_input(const policy::Stdin& strategy, int from, int to, int stopped, InputHash& hash) {
   if (strategy.kind == Input::kInherit) {
-    copy_input(from, to, stopped);
+    copy_input(from, to, stopped, hash);
   } else if (strategy.kind == Input::kYes || strategy.kind == Input::kNo) {
     std::string answers;
     while (answers.size() < PIPE_BUF) {
@@ -251,6 +266,7 @@ struct Relay::Shared {
   Activity activity;
   sys::Fd input_from;
   sys::Fd input_to;
+  InputHash input_hash;
   std::array<Outlet, 2> outlets;  // the second is unused if the two streams are one
   sys::Fd terminal;
   Flag stopped;
@@ -278,7 +294,7 @@ Relay::Relay(Streams streams, Meter& meter) : shared_(std::make_shared<Shared>(m
 void Relay::start_input(const policy::Stdin& strategy) {
   std::thread([shared = shared_, strategy, from = std::move(shared_->input_from),
                to = std::move(shared_->input_to)] {
-    feed_input(strategy, from.get(), to.get(), shared->stopped.fd());
+    feed_input(strategy, from.get(), to.get(), shared->stopped.fd(), shared->input_hash);
   }).detach();
 }
 
@@ -290,6 +306,11 @@ void Relay::copy_window_size() {
 
 Activity& Relay::activity() {
   return shared_->activity;
+}
+
+digest::Digest Relay::input_digest() {
+  const std::scoped_lock lock(shared_->input_hash.mutex);
+  return shared_->input_hash.hasher.finish();
 }
 
 void Relay::stop() {

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <string>
 
+#include "runwax/digest/digest.hpp"
 #include "streams.hpp"
 #include "waiting.hpp"
 
@@ -55,6 +56,8 @@ class Relay {
   void start_input(const policy::Stdin& strategy);
   void copy_window_size();
   [[nodiscard]] Activity& activity();
+  // Of all that the engine has sent to stdin. For one call, once nothing is left to read it.
+  [[nodiscard]] digest::Digest input_digest();
 
   // Takes and counts the output that is there now, and no more.
   void stop();

@@ -240,8 +240,10 @@ class Supervisor {
                                               {"exit_code", status().code()},
                                               {"signal", status().signal()},
                                               {"limits_hit", json::array(verdict.limits_hit)}});
+    const digest::Digest process = charge_.process_digest.finish(session_.relay().input_digest());
     receipt::append(charge_.directories, charge_.run, receipt::Event::kExit,
                     json::object({{"outcome", outcome},
+                                  {"process", process.text()},
                                   {"usage", verdict.usage},
                                   {"lowered", verdict.lowered},
                                   {"egress", traffic_},

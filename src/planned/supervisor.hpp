@@ -2,6 +2,7 @@
 
 #include "egress.hpp"
 #include "grants.hpp"
+#include "process_digest.hpp"
 #include "runwax/runtime/container.hpp"
 #include "saved_plan.hpp"
 #include "streams.hpp"
@@ -19,6 +20,7 @@ struct Charge {
   const Grants& grants;
   const Secrets& secrets;
   Egress& egress;
+  const ProcessDigest& process_digest;
   receipt::Run run;
   digest::Digest config_digest;
   json::Value expected_boundary;

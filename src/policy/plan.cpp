@@ -88,12 +88,13 @@ Home choose_home(const Plan& plan, const spec::Process& process) {
            std::none_of(plan.grants.begin(), plan.grants.end(),
                         [&](const Grant& grant) { return sys::path_within(path, grant.target); });
   };
-  if (const std::string path = sys::clean_path(home_in_image(plan, process)); usable(path)) {
-    return {path, /*copy_image=*/path != "/tmp"};
+  const std::string asked = sys::clean_path(home_in_image(plan, process));
+  if (usable(asked)) {
+    return {asked, /*copy_image=*/asked != "/tmp", asked};
   }
   for (const char* path : {"/home/runwax", "/tmp/home"}) {
     if (usable(path)) {
-      return {path, /*copy_image=*/false};
+      return {path, /*copy_image=*/false, asked};
     }
   }
   throw Refusal(code::kGrantOverlap, "the grants leave no place for a home directory",

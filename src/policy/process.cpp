@@ -70,8 +70,8 @@ void filter_environment(const ProcessRules& rules, JudgedProcess& judged) {
     }
   }
   kept["HOME"] = rules.home;
-  kept.emplace("CI", "true");
   if (!judged.process.terminal) {
+    kept.emplace("CI", "true");
     kept.emplace("NO_COLOR", "1");
     kept.emplace("TERM", "dumb");
   }

@@ -2,6 +2,7 @@
 
 #include "runwax/policy/reading.hpp"
 #include "runwax/policy/terms.hpp"
+#include "runwax/sys/text.hpp"
 #include "runwax/sys/time.hpp"
 
 // The plan as receipts show it, and as its digest covers it. Pinned digests outlive a release, so
@@ -48,18 +49,23 @@ json::Value allow_json(const Allowances& allow) {
   return json::array(names);
 }
 
-json::Value grant_json(const Grant& grant) {
+enum class Form { kCanonical, kReceipt };
+
+json::Value grant_json(const Grant& grant, Form purpose) {
+  const auto patterns = [&](const std::vector<std::string>& list) {
+    return purpose == Form::kReceipt ? patterns_to_receipt(list) : json::array(list);
+  };
   constexpr std::array<std::string_view, 4> kOrigins{"source", "within", "library", "enrolled"};
   json::Value form = json::object(
       {{"access", access_name(grant.access)},
        {"origin", kOrigins.at(static_cast<size_t>(grant.origin))},
        {"target", grant.target},
        {"exec", grant.exec},
-       {"hide", json::array(grant.hide)},
+       {"hide", patterns(grant.hide)},
        {"max_size", is_copy(grant.access) ? json::Value(grant.max_size) : json::Value()},
        {"ttl", seconds_json(grant.ttl)}});
   if (!grant.protect.empty()) {
-    form.set("protect", json::array(grant.protect));
+    form.set("protect", patterns(grant.protect));
   }
   if (grant.skip_ignored) {
     form.set("skip_ignored", true);
@@ -73,10 +79,10 @@ json::Value grant_json(const Grant& grant) {
   return form;
 }
 
-json::Value grants_json(const std::vector<Grant>& grants) {
+json::Value grants_json(const std::vector<Grant>& grants, Form purpose) {
   json::Value all = json::object();
   for (const Grant& grant : grants) {
-    all.add(grant.alias, grant_json(grant));
+    all.add(grant.alias, grant_json(grant, purpose));
   }
   return all;
 }
@@ -104,9 +110,9 @@ json::Value secrets_json(const std::map<std::string, Secret>& secrets) {
 }
 
 // The keys that both forms have.
-void add_common_keys(const Terms& terms, json::Value& form) {
+void add_common_keys(const Terms& terms, Form purpose, json::Value& form) {
   form.set("limits", terms.limits.to_json());
-  form.set("grants", grants_json(terms.grants));
+  form.set("grants", grants_json(terms.grants, purpose));
   form.set("egress", egress_json(terms.egress));
   form.set("secrets", secrets_json(terms.secrets));
   form.set("rootfs", terms.rootfs_mode == RootfsMode::kScratch ? "scratch" : "readonly");
@@ -131,6 +137,22 @@ json::Value with_sorted_keys(const json::Value& value) {
 
 }  // namespace
 
+json::Value patterns_to_receipt(const std::vector<std::string>& patterns) {
+  json::Value list = json::array();
+  for (const std::string& pattern : patterns) {
+    list.push(sys::escape(pattern));
+  }
+  return list;
+}
+
+std::vector<std::string> patterns_from_receipt(const json::Node& list) {
+  std::vector<std::string> patterns = list.strings();
+  for (std::string& pattern : patterns) {
+    pattern = sys::unescape(pattern);
+  }
+  return patterns;
+}
+
 json::Value Terms::to_json() const {
   json::Value form =
       json::object({{"template", template_name},
@@ -138,7 +160,7 @@ json::Value Terms::to_json() const {
                     {"digest", digest.text()},
                     {"expires", expires ? sys::format_time(*expires) : json::Value()},
                     {"stdin", stdin_strategy.name()}});
-  add_common_keys(*this, form);
+  add_common_keys(*this, Form::kReceipt, form);
   return form;
 }
 
@@ -151,7 +173,7 @@ std::string Terms::canonical_form() const {
        {"template", template_name},
        {"env", json::array(env_rules)},
        {"stdin", has_lines ? json::array(stdin_strategy.lines) : stdin_strategy.name()}});
-  add_common_keys(*this, form);
+  add_common_keys(*this, Form::kCanonical, form);
   return json::dump(with_sorted_keys(form));
 }
 

@@ -37,6 +37,19 @@ size_t printable_prefix(std::string_view text) {
   return valid && !steers_terminal(point) ? size : 0;
 }
 
+constexpr size_t kEscapeSize = 4;
+
+// The byte that `text` starts with an escape of. Other ASCII is never escaped, so `\x2d` is text.
+std::optional<char> escaped_byte(std::string_view text) {
+  const auto byte = text.size() >= kEscapeSize && text.starts_with("\\x")
+                        ? parse_number<unsigned char>(text.substr(2, 2), 16)
+                        : std::nullopt;
+  if (!byte || (*byte >= ' ' && *byte <= '~' && *byte != '\\')) {
+    return std::nullopt;
+  }
+  return static_cast<char>(*byte);
+}
+
 }  // namespace
 
 std::vector<std::string_view> split(std::string_view text, char separator) {
@@ -109,6 +122,24 @@ std::string printable(std::string_view text) {
     text.remove_prefix(std::max<size_t>(size, 1));
   }
   return safe;
+}
+
+std::string escape(std::string_view text) {
+  std::string marked;
+  for (; !text.empty(); text.remove_prefix(1)) {
+    marked += escaped_byte(text) ? "\\x5c" : text.substr(0, 1);
+  }
+  return printable(marked);
+}
+
+std::string unescape(std::string_view text) {
+  std::string restored;
+  while (!text.empty()) {
+    const std::optional<char> byte = escaped_byte(text);
+    restored += byte.value_or(text[0]);
+    text.remove_prefix(byte ? kEscapeSize : 1);
+  }
+  return restored;
 }
 
 }  // namespace runwax::sys

@@ -114,8 +114,7 @@ TEST_CASE("the environment is filtered, and the receipt gets only names") {
   CHECK(judged.process.no_new_privileges);
 
   asked = {.terminal = true, .env = {"TERM=xterm"}};
-  CHECK(judge_process(rules, asked, problems).variables.passed ==
-        Names{"CI", "HOME", "MODE", "TERM"});
+  CHECK(judge_process(rules, asked, problems).variables.passed == Names{"HOME", "MODE", "TERM"});
   CHECK(problems.count() == 0);
 }
 

@@ -1,3 +1,6 @@
+#include <array>
+#include <random>
+
 #include "runwax/sys/process.hpp"
 #include "runwax/sys/root.hpp"
 #include "runwax/sys/text.hpp"
@@ -22,6 +25,21 @@ TEST_CASE("printable text keeps letters and loses control") {
   CHECK(printable("caf\xc3\xa9 \xf0\x9f\x90\x9d") == "caf\xc3\xa9 \xf0\x9f\x90\x9d");
   CHECK(printable("a\x1b[2J\n") == "a\\x1b[2J\\x0a");
   CHECK(printable("\xc2\x9b \xff \xc0\xaf \xe2\x82") == R"(\xc2\x9b \xff \xc0\xaf \xe2\x82)");
+}
+
+TEST_CASE("escaped text is printable, and gives the same bytes back") {
+  const std::array<std::string, 9> pieces{"\\", "x", "5c", "2d", "E2", "\u200e", "\t", "\xff", "é"};
+  std::mt19937 draw(1);
+  for (int round = 0; round < 5000; ++round) {
+    std::string text;
+    for (size_t count = draw() % 9; count > 0; --count) {
+      text += pieces.at(draw() % pieces.size());
+    }
+    REQUIRE(printable(escape(text)) == escape(text));
+    REQUIRE(unescape(escape(text)) == text);
+  }
+  CHECK(escape(R"(a\x2db)") == R"(a\x2db)");
+  CHECK(unescape(printable("a\u200eb")) == "a\u200eb");
 }
 
 TEST_CASE("times are RFC 3339") {

@@ -43,6 +43,7 @@ struct Substitutes {
 struct Home {
   std::string path;
   bool copy_image = false;  // otherwise it is a new directory
+  std::string asked;        // by the template, the engine or the image
 };
 
 // Only acceptance makes one.

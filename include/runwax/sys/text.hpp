@@ -37,6 +37,10 @@ std::optional<std::string_view> find_field(std::string_view lines, std::string_v
 // Valid UTF-8 on one line that cannot steer a terminal: control characters, marks that reorder
 // text and stray bytes become \xHH.
 std::string printable(std::string_view text);
+// As `printable`, for text that a program reads back: a backslash that would look like the start of
+// an escape becomes one too.
+std::string escape(std::string_view text);
+std::string unescape(std::string_view text);
 
 template <typename Range, typename Item>
 bool contains(const Range& range, const Item& item) {

@@ -1,0 +1,48 @@
+#include "process_digest.hpp"
+
+#include <set>
+
+#include "runwax/planned/hook.hpp"
+#include "runwax/sys/text.hpp"
+
+namespace runwax::planned {
+namespace {
+
+// Two runs that were asked for in the same way must agree, so what differs by itself is left out:
+// the host name that the engine draws, and the home that runwax puts in place of one in a grant.
+std::string as_asked_for(const std::string& variable, const policy::Plan& plan) {
+  if (variable == "HOSTNAME=" + plan.config.hostname) {
+    return "HOSTNAME";
+  }
+  return variable.starts_with("HOME=") ? "HOME=" + plan.home.asked : variable;
+}
+
+}  // namespace
+
+ProcessDigest::ProcessDigest(const policy::Plan& plan) : input_(plan.stdin_strategy) {
+  const spec::Process& process = plan.process();
+  const spec::User& user = process.user;
+  words_.push_back(fmt::format("user {}:{}", user.uid, user.gid));
+  for (const gid_t group : std::set(user.additional_gids.begin(), user.additional_gids.end())) {
+    words_.push_back(fmt::format("group {}", group));
+  }
+  words_.push_back("directory " + process.cwd);
+  for (const std::string& variable : process.env) {
+    words_.push_back("variable " + as_asked_for(variable, plan));
+  }
+}
+
+digest::Digest ProcessDigest::finish(const digest::Digest& relayed) const {
+  using Input = policy::Stdin::Kind;
+  std::string carried = relayed.text();
+  if (input_.kind == Input::kYes || input_.kind == Input::kNo) {
+    carried = input_.name();
+  } else if (!input_.lines.empty()) {
+    carried = digest::of_bytes(sys::join(input_.lines, "\n") + "\n").text();
+  }
+  std::vector<std::string> words = words_;
+  words.push_back("stdin " + carried);
+  return digest_words(words);
+}
+
+}  // namespace runwax::planned
