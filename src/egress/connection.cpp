@@ -173,10 +173,14 @@ void Connection::relay() {
       }
     }
   };
+  const uint64_t moved_before = traffic_->sent + traffic_->received;
   if (is_screened_) {
     pump(outbound_, inbound_, inside_.get(), outside_.get(), traffic_->sent);
   }
   pump(inbound_, outbound_, outside_.get(), inside_.get(), traffic_->received);
+  if (traffic_->sent + traffic_->received != moved_before) {
+    commons_.clock.note_traffic();
+  }
   if (outbound_.state() == Flow::State::kEnded && inbound_.state() == Flow::State::kEnded) {
     stage_ = Stage::kOver;
   } else if (outbound_.source_failed() || inbound_.source_failed() ||

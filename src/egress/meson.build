@@ -15,5 +15,6 @@ egress_lib = static_library(
   'relay.cpp',
   'server.cpp',
   'settings.cpp',
+  'traffic_clock.cpp',
   include_directories: headers,
 )

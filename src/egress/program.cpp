@@ -49,12 +49,16 @@ void drop_privileges() {
 }
 
 void serve_one_run() {
+  // First, while no descriptor of our own can have that number.
+  TrafficClock clock = TrafficClock::is_page(kTrafficClockFd)
+                           ? TrafficClock(sys::Fd(kTrafficClockFd))
+                           : TrafficClock();
   const json::Document order("settings", read_order());
   Settings settings = Settings::from_json(order.root());
   Allowlist allowlist(settings.rules);
   Entrance entrance = make_entrance(sys::Fd(kNamespaceFd).get(), allowlist.doors());
   drop_privileges();
-  Server server(std::move(settings), std::move(allowlist), std::move(entrance));
+  Server server(std::move(settings), std::move(allowlist), std::move(entrance), clock);
   write_reply(json::object());
   server.serve_until_readable(STDIN_FILENO);
   const auto grace = sys::parse_number<uint32_t>(sys::trim(read_order()));

@@ -35,16 +35,18 @@ void pass_capabilities_on() {
 }
 
 // It holds nothing of the engine's, and has no variable that could steer its lookups.
-void become_relay(const std::string& path, int channel, int network_namespace) {
-  // Either may have a number that is about to be taken.
-  const int above = kNamespaceFd + 1;
+void become_relay(const std::string& path, int channel, int network_namespace, int clock_page) {
+  // Each may have a number that is about to be taken.
+  const int above = kTrafficClockFd + 1;
   const int kept_channel = sys::check(::fcntl(channel, F_DUPFD, above), "copy a descriptor");
   const int kept_network =
       sys::check(::fcntl(network_namespace, F_DUPFD, above), "copy a descriptor");
+  const int kept_page = sys::check(::fcntl(clock_page, F_DUPFD, above), "copy a descriptor");
   sys::install_fd(sys::open_file(AT_FDCWD, "/dev/null", O_WRONLY).release(), STDERR_FILENO);
   sys::install_fd(kept_channel, STDIN_FILENO);
   sys::install_fd(kept_channel, STDOUT_FILENO);
   sys::install_fd(kept_network, kNamespaceFd);
+  sys::install_fd(kept_page, kTrafficClockFd);
   sys::close_all_except(above, {});
   sys::check(::chdir("/"), "leave the working directory");
   // Out of reach of the terminal's signals.
@@ -77,7 +79,7 @@ std::string resolver_configuration() {
   return fmt::format("nameserver {}\n", Address::from_ipv4(kResolverAddress).text());
 }
 
-Relay::Relay(int network_namespace, const Settings& settings) {
+Relay::Relay(int network_namespace, const Settings& settings, const TrafficClock& clock) {
   std::array<int, 2> ends{};
   sys::check(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()),
              "make a socket pair");
@@ -86,7 +88,7 @@ Relay::Relay(int network_namespace, const Settings& settings) {
   const std::string path = sys::helper_path("runwax-egress");
   pid_ = sys::fork_child([&] {
     try {
-      become_relay(path, theirs.get(), network_namespace);
+      become_relay(path, theirs.get(), network_namespace, clock.page());
     } catch (const sys::Error& error) {
       send_line(STDOUT_FILENO, json::dump(json::object({{"error", error.what()}})));
     }

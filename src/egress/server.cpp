@@ -43,8 +43,9 @@ void set_listening(int epoll, const Entrance& entrance, bool on) {
 
 }  // namespace
 
-Server::Server(Settings settings, Allowlist allowlist, Entrance entrance)
-    : commons_{std::move(settings), sys::Fd(sys::check(::epoll_create1(EPOLL_CLOEXEC), "epoll"))},
+Server::Server(Settings settings, Allowlist allowlist, Entrance entrance, TrafficClock& clock)
+    : commons_{std::move(settings), clock,
+               sys::Fd(sys::check(::epoll_create1(EPOLL_CLOEXEC), "epoll"))},
       allowlist_(std::move(allowlist)),
       entrance_(std::move(entrance)),
       max_connections_(connections_that_fit()),

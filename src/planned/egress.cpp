@@ -97,7 +97,7 @@ void Egress::start() {
           "Basic " + receipt::to_base64(policy::read_proxy_credentials(*settings_.proxy));
     }
     const sys::Received handed = sys::receive_with_fds(outer_end_.get(), 1);
-    relay_.emplace(handed.fds.at(0).get(), settings_);
+    relay_.emplace(handed.fds.at(0).get(), settings_, clock_.emplace());
   } catch (const std::exception& error) {
     failure_ = error.what();
   }
@@ -117,6 +117,10 @@ void Egress::await_ready() {
                           "mend that, or leave out io.runwax.plan.egress",
                           "the egress relay could not be started");
   }
+}
+
+std::optional<egress::Clock::time_point> Egress::last_traffic() const {
+  return clock_ ? clock_->last_traffic() : std::nullopt;
 }
 
 json::Value Egress::finish(bool hit_limit, const Secrets& secrets) {

@@ -21,6 +21,9 @@ class Egress {
   // These are the supervisor's. The first leaves its failure to the second, which refuses the run.
   void start();
   void await_ready();
+  // When bytes last moved, either way, on a connection to an allowed place. It never blocks, and
+  // any thread may call it once `start` has returned.
+  [[nodiscard]] std::optional<egress::Clock::time_point> last_traffic() const;
   // The exit receipt's `egress`. After a limit, the last bytes get no time to go out.
   json::Value finish(bool hit_limit, const Secrets& secrets);
 
@@ -29,6 +32,7 @@ class Egress {
   // The guard sends its network namespace through these.
   sys::Fd outer_end_;
   sys::Fd inner_end_;
+  std::optional<egress::TrafficClock> clock_;
   std::optional<egress::Relay> relay_;
   std::optional<std::string> failure_;
 };

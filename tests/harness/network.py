@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import fcntl
 import os
 import selectors
 import socket
@@ -73,7 +74,7 @@ class Namespace:
 
 
 def spawn_relay(program: Path, inside: Namespace,
-                etc: Sequence[Path] = ()) -> "subprocess.Popen[str]":
+                etc: Sequence[Path] = (), clock_page: int | None = None) -> "subprocess.Popen[str]":
     """runwax-egress, waiting for its settings. It alone finds the files of `etc` in /etc."""
     def place_namespace() -> None:
         if etc:
@@ -81,8 +82,10 @@ def spawn_relay(program: Path, inside: Namespace,
             _check(_libc.mount(None, b"/", None, _MS_REC | _MS_SLAVE, None))
         for file in etc:
             _check(_libc.mount(bytes(file), bytes("/etc" / Path(file.name)), None, _MS_BIND, None))
-        os.dup2(inside.fd, 3)
-        os.set_inheritable(3, True)
+        given = [inside.fd] if clock_page is None else [inside.fd, clock_page]
+        copies = [fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 5) for fd in given]
+        for number, copy in enumerate(copies, start=3):
+            os.dup2(copy, number)
 
     return spawn([program], stdin=subprocess.PIPE, close_fds=False, preexec_fn=place_namespace)
 

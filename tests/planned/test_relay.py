@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import fcntl
 import json
 import os
 import random
@@ -9,6 +10,7 @@ import socket
 import ssl
 import struct
 import threading
+import time
 
 import pytest
 
@@ -21,9 +23,9 @@ NOERROR, FORMERR, NXDOMAIN = 0, 1, 3
 
 
 class Relay:
-    def __init__(self, program, rules, proxy, etc):
+    def __init__(self, program, rules, proxy=None, etc=(), clock_page=None):
         self.inside = network.Namespace()
-        self.process = network.spawn_relay(program, self.inside, etc)
+        self.process = network.spawn_relay(program, self.inside, etc, clock_page)
         assert self._order(json.dumps({"rules": rules, "proxy": proxy})) == {}
 
     def _order(self, line):
@@ -75,8 +77,8 @@ class Relay:
 def start(runtime_path, internet):
     program = runtime_path.parent.parent / "libexec/runwax/runwax-egress"
     with contextlib.ExitStack() as stack:
-        yield lambda *rules, proxy=None, etc=(): stack.enter_context(
-            contextlib.closing(Relay(program, rules, proxy, etc)))
+        yield lambda *rules, **options: stack.enter_context(
+            contextlib.closing(Relay(program, rules, **options)))
 
 
 def client_hello(name):
@@ -101,6 +103,29 @@ def test_an_allowed_name_is_relayed_and_counted(start, internet):
     assert [relay.exchange("api.test", 80, data) for data in (b"a", b"bc")] == [b"aaa", b"bcbcbc"]
     assert relay.finish() == {"reached": [("api.test", 80, 2, 3, 9)], "refused": [], "failed": [],
                               "unlisted": 0}
+
+
+def test_only_bytes_that_it_carries_move_the_traffic_clock(start, internet):
+    def last_traffic():
+        relay.resolve("api.test")  # by now it has finished its turn
+        return struct.unpack("q", os.pread(page.fileno(), 8, 0))[0]
+
+    may_answer = threading.Event()
+    internet.serve(PUBLIC, 80, lambda peer: may_answer.wait(TIMEOUT) and peer.send(b"late"))
+    with open(os.memfd_create("clock", os.MFD_ALLOW_SEALING), "wb") as page:
+        page.truncate(8)
+        fcntl.fcntl(page, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+        relay = start("api.test:80", clock_page=page.fileno())
+        relay.ask(dns_query("other.test"))
+        assert relay.exchange("api.test", 80, client_hello("other.test")) is None
+        with relay.connect("api.test", 80) as peer:
+            assert last_traffic() == 0
+            peer.sendall(b"\0")
+            wait_until(last_traffic)
+            sent_at = last_traffic()
+            may_answer.set()
+            assert peer.recv(9) == b"late"
+            assert sent_at < last_traffic() <= time.monotonic_ns()
 
 
 def test_it_serves_without_privilege(start):

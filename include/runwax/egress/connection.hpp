@@ -16,6 +16,7 @@ struct Commons {
   void watch(int socket, uint64_t token) const;
 
   Settings settings;
+  TrafficClock& clock;
   sys::Fd epoll;
   Lookups lookups;
   Buffers buffers;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <map>
 #include <memory>
 #include <set>
@@ -8,10 +7,9 @@
 #include <vector>
 
 #include "runwax/egress/address.hpp"
+#include "runwax/egress/traffic_clock.hpp"
 
 namespace runwax::egress {
-
-using Clock = std::chrono::steady_clock;
 
 struct Lookup {
   std::string name;

@@ -13,7 +13,7 @@ inline constexpr size_t kMaxConnections = 4096;
 // The resolver and the relay: one thread that never blocks on a peer.
 class Server {
  public:
-  Server(Settings settings, Allowlist allowlist, Entrance entrance);
+  Server(Settings settings, Allowlist allowlist, Entrance entrance, TrafficClock& clock);
 
   void serve_until_readable(int fd);
   // Counts what is still queued, and gives what the workload has sent `grace` to go out.
