@@ -1,0 +1,37 @@
+"""Builds a release from this repository's history."""
+
+import fcntl
+import tempfile
+from pathlib import Path
+
+from harness import execute, session
+from harness.process import Unavailable
+
+_TOP = session.TESTS.parent
+_CACHE = _TOP / ".cache/released"
+_BUILD_SECONDS = 3600
+
+
+def installed_tree(commit: str) -> Path:
+    """It is built once, and kept in .cache."""
+    tree = _CACHE / commit
+    _CACHE.mkdir(parents=True, exist_ok=True)
+    with open(_CACHE / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not tree.exists():
+            with tempfile.TemporaryDirectory(dir=_CACHE) as work:
+                _build(commit, Path(work)).rename(tree)
+    return tree
+
+
+def _build(commit: str, work: Path) -> Path:
+    # The tests run as root, in a clone that may be a user's.
+    git = ["git", f"--git-dir={_TOP / '.git'}"]
+    if execute(*git, "cat-file", "-e", f"{commit}^{{commit}}", check=False).code != 0:
+        raise Unavailable(f"the history lacks the release {commit}: run git fetch --unshallow")
+    execute(*git, "archive", "--prefix=source/", "--output", work / "source.tar", commit)
+    execute("tar", "-xf", "source.tar", cwd=work)
+    execute("meson", "setup", "build", "source", "--prefix=/opt/runwax", "-Dtests=false", cwd=work,
+            timeout=_BUILD_SECONDS)
+    execute("meson", "install", "-C", "build", "--destdir", work, cwd=work, timeout=_BUILD_SECONDS)
+    return work / "opt/runwax"
