@@ -1,6 +1,7 @@
-"""Builds a release from this repository's history."""
+"""Builds a release from this repository's history, and upgrades an installed tree."""
 
 import fcntl
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -35,3 +36,14 @@ def _build(commit: str, work: Path) -> Path:
             timeout=_BUILD_SECONDS)
     execute("meson", "install", "-C", "build", "--destdir", work, cwd=work, timeout=_BUILD_SECONDS)
     return work / "opt/runwax"
+
+
+def replace_files(prefix: Path, new: Path) -> None:
+    """As a package manager does: it renames each new file over the old, and drops the rest."""
+    def install(source: str, target: str) -> None:
+        Path(shutil.copy2(source, f"{target}.new")).replace(target)
+
+    shutil.copytree(new, prefix, copy_function=install, dirs_exist_ok=True)
+    for path in list(prefix.rglob("*")):
+        if path.is_file() and not (new / path.relative_to(prefix)).exists():
+            path.unlink()

@@ -70,8 +70,8 @@ class Operator:
     def shell(self, script: str, cwd: Path = HOME, **options: Any) -> Result:
         """Runs commands as they stand in a page of the docs."""
         env = self.user.env | {"PATH": f"{self.runtime.path.parent}:{PATH}"}
-        options = self.user.popen_options | {"env": env, "cwd": cwd} | options
-        return execute("bash", "-ec", script, **options)
+        caller: dict[str, Any] = {"env": env, "cwd": cwd}
+        return execute("bash", "-ec", script, **self.user.popen_options | caller | options)
 
     def job(self, label: str, script: str, template: str = "default",
             projects: dict[str, str] | None = None, **keys: str) -> Bundle:
