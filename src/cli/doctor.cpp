@@ -3,6 +3,7 @@
 
 #include <cstdlib>
 
+#include "host_checks.hpp"
 #include "runwax/cli/operator_verbs.hpp"
 #include "runwax/policy/directories.hpp"
 #include "runwax/policy/policy.hpp"
@@ -146,14 +147,6 @@ class Trial {
   bool systemd_cgroup_;
 };
 
-// Rootless podman asks the user's systemd for its cgroups.
-bool has_user_manager() {
-  const char* runtime_dir = std::getenv("XDG_RUNTIME_DIR");
-  return !sys::is_host_root() && runtime_dir != nullptr &&
-         sys::try_stat(AT_FDCWD, "/sys/fs/cgroup/cgroup.controllers") &&
-         sys::try_stat(AT_FDCWD, sys::join_path(runtime_dir, "systemd/private"));
-}
-
 std::string known_remedies() {
   std::string remedies;
   for (const Obstacle& obstacle : obstacles()) {
@@ -216,18 +209,6 @@ Diagnosis diagnose_site(const Globals& globals) {
   }
 }
 
-// podman 4 does not read the same directory under /etc.
-Diagnosis diagnose_hooks_file() {
-  const std::string directory = "/usr/share/containers/oci/hooks.d";
-  if (const auto path = sys::join_path(directory, "runwax.json"); sys::try_stat(AT_FDCWD, path)) {
-    return {"hooks_file", true, false, path};
-  }
-  return {
-      "hooks_file", false, false,
-      fmt::format("another runtime would ignore a plan: sudo install -m 644 -Dt {} {}", directory,
-                  policy::shell_word(sys::share_path("containers/oci/hooks.d/runwax.json")))};
-}
-
 }  // namespace
 
 int doctor_verb(const Globals& globals, Arguments& arguments) {
@@ -242,7 +223,8 @@ int doctor_verb(const Globals& globals, Arguments& arguments) {
   std::vector<Diagnosis> found;
   diagnose_controls(globals, found);
   found.push_back(diagnose_site(globals));
-  found.push_back(diagnose_hooks_file());
+  const HooksFile hooks = find_hooks_file();
+  found.push_back({"hooks_file", hooks.available, false, hooks.detail});
 
   bool ok = true;
   json::Value checks = json::object();

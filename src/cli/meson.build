@@ -34,6 +34,7 @@ operator_cli_lib = static_library(
   'complete.cpp',
   'digest.cpp',
   'doctor.cpp',
+  'host_checks.cpp',
   'key_rotate.cpp',
   'diff.cpp',
   'apply.cpp',

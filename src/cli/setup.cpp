@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "host_checks.hpp"
 #include "runwax/cli/operator_verbs.hpp"
 #include "runwax/policy/directories.hpp"
 #include "runwax/policy/policy.hpp"
@@ -40,7 +41,7 @@ SetupFlags parse_setup_flags(Arguments& arguments) {
   arguments.flag("--json", flags.json, "print JSON");
   arguments.describe(
       "Makes what is missing, and overwrites nothing. Without --config, it also makes the name "
-      "runwax known to podman.");
+      "runwax known to podman. It says so if podman's hooks file is missing.");
   arguments.example("Let plans be granted the projects under ~/src", "runwax setup --within ~/src");
   arguments.parse();
   if (flags.within == "" || flags.data == "" || flags.key == "") {
@@ -54,6 +55,13 @@ std::string project_directory(const SetupFlags& flags) {
   sys::with_context("--within needs a directory",
                     [&] { sys::open_file(AT_FDCWD, given, O_PATH | O_DIRECTORY); });
   return sys::real_path(given);
+}
+
+std::string draft_policy(const Globals& globals, const SetupFlags& flags,
+                         const std::string& within) {
+  return policy::starter_policy(
+      within, flags.data ? sys::absolute_path(*flags.data) : state::default_data_dir(),
+      globals.config_dir(), survey_capacity(globals.systemd_cgroup));
 }
 
 void warn_of_unused_flags(const SetupFlags& flags, const json::Document& kept) {
@@ -106,6 +114,9 @@ void print_setup_json(const std::vector<SetupItem>& items, const receipt::Public
     report.set(item.name, json::object({{"path", item.path}, {"made", item.made}}));
   }
   report.set("fingerprint", key.fingerprint().text());
+  const HooksFile hooks = find_hooks_file();
+  report.set("hooks_file", json::object({{"available", hooks.available},
+                                         {"detail", sys::printable(hooks.detail)}}));
   print(json::pretty(report));
 }
 
@@ -114,6 +125,9 @@ void print_setup(const std::vector<SetupItem>& items) {
   for (SetupItem item : items) {
     std::replace(item.name.begin(), item.name.end(), '_', ' ');
     rows.push_back({item.made ? "made" : "kept", item.name, item.path});
+  }
+  if (const HooksFile hooks = find_hooks_file(); !hooks.available) {
+    rows.push_back({"missing", "hooks file", hooks.detail});
   }
   print_table(rows);
 }
@@ -148,11 +162,7 @@ int setup_verb(const Globals& globals, Arguments& arguments) {
   // Whatever can be found wrong is found before anything is made.
   const bool is_new = !sys::try_stat(AT_FDCWD, policy_path);
   const json::Document document =
-      is_new ? json::Document(policy_path,
-                              policy::starter_policy(within,
-                                                     flags.data ? sys::absolute_path(*flags.data)
-                                                                : state::default_data_dir(),
-                                                     config_dir),
+      is_new ? json::Document(policy_path, draft_policy(globals, flags, within),
                               json::Comments::kAllowed)
              : policy::read_policy_file(policy::PrivateDirectory::open(config_dir));
   const std::string data_dir = policy::data_dir_of(document);

@@ -2,6 +2,7 @@
 
 #include "runwax/policy/directories.hpp"
 #include "runwax/policy/policy.hpp"
+#include "runwax/sys/text.hpp"
 
 namespace runwax::policy {
 namespace {
@@ -24,10 +25,14 @@ constexpr std::string_view kStarterText =
       // Takes what the engine mounts at the target, if that is this directory or lies beneath it.
       "within": {within},
       "target": "/workspace",
-      // sealed:  a measured, read-only copy     read:   the live directory, read-only
-      // scratch: a measured, writable copy      retain: the same, and its changes are kept
-      "access": ["sealed", "read", "scratch", "retain"],
-      "max_size": "1GiB"
+      // Each is a private copy. sealed is read-only, scratch is writable, and retain also keeps the
+      // changes for `runwax apply`.
+      "access": ["sealed", "scratch", "retain"],
+      // Gitignore patterns of what a copy leaves out. A file that was committed is still in .git.
+      "hide": [".env", ".env.*", "!.env*.example", "!.env*.sample", "!.env*.template",
+               ".netrc", ".git-credentials", ".pgpass", ".pypirc",
+               "id_rsa", "id_dsa", "id_ecdsa", "id_ecdsa_sk", "id_ed25519", "id_ed25519_sk"],
+      "max_size": "{max_size}"
     }}
   }},
 
@@ -57,8 +62,9 @@ constexpr std::string_view kStarterText =
       "paths": ["workspace"],
       // "egress": ["model", "npm", "pypi"],
       // "secrets": ["model-key"],
-      // The other limits are idle, cpu, memory and pids. A plan may lower any of them.
-      "limits": {{"wall": "10m", "output": "10MiB", "disk": "1GiB"}},
+      // A plan may lower any limit. There are also idle and cpu. What a run writes lies in memory,
+      // so disk is about half of this host's.{cgroup_remark}
+      "limits": {{"wall": "8h", "output": "1GiB", {room}}},{optional_controls}
       // The variables that pass from the image and from -e. Proxy variables never do.
       "env": ["*"]
     }},
@@ -66,20 +72,68 @@ constexpr std::string_view kStarterText =
       "paths": ["workspace"],
       // "egress": ["model", "npm", "pypi"],
       // "secrets": ["model-key"],
-      "limits": {{"wall": "none", "output": "none", "disk": "1GiB"}},
+      "limits": {{"wall": "none", "output": "none", {room}}},{optional_controls}
       "env": ["*"]
     }}
   }}
 }}
 )";
 
+constexpr std::string_view kNextLine = "\n      ";
+constexpr uint64_t kStarterPids = 4096;
+
+// Rounded down to a figure that people would write.
+std::string share_of(uint64_t memory, uint64_t quarters) {
+  constexpr uint64_t kGibibyte = uint64_t{1} << 30;
+  const uint64_t share = memory / 4 * quarters;
+  const uint64_t step = share >= 4 * kGibibyte ? kGibibyte : kGibibyte / 8;
+  return format_size(std::max(step, share - share % step));
+}
+
+// The parts of a template that depend on the host.
+struct HostLimits {
+  std::string room;
+  std::string optional_controls;
+  std::string remark;
+};
+
+// A limit that the host lacks is left out, since the gate fails a run that went without a control.
+HostLimits fit_limits(const HostCapacity& host) {
+  HostLimits limits{.room = fmt::format(R"("disk": "{}")", share_of(host.memory, 2))};
+  std::vector<std::string> controls;
+  const auto add = [&](std::string_view name, bool available, const json::Value& amount) {
+    if (available) {
+      limits.room += fmt::format(R"(, "{}": {})", name, json::dump(amount));
+      controls.push_back(fmt::format(R"("limit.{}")", name));
+    } else {
+      limits.remark += fmt::format(
+          "{}// This host gave this user no {} limit. `runwax doctor` says how to get one.",
+          kNextLine, name);
+    }
+  };
+  add("memory", host.limits_memory, share_of(host.memory, 3));
+  add("pids", host.limits_pids, kStarterPids);
+  if (!controls.empty()) {
+    limits.optional_controls = fmt::format(
+        "{0}// If an engine gives a run no cgroup, it goes without these, and its receipt says so."
+        "{0}\"optional_controls\": [{1}],",
+        kNextLine, sys::join(controls, ", "));
+  }
+  return limits;
+}
+
 }  // namespace
 
 std::string starter_policy(const std::string& within, const std::string& data_dir,
-                           const std::string& config_dir) {
-  std::string text = fmt::format(kStarterText, fmt::arg("within", json::dump(within)),
-                                 fmt::arg("data_dir", json::dump(data_dir)),
-                                 fmt::arg("model_key", json::dump(config_dir + "/model-key")));
+                           const std::string& config_dir, const HostCapacity& host) {
+  const HostLimits limits = fit_limits(host);
+  std::string text =
+      fmt::format(kStarterText, fmt::arg("within", json::dump(within)),
+                  fmt::arg("data_dir", json::dump(data_dir)),
+                  fmt::arg("model_key", json::dump(config_dir + "/model-key")),
+                  fmt::arg("max_size", share_of(host.memory, 2)), fmt::arg("room", limits.room),
+                  fmt::arg("cgroup_remark", limits.remark),
+                  fmt::arg("optional_controls", limits.optional_controls));
   const json::Document written(kPolicyFile, text, json::Comments::kAllowed);
   if (parse_policy(written).paths.at("workspace").host_path != within ||
       data_dir_of(written) != data_dir) {

@@ -1,12 +1,16 @@
 """`runwax setup`."""
 
 import json
+import os
+import shlex
 import stat
 
 import pytest
 
 from harness import IMAGE, Podman, execute
 from planned.policy_site import plan
+from planned.shipped import parse_commented
+from planned.workspace import write_files
 
 
 @pytest.fixture
@@ -45,12 +49,69 @@ def test_the_starter_policy_serves_projects_under_the_current_directory(setup, r
     (within / "project").mkdir(parents=True)
     setup(cwd=within)
     bundle.bind(within / "project", "/workspace", "ro")
-    for template, wall in (("default", 600), ("interactive", None)):
+    for template, wall in (("default", 8 * 3600), ("interactive", None)):
         bundle.annotate(plan(template, grant_workspace="sealed"))
         report = json.loads(runtime.call("check", "--json", "--bundle", bundle.save()).stdout)
         assert report["plan"]["limits"]["wall"] == wall
     bundle.config["mounts"][-1]["source"] = str(bundle.rootfs)
     assert "[grant-outside]" in runtime.call("check", "-b", bundle.save(), check=False).stderr
+
+
+def adopt_starter(site):
+    """Gives the site the policy that `setup` writes."""
+    site.policy_file.unlink()
+    site.runtime.call("setup", "--within", site.within, "--data", site.data)
+    site.policy = parse_commented(site.policy_file.read_text())
+
+
+def test_the_starter_policy_offers_only_copies_without_credentials(engine):
+    site = engine.site
+    hidden = [".env", ".env.local", "api/.env.production", ".netrc", ".git-credentials",
+              "deploy/id_ed25519"]
+    shown = [".env.example", ".env.test.sample", ".envrc", ".npmrc", "deploy/id_ed25519.pub",
+             "tests/server.key"]
+    write_files(site.project, dict.fromkeys(hidden + shown, "text\n"))
+
+    def files(access):
+        found = engine.sh("cd /workspace && find . -type f ! -name file", *engine.workspace,
+                          annotations=plan(grant_workspace=access))
+        return sorted(line.removeprefix("./") for line in found.lines)
+
+    assert files("sealed") == sorted(hidden + shown)
+    adopt_starter(site)
+    assert files("retain") == sorted(shown)
+    for access in ("read", "direct"):
+        assert site.codes(plan(grant_workspace=access)) == ["grant-denied"]
+
+
+def test_the_starter_policy_has_the_limits_that_this_host_can_enforce(engine):
+    site = engine.site
+    adopt_starter(site)
+    checks = json.loads(site.runtime.call("doctor", "--json").stdout)["checks"]
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    for template in ("default", "interactive"):
+        engine.run(IMAGE, "true", annotations=plan(template))
+        start = site.last("start")
+        limits = start["plan"]["limits"]
+        assert all(control["achieved"] for control in start["controls"].values())
+        assert memory * 0.4 < limits["disk"] <= memory / 2
+        for name in ("memory", "pids"):
+            assert (limits[name] is not None) == checks[f"limit.{name}"]["available"]
+            assert (f"limit.{name}" in start["plan"]["optional_controls"]) == bool(limits[name])
+        assert limits["memory"] is None or limits["disk"] < limits["memory"] < memory
+
+
+def test_a_missing_hooks_file_gets_the_command_that_installs_it(runtime, scratch):
+    def setup(first, *flags):
+        script = f'mount -t tmpfs tmpfs /usr/share/containers; {first} exec "$@"'
+        return runtime.call("--config", scratch / "config", "setup", "--data", scratch / "data",
+                            *flags, wrapper=["unshare", "--mount", "sh", "-ec", script, "-"]).stdout
+
+    missing = json.loads(setup("", "--json"))["hooks_file"]
+    assert not missing["available"] and missing["detail"] in setup("")
+    command = shlex.join(shlex.split(missing["detail"].split("sudo ")[1])) + ";"
+    assert json.loads(setup(command, "--json"))["hooks_file"]["available"]
+    assert "hooks file" not in setup(command)
 
 
 def test_a_second_call_overwrites_nothing_and_makes_what_is_missing(setup, scratch):
@@ -62,6 +123,7 @@ def test_a_second_call_overwrites_nothing_and_makes_what_is_missing(setup, scrat
     second = json.loads(setup("--json").stdout)
     assert contents(scratch / "config") == before
     assert second.pop("fingerprint") == first.pop("fingerprint")
+    assert second.pop("hooks_file") == first.pop("hooks_file")
     assert all(item["made"] for item in first.values())
     assert [name for name, item in second.items() if item["made"]] == ["public_key"]
 

@@ -7,7 +7,7 @@ import pytest
 
 from harness import IMAGE
 from harness.network import PUBLIC
-from planned.shipped import adopt_policy
+from planned.shipped import adopt_policy, parse_commented
 from planned.workspace import write_files
 
 SCRIPT = """ls -A; echo "$MODEL_API_KEY"; nc api.example.com 443 </dev/null
@@ -31,3 +31,14 @@ def test_it_runs_the_plan_that_its_comment_gives(root_engine, internet, name, ri
     assert result.lines == [".env.example", "file", "key-0123456789abcdef", "answer", rights]
     assert len(site.last("exit")["changes"]) == changes
     assert (site.project / "file").read_text() == "content\n"
+
+
+@pytest.mark.parametrize("name", ["ci-runner.json", "coding-agent.json", "reviewer.json"])
+def test_it_hides_what_the_starter_policy_hides_and_offers_only_copies(site, name):
+    site.policy_file.unlink()
+    site.runtime.call("setup", "--within", site.within, "--data", site.data)
+    starter = parse_commented(site.policy_file.read_text())["paths"]["workspace"]
+    adopt_policy(site, name)
+    shipped = site.policy["paths"]["workspace"]
+    assert shipped["hide"][:len(starter["hide"])] == starter["hide"]
+    assert set(shipped["access"]) <= set(starter["access"])

@@ -1,11 +1,20 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 
+// The policy that `setup` writes, fitted to the host.
 namespace runwax::policy {
 
-// The text of the policy that `setup` writes. The paths are absolute.
+struct HostCapacity {
+  uint64_t memory = 0;  // bytes
+  // Whether a container of the caller's can be held to these limits.
+  bool limits_memory = false;
+  bool limits_pids = false;
+};
+
+// The paths are absolute.
 std::string starter_policy(const std::string& within, const std::string& data_dir,
-                           const std::string& config_dir);
+                           const std::string& config_dir, const HostCapacity& host);
 
 }  // namespace runwax::policy

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+
+#include "runwax/policy/starter.hpp"
+
+// What `setup` and `doctor` find out about the host without starting a container.
+namespace runwax::cli {
+
+// Whether the caller is a user with a systemd of their own, which rootless podman asks for cgroups.
+bool has_user_manager();
+
+// Asks what `create` would, for a container of the caller's, and makes no cgroup.
+policy::HostCapacity survey_capacity(bool systemd_cgroup);
+
+// The file that makes podman fail a plan under another runtime.
+struct HooksFile {
+  bool available = false;
+  std::string detail;  // its path, or the command that installs it
+};
+
+HooksFile find_hooks_file();
+
+}  // namespace runwax::cli
