@@ -133,9 +133,13 @@ void examine(const Globals& globals, const CheckFlags& flags, Findings& found) {
     found.problems.attempt([&] { bundle = read_checked_bundle(*flags.bundle, flags.annotations); });
   }
   const spec::StringPairs& annotations = bundle ? bundle->config.annotations : flags.annotations;
-  found.plain =
-      bundle && policy::runs_plain(bundle->config, found.policy && found.policy->require_plan);
-  const bool has_plan = bundle ? !found.plain : !annotations.empty();
+  bool has_plan = !flags.annotations.empty() && !bundle;
+  if (bundle) {
+    found.problems.attempt([&] {
+      found.plain = policy::runs_plain(bundle->config, document);
+      has_plan = !found.plain;
+    });
+  }
 
   // The plan digest needs only the policy, so a machine with no key or journal still prints it.
   if (found.policy && has_plan) {

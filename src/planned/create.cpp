@@ -207,8 +207,7 @@ runtime::Created create_planned(Request& request, const policy::Site& site, poli
 std::optional<runtime::Created> create_unless_plain(Request& request,
                                                     std::optional<policy::Site>& site,
                                                     spec::Config& config) {
-  if (policy::runs_plain(config,
-                         site->policy_document.value()["require_plan"] == json::Value(true))) {
+  if (policy::runs_plain(config, site->policy_document)) {
     return std::nullopt;
   }
   if (!has_privilege()) {

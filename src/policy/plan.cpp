@@ -46,7 +46,7 @@ void require_this_container(const spec::Config& config) {
         fmt::format("{} is set, and the container is in no Kubernetes pod", kContainerKey),
         "remove it, from the image too");
   }
-  if (runs_plain(config, /*require_plan=*/false)) {
+  if (asks_for_no_plan(config)) {
     throw Refusal(code::kPlanRequired,
                   "the pod's plan is for another container, and the policy has require_plan",
                   fmt::format("remove {}, so that the plan is for all of them", kContainerKey));

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runwax/policy/annotations.hpp"
+#include "runwax/policy/requirement.hpp"
 #include "runwax/sys/path.hpp"
 #include "runwax/sys/text.hpp"
 
@@ -66,11 +67,15 @@ bool is_sandbox(const spec::Config& config) {
                            "io.kubernetes.cri-o.SandboxID");
 }
 
-bool runs_plain(const spec::Config& config, bool require_plan) {
+bool asks_for_no_plan(const spec::Config& config) {
   const bool annotated =
       std::any_of(config.annotations.begin(), config.annotations.end(),
                   [](const auto& entry) { return entry.first.starts_with(kAnnotationPrefix); });
-  return is_sandbox(config) || (!require_plan && (!annotated || plan_is_for_another(config)));
+  return !annotated || plan_is_for_another(config);
+}
+
+bool runs_plain(const spec::Config& config, const json::Document& policy) {
+  return is_sandbox(config) || (asks_for_no_plan(config) && !requires_plan(policy));
 }
 
 }  // namespace runwax::policy

@@ -1,6 +1,7 @@
 #include "runwax/policy/policy.hpp"
 
 #include "runwax/policy/reading.hpp"
+#include "runwax/policy/requirement.hpp"
 #include "runwax/sys/path.hpp"
 #include "runwax/sys/text.hpp"
 
@@ -194,7 +195,8 @@ void read_settings(const json::Node& root, Policy& policy, Problems& problems) {
   if (root["data_dir"]) {
     read_step(problems, [&] { parse_at(root["data_dir"], parse_absolute_path); });
   }
-  read_step(problems, [&] { policy.require_plan = root["require_plan"].boolean_or(false); });
+  // Only its form is judged here, so that a slip is reported with the others.
+  read_step(problems, [&] { static_cast<void>(root["require_plan"].boolean_or(false)); });
   if (root["max_plan_ttl"]) {
     read_step(problems,
               [&] { policy.max_plan_ttl = parse_at(root["max_plan_ttl"], parse_lifetime); });
@@ -233,10 +235,7 @@ PolicyVersion version_of(const json::Document& document) {
 std::optional<Policy> parse_policy(const json::Document& document, Problems& problems) {
   const size_t earlier = problems.count();
   const json::Node root = document.root();
-  if (!expect_keys(root,
-                   "version revision data_dir require_plan max_plan_ttl paths egress secrets "
-                   "proxy templates $schema",
-                   problems)) {
+  if (!expect_keys(root, kPolicyKeys, problems)) {
     return std::nullopt;
   }
   Policy policy{.version = version_of(document)};

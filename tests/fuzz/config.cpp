@@ -204,7 +204,7 @@ void fuzz_config(std::string_view input) {
   if (!document || !succeeds([&] { config = parse_confined(*document); })) {
     return;
   }
-  if (!policy::runs_plain(config, /*require_plan=*/false)) {
+  if (!policy::is_sandbox(config) && !policy::asks_for_no_plan(config)) {
     check_judgement(*document, config);
     return;
   }

@@ -58,6 +58,18 @@ def test_require_plan_spares_the_sandbox_alone(cri, site):
     assert site.events() == ["refusal"]
 
 
+@pytest.mark.parametrize("setting, code", [
+    ({"require_plan": True}, "plan-required"), ({"require_plan": "true"}, "policy-invalid"),
+    ({"require_plans": True}, "policy-invalid"), ({"plan_required": True}, "policy-invalid")])
+def test_a_second_container_is_plain_only_if_the_policy_is_clear(cri, site, setting, code):
+    pod = cri.pod(site.within, plan(plan_container="agent"))
+    assert pod.run("before", "echo ran", {}).check().stdout == "ran\n"
+    site.policy |= setting
+    site.save()
+    assert f"refused [{code}]" in pod.run("sidecar", "echo ran", {}).stderr
+    assert site.last("refusal")["reason"]["code"] == code
+
+
 def test_the_volume_of_another_pod_is_no_workspace(cri, site):
     pod = cri.pod(site.within, plan(grant_workspace="sealed"))
     foreign = site.within / "pods/another/volumes/kubernetes.io~empty-dir/workspace"

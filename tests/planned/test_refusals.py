@@ -70,7 +70,7 @@ def test_require_plan_refuses_a_plain_container(engine):
 
 
 @pytest.mark.parametrize("flags, script, expected", [
-    ("-it", "test -t 0 && echo $CI$NO_COLOR", "true"),
+    ("-it", "test -t 0 && echo [$CI$NO_COLOR]", "[]"),
     ("-w /etc", "pwd", "/etc"),
     ("--user 1000", "touch $HOME/new && echo $(id -u) $HOME", "1000 /home/user"),
     ("--read-only", "touch /tmp/a /run/b /var/tmp/c && echo written", "written"),
@@ -145,8 +145,19 @@ def test_bad_input_gets_the_same_one_line_from_create_and_check(site, bundle, sp
         assert receipt["reason"]["code"] == code and receipt["plan"]["label"] == "job"
 
 
-@pytest.mark.parametrize("text", ['{"require_plan": true,}', '{"requires_plan": true}'])
+@pytest.mark.parametrize("text", ['{"require_plan": true,}', '{"requires_plan": true}',
+                                  '{"plan_required": true}', '{"require_plan": "true"}', "null"])
 def test_a_policy_that_cannot_be_read_stops_plain_containers_too(site, bundle, text):
     site.runtime.run(bundle)
     site.policy_file.write_text(text)
     assert "whether the policy permits plain containers" in site.runtime.refuse(bundle)
+
+
+@pytest.mark.parametrize("setting", [{"require_plan": "true"}, {"need_plan": True}])
+def test_check_does_not_promise_a_plain_run_that_create_refuses(site, bundle, setting):
+    assert "would run plain" in site.call_check({}, "--bundle", bundle.save()).stdout
+    site.policy |= setting
+    site.save()
+    result = site.call_check({}, "--bundle", bundle.path)
+    assert "would run plain" not in result.stdout
+    assert site.runtime.refuse(bundle) in result.stderr

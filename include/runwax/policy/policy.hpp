@@ -127,7 +127,6 @@ struct PolicyVersion {
 
 struct Policy {
   PolicyVersion version;
-  bool require_plan = false;
   std::optional<Duration> max_plan_ttl;
   std::map<std::string, PathRule> paths;
   std::map<std::string, std::vector<EgressRule>> egress;
