@@ -11,8 +11,6 @@ namespace {
 constexpr std::string_view kLimitPrefix = "io.runwax.limit.";
 constexpr std::string_view kGrantPrefix = "io.runwax.grant.";
 
-constexpr size_t kMaxPlanAnnotations = 256;  // a plan has a use for under a hundred
-
 std::vector<std::string> annotation_keys(std::string_view typed) {
   std::vector<std::string> keys{std::string(kPlanKey)};
   for (const std::string& name : words("label revision digest expires egress secrets container")) {

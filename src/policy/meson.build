@@ -13,6 +13,7 @@ policy_lib = static_library(
   'mounts.cpp',
   'plan.cpp',
   'pod.cpp',
+  'podman_image.cpp',
   'policy.cpp',
   'process.cpp',
   'reading.cpp',

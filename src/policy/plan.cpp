@@ -5,6 +5,7 @@
 #include "runwax/policy/config_keys.hpp"
 #include "runwax/policy/config_rules.hpp"
 #include "runwax/policy/pod.hpp"
+#include "runwax/policy/podman_image.hpp"
 #include "runwax/policy/reading.hpp"
 #include "runwax/policy/secrets.hpp"
 #include "runwax/sys/passwd.hpp"
@@ -154,6 +155,7 @@ const spec::Process& Plan::process() const {
 std::optional<Plan> judge(const Site& site, const json::Document& document,
                           const spec::Config& config, Problems& problems) {
   const Fence fence(site);
+  problems.attempt([&] { require_no_annotation_from_image(document, config); });
   problems.attempt([&] { require_this_container(config); });
   auto terms = judge_terms(site, fence, config.annotations, problems);
   require_judged_keys(document.value(), problems);

@@ -202,4 +202,4 @@ def test_an_image_cannot_annotate_itself_a_secret_while_it_is_measured(root_engi
                         "--tag=localhost/greedy", scratch / "context")
     result = service.pins(RUNWAX_IMAGE="localhost/greedy")
     assert "key-0123" not in result.stderr
-    assert result.code != 0 and "[plan-digest-mismatch]" in result.stderr and not result.stdout
+    assert result.code != 0 and "[image-annotation]" in result.stderr and not result.stdout

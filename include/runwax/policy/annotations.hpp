@@ -18,6 +18,7 @@ inline constexpr std::string_view kLabelKey = "io.runwax.plan.label";
 inline constexpr std::string_view kContainerKey = "io.runwax.plan.container";
 inline constexpr size_t kMaxLabelBytes = 256;
 inline constexpr size_t kMaxAnnotationBytes = 4096;
+inline constexpr size_t kMaxPlanAnnotations = 256;  // a plan has a use for under a hundred
 
 struct GrantRequest {
   Access access = Access::kSealed;

@@ -20,6 +20,7 @@ inline constexpr Code kJournalUnusable = "journal-unusable";
 inline constexpr Code kPlanRequired = "plan-required";
 inline constexpr Code kAnnotationUnknown = "annotation-unknown";
 inline constexpr Code kAnnotationInvalid = "annotation-invalid";
+inline constexpr Code kImageAnnotation = "image-annotation";
 inline constexpr Code kTemplateUnknown = "template-unknown";
 inline constexpr Code kRevisionMismatch = "revision-mismatch";
 inline constexpr Code kPlanDigestMismatch = "plan-digest-mismatch";
