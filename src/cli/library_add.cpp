@@ -21,7 +21,9 @@ int library_add_verb(const Globals& globals, Arguments& arguments) {
   const policy::Site site = policy::Site::open(globals.config_dir(), globals.state_root);
   const sys::Fd tree = sys::open_file(AT_FDCWD, path, O_PATH | O_DIRECTORY);
   options.label = sys::printable(path);
-  policy::Fence(site).require_apart(tree.get(), options.label);
+  const policy::Fence fence(site);
+  fence.require_apart(tree.get(), options.label);
+  options.secret_files = fence.secret_files();
   const views::LibraryItem item = views::add_to_library(
       site.data, tree.get(), sys::printable(sys::base_name(sys::real_path(path))), options);
   print(as_json ? json::pretty(item.to_json()) : item.digest.text() + "\n");

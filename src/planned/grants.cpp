@@ -131,7 +131,8 @@ views::Measurement Grants::place_copy(const policy::Grant& grant,
       .disk_limit = sealed || disk_limit_ == UINT64_MAX ? std::nullopt : std::optional(disk_limit_),
       .hide = grant.hide,
       .skip_ignored = grant.skip_ignored,
-      .origin = grant.origin_fd.get()};
+      .origin = grant.origin_fd.get(),
+      .secret_files = grant.secret_files};
   if (!retained) {
     return views::copy_into(grant.source.get(), room.directory.get(), name, options);
   }

@@ -14,6 +14,7 @@ namespace {
 
 constexpr const char* kLayoutFile = "layout";
 constexpr std::string_view kLayoutVersion = "1";
+constexpr std::array kLeadsNowhere{ENOENT, ENOTDIR, EACCES, ELOOP, ENAMETOOLONG};
 
 [[noreturn]] void refuse_unsafe(const std::string& path, std::string_view fault,
                                 std::string_view remedy) {
@@ -61,7 +62,7 @@ std::string resolve_existing(const std::string& path) {
   if (::access(path.c_str(), F_OK) == 0) {
     return sys::real_path(path);
   }
-  if (!sys::contains(std::array{ENOENT, ENOTDIR, EACCES, ELOOP, ENAMETOOLONG}, errno)) {
+  if (!sys::contains(kLeadsNowhere, errno)) {
     sys::fail_with(errno, "look for {}", path);
   }
   return sys::join_path(resolve_existing(sys::parent_path(path)), sys::base_name(path));
@@ -160,6 +161,14 @@ PrivateDirectory PrivateDirectory::subdirectory(const std::string& name) const {
     return std::move(*made);
   }
   refuse_missing(path);
+}
+
+sys::Fd try_reach(const std::string& path, int flags) {
+  sys::Fd place = sys::try_open(AT_FDCWD, path, flags);
+  if (!place && !sys::contains(kLeadsNowhere, errno)) {
+    sys::fail_with(errno, "look for {}", path);
+  }
+  return place;
 }
 
 sys::Fd try_open_private_file(const std::string& path) {

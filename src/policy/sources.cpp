@@ -29,6 +29,21 @@ sys::Fd open_place(const Grant& grant, const std::string& path, int flags,
   return place;
 }
 
+// Where another hard link lies, only a walk of the whole source could tell.
+void require_no_linked_secret(const Grant& grant, const Fence& fence) {
+  const struct stat source = sys::stat_fd(grant.source.get());
+  for (const SecretFile& secret : fence.secret_files()) {
+    const auto& file = secret.status;
+    if (file && file->st_nlink > 1 && file->st_dev == source.st_dev &&
+        (grant.is_directory || sys::same_file(*file, source))) {
+      const std::string cause = fmt::format("{} may hold another hard link to the file of {}",
+                                            source_of(grant), secret.role);
+      throw Refusal(code::kSecretExposed, fmt::format("{}, {}", cause, secret.path),
+                    "remove the file's other links", cause);
+    }
+  }
+}
+
 void adopt_source(Grant& grant, sys::Fd source, const Fence& fence) {
   const mode_t mode = sys::stat_fd(source.get()).st_mode;
   grant.source_path = sys::read_link(AT_FDCWD, sys::fd_path(source.get()));
@@ -39,6 +54,13 @@ void adopt_source(Grant& grant, sys::Fd source, const Fence& fence) {
   }
   fence.require_apart(source.get(), source_of(grant));
   grant.source = std::move(source);
+  // A copy of a tree may leave a secret's file out, so it is judged as it is made.
+  if (is_copy(grant.access) && grant.is_directory) {
+    grant.secret_files = fence.secret_files();
+  } else {
+    fence.require_no_secret(grant.source.get(), source_of(grant));
+    require_no_linked_secret(grant, fence);
+  }
 }
 
 // A file has no "..". So its directory is opened by name, and must prove to hold that very file.
@@ -120,6 +142,7 @@ sys::Fd open_rootfs(const std::string& path, const Fence& fence) {
                   "make root.path name a directory", "the rootfs cannot be opened: " + fault);
   }
   fence.require_apart(rootfs.get(), "the rootfs");
+  fence.require_no_secret(rootfs.get(), "the rootfs");
   return rootfs;
 }
 
@@ -152,6 +175,7 @@ void open_within(Grant& grant, const std::string& path, const std::optional<std:
                     grant.alias),
         source_of(grant) + " is not within the directory that the policy names");
   }
+  fence.require_outside_homes(grant, sys::absolute_path(path), source_of(grant));
   if (grant.enrolment && Identity::of(grant.source.get()) != grant.enrolment->identity) {
     const std::string fault = "is not the directory that was enrolled";
     throw Refusal(code::kEnrolment,

@@ -131,6 +131,27 @@ bool hold_more_than(const Entries& entries, uint64_t bytes, const CopyOptions& o
   return false;
 }
 
+// By its inode, so under any name. An overlay gives a file another device, but the same stamp.
+void require_no_secret_file(int source, const Entries& entries, const CopyOptions& options) {
+  for (const policy::SecretFile& secret : options.secret_files) {
+    if (!secret.status) {
+      continue;
+    }
+    const struct stat& file = *secret.status;
+    for (const Entry& entry : entries) {
+      if (entry.stamp.inode != file.st_ino || !entry.is_file()) {
+        continue;
+      }
+      const auto found = sys::try_stat(source, entry.path);
+      if (entry.stamp == stamp_of(file.st_ino, file.st_ctim) ||
+          (found && sys::same_file(*found, file))) {
+        throw secret.exposed_by(options.label, sys::printable(entry.path),
+                                "hide that file, or move it into runwax's config directory");
+      }
+    }
+  }
+}
+
 Copy copy_tree(Transfer transfer, const Entry& root, const CopyOptions& options) {
   const int origin = options.origin == kTheSource ? transfer.source : options.origin;
   Entries entries = list_source(transfer.source, origin, options);
@@ -138,6 +159,7 @@ Copy copy_tree(Transfer transfer, const Entry& root, const CopyOptions& options)
   if (options.hash) {
     repositories = complete_repositories(transfer.source, origin, entries, options);
   }
+  require_no_secret_file(transfer.source, entries, options);
   if (options.disk_limit && hold_more_than(entries, *options.disk_limit, options)) {
     sys::fail_with(ENOSPC, "copy it");
   }

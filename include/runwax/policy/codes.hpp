@@ -38,6 +38,7 @@ inline constexpr Code kGrantOverlap = "grant-overlap";
 inline constexpr Code kEnrolment = "enrolment";
 inline constexpr Code kTooLarge = "too-large";
 inline constexpr Code kProtectedDirectory = "protected-directory";
+inline constexpr Code kSecretExposed = "secret-exposed";
 
 // What the engine asks for.
 inline constexpr Code kConfigInvalid = "config-invalid";

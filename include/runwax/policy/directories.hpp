@@ -47,6 +47,9 @@ class PrivateDirectory {
   std::string path_;
 };
 
+// Empty if the path leads nowhere for the caller. A failure of the host is an error.
+sys::Fd try_reach(const std::string& path, int flags);
+
 // For reading, held to the rules of a PrivateDirectory's files. Empty on failure, with errno set.
 sys::Fd try_open_private_file(const std::string& path);
 

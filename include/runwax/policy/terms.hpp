@@ -7,6 +7,7 @@
 
 #include "runwax/policy/enrolment.hpp"
 #include "runwax/policy/policy.hpp"
+#include "runwax/policy/secret_files.hpp"
 #include "runwax/spec/resources.hpp"
 #include "runwax/sys/fd.hpp"
 
@@ -34,6 +35,7 @@ struct Grant {
   sys::Fd origin_fd;
   std::string source_path;    // on the host, for `apply`; never open it in place of `source`
   bool is_directory = false;  // otherwise a regular file
+  std::vector<SecretFile> secret_files;  // whoever copies the tree must keep these out
 };
 
 // `limits` are the template's, as the annotations lowered them.

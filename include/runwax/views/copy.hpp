@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "runwax/digest/digest.hpp"
+#include "runwax/policy/secret_files.hpp"
 
 // Copies and digests of files and trees. A source is a descriptor, which may be O_PATH; its path is
 // never used. No symlink is followed, and no FIFO or device is opened. A source that is too large,
@@ -34,6 +35,7 @@ struct CopyOptions {
   bool hash = true;                    // false: no digests; .git and hard links stay as they are
   bool skip_ignored = false;           // leave out what git ignores and does not track
   int origin = kTheSource;             // the directory beneath which git's pointers are followed
+  std::vector<policy::SecretFile> secret_files;  // a tree's copy that would hold one is refused
 };
 
 struct Measurement {

@@ -1,0 +1,35 @@
+#include "runwax/policy/secret_files.hpp"
+
+#include "runwax/policy/codes.hpp"
+#include "runwax/policy/directories.hpp"
+#include "runwax/policy/reading.hpp"
+
+namespace runwax::policy {
+
+Refusal SecretFile::exposed_by(std::string_view what, std::string_view place,
+                               std::string_view remedy) const {
+  const std::string cause = fmt::format("{} holds the file of {}", what, role);
+  return {code::kSecretExposed, fmt::format("{}, {}", cause, place), remedy, cause};
+}
+
+std::vector<SecretFile> find_secret_files(const json::Document& policy) {
+  std::vector<SecretFile> files;
+  const auto add = [&](std::string role, const json::Value& path) {
+    if (!path.text().starts_with('/')) {
+      return;
+    }
+    files.push_back({.role = std::move(role), .path = path.text()});
+    if (const sys::Fd place = try_reach(path.text(), O_PATH)) {
+      const struct stat status = sys::stat_fd(place.get());
+      files.back().status = S_ISREG(status.st_mode) ? std::optional(status) : std::nullopt;
+    }
+  };
+  const json::Value& secrets = policy.value()["secrets"];
+  for (size_t index = 0; index < std::min(secrets.keys().size(), kMaxEntries); ++index) {
+    add("secret " + quoted(secrets.keys()[index]), secrets.items()[index]["file"]);
+  }
+  add("the proxy's credentials", policy.value()["proxy"]["credentials"]);
+  return files;
+}
+
+}  // namespace runwax::policy
