@@ -134,5 +134,5 @@ def test_under_a_later_podman_the_users_own_annotations_count(own_store, scratch
         execute("mkdir", "-p", user.runtime_dir / "libpod/tmp", **user.popen_options)
     own_store.podman._command[:1] = [scratch / "later/bin/podman", "--network-config-dir",
                                      own_store.podman.directory / "networks"]
-    assert not gets_the_key(own_store, image)
-    assert gets_the_key(own_store, image, annotations=ASKS)
+    assert not gets_the_key(own_store, "--network=none", image)
+    assert gets_the_key(own_store, "--network=none", image, annotations=ASKS)
