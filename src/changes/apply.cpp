@@ -1,5 +1,8 @@
 #include "runwax/changes/apply.hpp"
 
+#include <linux/limits.h>
+#include <sys/xattr.h>
+
 #include <algorithm>
 #include <set>
 
@@ -51,6 +54,33 @@ Present look_up(int tree, const std::string& path) {
 mode_t with_executable_bits(mode_t permissions, Mode mode) {
   const mode_t plain = permissions & 0666;
   return mode == Mode::kExecutable ? plain | S_IXUSR | (plain & 0444) >> 2 : plain;
+}
+
+// The ACL, the security label and the user's own attributes, as far as the caller may set them. The
+// others vouch for the old content, or give it privileges.
+void copy_attributes(int from, int to) {
+  constexpr const char* kAcl = "system.posix_acl_access";
+  ::fremovexattr(to, kAcl);  // one that the new file has inherited
+  if (::flistxattr(from, nullptr, 0) <= 0) {
+    return;
+  }
+  std::string names(XATTR_LIST_MAX, '\0');
+  names.resize(
+      static_cast<size_t>(std::max<ssize_t>(::flistxattr(from, names.data(), names.size()), 0)));
+  std::string value(XATTR_SIZE_MAX, '\0');
+  for (const std::string_view listed : sys::split(names, '\0')) {
+    const std::string name(listed);
+    if (name != kAcl && name != "security.selinux" && !name.starts_with("user.")) {
+      continue;
+    }
+    const ssize_t size = ::fgetxattr(from, name.c_str(), value.data(), value.size());
+    // Without its ACL, a file's group would get all that the ACL's mask allows.
+    if ((size < 0 ||
+         ::fsetxattr(to, name.c_str(), value.data(), static_cast<size_t>(size), 0) != 0) &&
+        name == kAcl) {
+      sys::fail_with(errno, "keep a file's ACL");
+    }
+  }
 }
 
 class Applier {
@@ -141,17 +171,30 @@ class Applier {
     return gone;
   }
 
+  // The directory that the path lands in or, if that is new too, the nearest one above.
+  [[nodiscard]] struct stat directory_above(std::string_view path) const {
+    for (path = views::parent_of(path); !path.empty(); path = views::parent_of(path)) {
+      if (const Present present = look_up(tree_, std::string(path)); present.is_directory()) {
+        return present.status;
+      }
+    }
+    return sys::stat_fd(tree_);
+  }
+
   void plan_parents(const std::string& path, Transaction& transaction) {
     for (size_t end = path.find('/'); end != std::string::npos; end = path.find('/', end + 1)) {
       const std::string above = path.substr(0, end);
       if (planned_.insert(above).second && !look_up(tree_, above).is_directory()) {
-        transaction.add_directory(above);
+        transaction.add_directory(above, directory_above(above));
       }
     }
   }
 
-  static void plan_entry(const FileChange& change, const Present& old, PatchReader& reader,
-                         Transaction& transaction) {
+  void plan_entry(const FileChange& change, const Present& old, PatchReader& reader,
+                  Transaction& transaction) const {
+    // `old` is empty for a file that becomes a symlink, which keeps its owner too.
+    const Present replaced = look_up(tree_, change.path);
+    const struct stat model = replaced.handle ? replaced.status : directory_above(change.path);
     const auto require_id = [&](const Content& made) {
       if (blob_id(made) != change.new_id) {
         sys::fail("the patch does not give the {} that it names", sys::printable(change.path));
@@ -162,16 +205,18 @@ class Applier {
       reader.write_result(change, old.version.content,
                           [&](std::string_view text) { target += text; });
       require_id(Content::of_text(target));
-      transaction.add_symlink(change.path, target);
+      transaction.add_symlink(change.path, model, target);
       return;
     }
-    transaction.add_file(change.path, with_executable_bits(0666, change.new_mode), [&](int file) {
+    const mode_t mode = with_executable_bits(0666, change.new_mode);
+    transaction.add_file(change.path, model, mode, [&](int file) {
       BufferedFile output(file);
       reader.write_result(change, old.version.content,
                           [&](std::string_view bytes) { output.write(bytes); });
       output.flush();
       require_id(Content::of_range(file, 0, static_cast<uint64_t>(sys::stat_fd(file).st_size)));
       if (old.handle) {
+        copy_attributes(old.handle.get(), file);
         const mode_t kept = old.status.st_mode & ACCESSPERMS;
         const bool same_mode = change.old_mode == change.new_mode;
         sys::check(::fchmod(file, same_mode ? kept : with_executable_bits(kept, change.new_mode)),
@@ -217,7 +262,7 @@ Applied apply_patch(const policy::PrivateDirectory& data, int patch, int tree,
                     const ApplyOptions& options) {
   Applied result{.changes = PatchReader(patch).summarize()};
   if (!options.allow_protected) {
-    result.protected_paths = protected_paths(result.changes, options.protect);
+    result.protected_paths = protected_in_tree(result.changes, options.protect, tree);
   }
   Transaction transaction(data, tree);
   Applier applier(tree, result.changes);

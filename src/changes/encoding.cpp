@@ -83,6 +83,20 @@ int pump(z_stream& stream, int (*step)(z_streamp, int), int flush, std::string_v
 
 using StreamEnd = std::unique_ptr<z_stream, int (*)(z_streamp)>;
 
+// All else that Unicode's case folding turns into ASCII letters.
+constexpr std::array<std::pair<std::string_view, std::string_view>, 11> kFoldsToAscii{
+    {{"\u00df", "ss"},
+     {"\u017f", "s"},
+     {"\u1e9e", "ss"},
+     {"\u212a", "k"},
+     {"\ufb00", "ff"},
+     {"\ufb01", "fi"},
+     {"\ufb02", "fl"},
+     {"\ufb03", "ffi"},
+     {"\ufb04", "ffl"},
+     {"\ufb05", "st"},
+     {"\ufb06", "st"}}};
+
 }  // namespace
 
 Content Content::of_text(std::string text) {
@@ -168,6 +182,16 @@ std::string take_quoted_name(std::string_view& text) {
     }
   }
   sys::fail("read the patch: a damaged file name");
+}
+
+std::string without_case(std::string_view text) {
+  std::string plain = sys::lower_case(text);
+  for (const auto& [letter, ascii] : kFoldsToAscii) {
+    for (size_t at = plain.find(letter); at != std::string::npos; at = plain.find(letter, at)) {
+      plain.replace(at, letter.size(), ascii);
+    }
+  }
+  return plain;
 }
 
 void write_literal(const Content& content, const Sink& output) {

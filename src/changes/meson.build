@@ -3,6 +3,8 @@ changes_lib = static_library(
   'apply.cpp',
   'encoding.cpp',
   'gate.cpp',
+  'newly_ignored.cpp',
+  'outward_links.cpp',
   'protected.cpp',
   'read_patch.cpp',
   'secrets.cpp',

@@ -3,11 +3,15 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <map>
-#include <utility>
+#include <set>
 
+#include "newly_ignored.hpp"
+#include "outward_links.hpp"
+#include "runwax/sys/error.hpp"
+#include "runwax/sys/log.hpp"
 #include "runwax/sys/text.hpp"
+#include "runwax/views/git_paths.hpp"
 #include "runwax/views/patterns.hpp"
 
 namespace runwax::changes {
@@ -45,7 +49,7 @@ lefthook.yml
 .lefthook.yml
 HEAD
 
-# Shells, editors and agent tools.
+# Shells and editors.
 .envrc
 mise.toml
 .mise.toml
@@ -58,39 +62,97 @@ mise.toml
 .dir-locals.el
 .exrc
 .nvim.lua
-.claude
-.codex
-.cursor
-.gemini
+
+# Agents' instructions and settings.
+.runwax.json
+agents.md
+agents.override.md
+agent.md
+.agents
 .mcp.json
+claude.md
+claude.local.md
+.claude
+.claude.json
+.codex
+gemini.md
+.gemini
+qwen.md
+.qwen
+.cursor
+.cursorrules
+copilot-instructions.md
+**/.github/instructions
+**/.github/prompts
+**/.github/agents
+**/.github/chatmodes
+**/.github/skills
+**/.github/hooks
+.opencode
+opencode.json
+opencode.jsonc
+.aider.conf.yml
+.aider.model.*
+.windsurf
+.windsurfrules
+.clinerules
+.roo
+.roomodes
+.roorules*
+.kilocode
+.kiro
+.continue
+.junie
+.amazonq
+.augment
+.augment-guidelines
+.goosehints
+.openhands
+.trae
+.rules
+
+# Who must review, and what is merged without a review.
+codeowners
+!codeowners/
+OWNERS
+OWNERS_ALIASES
+**/.github/settings.yml
+dependabot.yml
+dependabot.yaml
+renovate.json
+renovate.json5
+.renovaterc*
+.mergify.yml
+
+# Package managers' settings that choose a registry, or code to run.
+.npmrc
+.yarnrc*
+.yarn
+!.yarn/
+**/.yarn/plugins
+**/.yarn/releases
+.pnpmfile.*
+bunfig.toml
+.cargo
+!.cargo/
+**/.cargo/config*
+pip.conf
+pip.ini
+.pypirc
+uv.toml
+poetry.toml
+.condarc
+.mvn
+gradle-wrapper.*
+nuget.config
+.bundle
+.gemrc
 )";
 
-// All else that Unicode's case folding turns into ASCII letters.
-constexpr std::array<std::pair<std::string_view, std::string_view>, 11> kFoldsToAscii{
-    {{"\u00df", "ss"},
-     {"\u017f", "s"},
-     {"\u1e9e", "ss"},
-     {"\u212a", "k"},
-     {"\ufb00", "ff"},
-     {"\ufb01", "fi"},
-     {"\ufb02", "fl"},
-     {"\ufb03", "ffi"},
-     {"\ufb04", "ffl"},
-     {"\ufb05", "st"},
-     {"\ufb06", "st"}}};
-constexpr int kMaxLinksFollowed = 40;  // as in the kernel
 // The patterns go into a receipt.
 constexpr size_t kMaxLinkedBytes = size_t{16} << 10;
-
-std::string without_case(std::string_view text) {
-  std::string plain = sys::lower_case(text);
-  for (const auto& [letter, ascii] : kFoldsToAscii) {
-    for (size_t at = plain.find(letter); at != std::string::npos; at = plain.find(letter, at)) {
-      plain.replace(at, letter.size(), ascii);
-    }
-  }
-  return plain;
-}
+// Ends an addition that is the name of a link of the input, and protects new links that lead to it.
+constexpr std::string_view kOutwardMark = " -> outside";
 
 // Patterns for the directories that these pass through: `/a` and `/a/b` for `a/b/c`.
 std::vector<std::string> ways_to(std::span<const std::string> lines) {
@@ -149,40 +211,80 @@ class Protection {
 };
 
 // In ASCII, since a path need not be UTF-8.
-std::string pattern_for(std::string_view path) {
-  std::string pattern = path.empty() ? "*" : "/";
+std::string escaped(std::string_view path) {
+  std::string pattern;
   for (const char letter : path) {
     const auto byte = static_cast<unsigned char>(letter);
-    pattern += std::string_view("*?[\\ ").find(letter) != std::string_view::npos ? "\\" : "";
+    pattern += std::string_view("*?[\\ !#").find(letter) != std::string_view::npos ? "\\" : "";
     pattern += byte < ' ' || byte > '~' ? '?' : letter;
   }
   return pattern;
 }
 
-// Where the link leads, even if nothing is there yet. Nothing if that is outside the tree.
-// `passed` gets the links on the way.
-std::optional<std::string> follow_link(const views::Baseline& baseline, const views::Entry& link,
-                                       std::vector<std::string>& passed) {
-  const std::string target = Content::of_range(baseline.store.get(), link.offset, link.size).text();
-  if (target.starts_with('/') || std::ssize(passed) > kMaxLinksFollowed) {
-    return std::nullopt;
+std::string pattern_for(std::string_view path) {
+  return path.empty() ? "*" : "/" + escaped(path);
+}
+
+bool fit_in_receipt(std::span<const std::string> patterns) {
+  return sys::join(patterns, "").size() <= kMaxLinkedBytes;
+}
+
+// The empty path, which is the whole tree, if that cannot be told.
+std::set<std::string> used_by_git(const views::HostTree& tree,
+                                  const std::set<std::string_view>& directories,
+                                  views::GitScope scope) {
+  try {
+    return views::paths_used_by_git(tree, directories, scope);
+  } catch (const sys::Error& error) {
+    sys::log_warning(fmt::format("{}; so every path counts as protected", error.what()));
+    return {""};
   }
-  std::optional<std::string> place(views::parent_of(link.path));
-  for (const std::string_view part : sys::split(target, '/')) {
-    if (!place || (part == ".." && place->empty())) {
-      return std::nullopt;
+}
+
+// `reached`, and all that protected symlinks lead to, as with `.envrc -> env.sh`.
+std::vector<std::string> with_link_targets(const views::Baseline& baseline,
+                                           const views::HostTree& source,
+                                           std::set<std::string> reached,
+                                           std::span<const std::string> additions) {
+  // What one link protects may hold another.
+  for (;;) {
+    std::vector<std::string> found(reached.size());
+    std::transform(reached.begin(), reached.end(), found.begin(), pattern_for);
+    if (!fit_in_receipt(found)) {
+      return {"*"};
     }
-    if (part != ".") {
-      place =
-          part == ".." ? std::string(views::parent_of(*place)) : views::child_path(*place, part);
+    Protection given(additions);
+    Protection linked(found);
+    for (const views::Entry& entry : baseline.entries) {
+      if (entry.kind == views::Kind::kSymlink &&
+          (given.covers(entry.path, true) || linked.covers(entry.path, true))) {
+        std::set<std::string> route = source.follow(source.path_of(entry.path)).in_tree;
+        route.erase(entry.path);
+        reached.merge(route);
+      }
     }
-    const views::Entry* const entry = views::find_entry(baseline.entries, *place);
-    if (entry != nullptr && entry->kind == views::Kind::kSymlink) {
-      passed.push_back(entry->path);
-      place = follow_link(baseline, *entry, passed);
+    if (reached.size() == found.size()) {
+      return found;
     }
   }
-  return place;
+}
+
+std::vector<std::string> outward_marks(const views::Baseline& baseline) {
+  std::vector<std::string> marks;
+  for (const std::string& name : names_of_outward_links(baseline)) {
+    marks.push_back(escaped(name).append(kOutwardMark));
+  }
+  return fit_in_receipt(marks) ? marks : std::vector{std::string("*").append(kOutwardMark)};
+}
+
+views::Patterns outward_names_in(std::span<const std::string> additions) {
+  std::vector<std::string> names;
+  for (const std::string& line : additions) {
+    if (line.ends_with(kOutwardMark)) {
+      names.push_back(line.substr(0, line.size() - kOutwardMark.size()));
+    }
+  }
+  return views::Patterns(names);
 }
 
 }  // namespace
@@ -190,9 +292,12 @@ std::optional<std::string> follow_link(const views::Baseline& baseline, const vi
 std::vector<std::string> protected_paths(std::span<const FileChange> changes,
                                          std::span<const std::string> additions) {
   Protection protection(additions);
+  const std::set<std::string_view> outward = outward_links(changes, outward_names_in(additions));
+  const std::set<std::string_view> ignored = newly_ignored(changes);
   std::vector<std::string> paths;
   for (const FileChange& change : changes) {
-    if (protection.covers(change.path, change.new_mode == Mode::kSymlink) &&
+    if ((protection.covers(change.path, change.new_mode == Mode::kSymlink) ||
+         outward.contains(change.path) || ignored.contains(change.path)) &&
         (paths.empty() || paths.back() != change.path)) {
       paths.push_back(change.path);
     }
@@ -200,35 +305,40 @@ std::vector<std::string> protected_paths(std::span<const FileChange> changes,
   return paths;
 }
 
-std::vector<std::string> protected_through_links(const views::Baseline& baseline,
-                                                 std::span<const std::string> additions) {
-  std::vector<std::string> found;
-  std::vector<std::string> latest(additions.begin(), additions.end());
-  size_t bytes = 0;
-  // What one link protects may hold another.
-  for (bool grew = true; grew; grew = !latest.empty()) {
-    Protection protection(std::exchange(latest, {}));
-    for (const views::Entry& entry : baseline.entries) {
-      if (entry.kind != views::Kind::kSymlink || !protection.covers(entry.path, true)) {
-        continue;
-      }
-      std::vector<std::string> reached;
-      if (const auto end = follow_link(baseline, entry, reached)) {
-        reached.push_back(*end);
-      }
-      for (const std::string& path : reached) {
-        if (const std::string pattern = pattern_for(path); !sys::contains(found, pattern)) {
-          found.push_back(pattern);
-          latest.push_back(pattern);
-          bytes += pattern.size();
-        }
-      }
-      if (bytes > kMaxLinkedBytes) {
-        return {"*"};
-      }
+std::vector<std::string> protected_by_input(const views::Baseline& baseline, int source,
+                                            std::span<const std::string> additions) {
+  const views::HostTree tree(source);
+  std::set<std::string_view> directories;
+  for (const views::Entry& entry : baseline.entries) {
+    if (entry.is_directory()) {
+      directories.insert(entry.path);
     }
   }
+  std::vector<std::string> found = with_link_targets(
+      baseline, tree, used_by_git(tree, directories, views::GitScope::kRepository), additions);
+  const std::vector<std::string> marks = outward_marks(baseline);
+  found.insert(found.end(), marks.begin(), marks.end());
   return found;
+}
+
+std::vector<std::string> protected_in_tree(std::span<const FileChange> changes,
+                                           std::span<const std::string> additions, int tree) {
+  const views::HostTree host(tree);
+  std::vector<std::string> patterns(additions.begin(), additions.end());
+  std::set<std::string_view> directories;
+  for (const FileChange& change : changes) {
+    std::string_view above = views::parent_of(change.path);
+    while (!above.empty() && directories.insert(above).second) {
+      above = views::parent_of(above);
+    }
+    if (leads_out_of(host, change)) {
+      patterns.push_back(pattern_for(change.path));
+    }
+  }
+  for (const std::string& path : used_by_git(host, directories, views::GitScope::kUserToo)) {
+    patterns.push_back(pattern_for(path));
+  }
+  return protected_paths(changes, patterns);
 }
 
 std::string list_paths(std::span<const std::string> paths) {

@@ -8,6 +8,8 @@ namespace runwax::changes {
 namespace {
 
 constexpr std::string_view kSectionStart = "diff --git ";
+constexpr size_t kMaxExcerptBytes = size_t{64} << 10;
+constexpr size_t kMaxTotalExcerptBytes = size_t{8} << 20;
 
 [[noreturn]] void fail_on_patch(std::string_view what) {
   sys::fail("read the patch: {}", what);
@@ -85,6 +87,33 @@ std::string_view FileChange::status() const {
     return "added";
   }
   return new_mode == Mode::kAbsent ? "deleted" : "changed";
+}
+
+std::string Excerpt::lines(std::string_view signs) const {
+  std::string text;
+  bool taken = false;
+  for (const std::string_view line : sys::split(hunks, '\n')) {
+    if (line.front() == '\\' && taken) {
+      text.pop_back();  // "No newline at end of file"
+    }
+    taken = signs.find(line.front()) != std::string_view::npos;
+    if (taken) {
+      text.append(line.substr(1)).push_back('\n');
+    }
+  }
+  return text;
+}
+
+std::optional<std::string> FileChange::whole_result() const {
+  if (!excerpt) {
+    return std::nullopt;
+  }
+  std::string text = excerpt->lines(" +");
+  return blob_id(Content::of_text(text)) == new_id ? std::optional(std::move(text)) : std::nullopt;
+}
+
+bool FileChange::is_ignore_file() const {
+  return without_case(views::name_of(path)) == ".gitignore";
 }
 
 bool PatchLines::fill() {
@@ -184,11 +213,21 @@ std::optional<FileChange> PatchReader::next() {
 }
 
 void PatchReader::count_lines(FileChange& change) {
-  while (!ends_section(lines_.peek())) {
-    const char first = lines_.take().front();
-    change.added_lines += first == '+' ? 1 : 0;
-    change.removed_lines += first == '-' ? 1 : 0;
+  if (!change.binary && (change.new_mode == Mode::kSymlink || change.is_ignore_file())) {
+    change.excerpt.emplace();
   }
+  const size_t room = std::min(kMaxExcerptBytes, kMaxTotalExcerptBytes - excerpt_bytes_);
+  while (!ends_section(lines_.peek())) {
+    const std::string_view line = lines_.take();
+    change.added_lines += line.front() == '+' ? 1 : 0;
+    change.removed_lines += line.front() == '-' ? 1 : 0;
+    if (change.excerpt && change.excerpt->hunks.size() + line.size() > room) {
+      change.excerpt.reset();
+    } else if (change.excerpt) {
+      change.excerpt->hunks += line;
+    }
+  }
+  excerpt_bytes_ += change.excerpt ? change.excerpt->hunks.size() : 0;
 }
 
 void PatchReader::write_result(const FileChange& change, const Content& before,

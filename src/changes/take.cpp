@@ -1,8 +1,5 @@
 #include "runwax/changes/take.hpp"
 
-#include <linux/magic.h>
-#include <sys/statvfs.h>
-
 #include <algorithm>
 #include <atomic>
 #include <unordered_set>
@@ -18,10 +15,8 @@ namespace {
 
 using views::Entry;
 
-constexpr uint64_t kNanosecondsPerSecond = 1'000'000'000;
-// Stamps come from a clock that ticks at least every 10 ms.
-constexpr uint64_t kTickMarginNs = 20'000'000;
 constexpr size_t kFilesWorthThreads = 256;
+constexpr size_t kMaxCacheIgnoreBytes = 4096;
 
 // One path's two versions, neither a directory. A missing one is null.
 struct Pair {
@@ -37,13 +32,7 @@ struct Pair {
 
 class Taker {
  public:
-  Taker(const views::Baseline& baseline, int view)
-      : baseline_(baseline), view_(view), intact_(baseline.entries.size()) {
-    // On tmpfs a write through a shared mapping leaves the stamp alone, but mapping is an access.
-    struct statvfs mount{};
-    sys::check(::fstatvfs(view, &mount), "inspect the view");
-    stamps_tell_ = sys::filesystem_type(view) != TMPFS_MAGIC || (mount.f_flag & ST_NOATIME) == 0;
-  }
+  Taker(const views::Baseline& baseline, int view) : baseline_(baseline), view_(view) {}
 
   Taken run(uint64_t max_bytes, int patch, Secrets secrets) {
     const views::Entries now = list_view();
@@ -73,10 +62,6 @@ class Taker {
       return false;
     }
     const Entry* const old = views::find_entry(baseline_.entries, entry.path);
-    if (old != nullptr && untouched(*old, entry)) {
-      intact_[static_cast<size_t>(old - baseline_.entries.data())] = 1;
-      return false;
-    }
     const bool is_new = old == nullptr || old->is_directory() != entry.is_directory();
     if (is_new && baseline_.hidden.match(entry.path, entry.is_directory())) {
       return false;
@@ -86,7 +71,27 @@ class Taker {
       return false;
     }
     make_readable(entry);
+    if (is_new && entry.is_directory() && is_tool_cache(entry.path)) {
+      ignored_any_ = true;
+      return false;
+    }
     return true;
+  }
+
+  // pytest, mypy, ruff and virtual environments mark their directory, and make git ignore it whole.
+  [[nodiscard]] bool is_tool_cache(const std::string& directory) const {
+    const auto open = [&](const char* name) {
+      return views::try_open_regular(view_, views::child_path(directory, name));
+    };
+    const sys::Fd rules = open(".gitignore");
+    if (!rules || !(open("CACHEDIR.TAG") || open("pyvenv.cfg"))) {
+      return false;
+    }
+    std::string text;
+    views::read_range(rules.get(), 0, kMaxCacheIgnoreBytes,
+                      [&](std::string_view bytes) { text += bytes; });
+    const std::vector<std::string_view> lines = sys::split(text, '\n');
+    return text.size() < kMaxCacheIgnoreBytes && !lines.empty() && lines.back() == "*";
   }
 
   // A moved file is not new. Without these, renaming a directory would delete its ignored files.
@@ -95,7 +100,7 @@ class Taker {
     std::unordered_set<uint64_t> inodes;
     for (const Pair& pair : pairs) {
       if (pair.after == nullptr) {
-        inodes.insert(pair.before->stamp.inode);
+        inodes.insert(pair.before->inode);
       }
     }
     if (inodes.empty() || !ignored_any_) {
@@ -103,7 +108,7 @@ class Taker {
     }
     const auto leads_to_moved = [&](const Entry& entry) {
       const bool wanted = entry.is_directory() ||
-                          (inodes.contains(entry.stamp.inode) &&
+                          (inodes.contains(entry.inode) &&
                            views::find_entry(now, entry.path) == nullptr && !born_later(entry));
       if (!wanted || views::name_of(entry.path) == ".git" ||
           baseline_.hidden.match(entry.path, entry.is_directory())) {
@@ -125,8 +130,8 @@ class Taker {
     struct statx status{};
     return ::statx(view_, entry.path.c_str(), AT_SYMLINK_NOFOLLOW, STATX_BTIME, &status) == 0 &&
            (status.stx_mask & STATX_BTIME) != 0 &&
-           views::stamp_of(0, {status.stx_btime.tv_sec, status.stx_btime.tv_nsec}).changed_ns >
-               baseline_.filled_ns;
+           std::pair<int64_t, int64_t>(status.stx_btime.tv_sec, status.stx_btime.tv_nsec) >
+               std::pair<int64_t, int64_t>(baseline_.filled.tv_sec, baseline_.filled.tv_nsec);
   }
 
   static void add_new(std::vector<Pair>& pairs, const views::Entries& entries) {
@@ -154,15 +159,6 @@ class Taker {
     }
   }
 
-  [[nodiscard]] bool untouched(const Entry& before, const Entry& after) const {
-    const uint64_t stamped = before.stamp.changed_ns;
-    const bool could_share_a_tick =
-        stamped + kTickMarginNs > baseline_.filled_ns || stamped % kNanosecondsPerSecond == 0;
-    return stamps_tell_ && after.is_file() && before.kind == after.kind &&
-           before.size == after.size && before.stamp == after.stamp && !after.accessed &&
-           !could_share_a_tick;
-  }
-
   [[nodiscard]] std::vector<Pair> pair_up(const views::Entries& now) const {
     std::vector<Pair> pairs;
     auto before = baseline_.entries.begin();
@@ -173,9 +169,7 @@ class Taker {
           before != baseline_.entries.end() && (after == now.end() || before->path <= after->path);
       const bool has_after = after != now.end() && (!has_before || before->path == after->path);
       const Pair pair{has_before ? take(before) : nullptr, has_after ? take(after) : nullptr};
-      if (pair.before != nullptr
-              ? intact_[static_cast<size_t>(pair.before - baseline_.entries.data())] == 0
-              : pair.after != nullptr) {
+      if (pair.before != nullptr || pair.after != nullptr) {
         pairs.push_back(pair);
       }
     }
@@ -196,6 +190,7 @@ class Taker {
     return same;
   }
 
+  // Every file is read: a write through a shared mapping can leave all of its times as they were.
   void drop_unchanged(std::vector<Pair>& pairs) const {
     std::vector<Pair*> alike;
     uint64_t bytes = 0;
@@ -302,8 +297,6 @@ class Taker {
 
   const views::Baseline& baseline_;
   int view_;
-  std::vector<uint8_t> intact_;  // by baseline entry; bytes, since threads set them side by side
-  bool stamps_tell_ = false;
   std::atomic<bool> ignored_any_ = false;
   std::atomic<uint64_t> omitted_ = 0;
 };

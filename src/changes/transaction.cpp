@@ -63,6 +63,19 @@ void sync_step(int fd) {
   sys::check(::fsync(fd), "sync the changes");
 }
 
+// Only root can give an entry away, and others only to a group of theirs. EINVAL is for an id that
+// the caller's user namespace lacks.
+void take_owner_from(const struct stat& model, int entry) {
+  for (const uid_t owner : {model.st_uid, static_cast<uid_t>(-1)}) {
+    if (::fchownat(entry, "", owner, model.st_gid, AT_EMPTY_PATH) == 0) {
+      return;
+    }
+    if (errno != EPERM && errno != EINVAL && errno != ENOTSUP && errno != ENOSYS) {
+      sys::fail_with(errno, "give a file to user {}:{}", model.st_uid, model.st_gid);
+    }
+  }
+}
+
 void detach() {
   sigset_t all;
   ::sigfillset(&all);
@@ -123,20 +136,34 @@ void Transaction::note_addition(const std::string& path) {
   steps_.push_back({.adds = true, .path = path, .look = look_at(staging(), next_name())});
 }
 
-void Transaction::add_directory(const std::string& path) {
+void Transaction::add_directory(const std::string& path, const struct stat& model) {
   sys::check(::mkdirat(staging(), next_name().c_str(), 0777), "make a directory");
+  const sys::Fd made = sys::open_file(staging(), next_name(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
+  take_owner_from(model, made.get());
+  // It has inherited this bit from the top of the tree, and not from where it lands.
+  if (const mode_t mode = sys::stat_fd(made.get()).st_mode;
+      ((mode ^ model.st_mode) & S_ISGID) != 0) {
+    sys::check(::fchmod(made.get(), (mode & ALLPERMS) ^ S_ISGID), "set a directory's mode");
+  }
   note_addition(path);
 }
 
-void Transaction::add_symlink(const std::string& path, const std::string& target) {
+void Transaction::add_symlink(const std::string& path, const struct stat& model,
+                              const std::string& target) {
   sys::check(::symlinkat(target.c_str(), staging(), next_name().c_str()), "make a symlink");
+  const sys::Fd made = sys::open_file(staging(), next_name(), O_PATH | O_NOFOLLOW);
+  if (!S_ISLNK(sys::stat_fd(made.get()).st_mode)) {
+    sys::fail("{} changed meanwhile; nothing was applied", sys::printable(path));
+  }
+  take_owner_from(model, made.get());
   note_addition(path);
 }
 
-void Transaction::add_file(const std::string& path, mode_t mode,
+void Transaction::add_file(const std::string& path, const struct stat& model, mode_t mode,
                            const std::function<void(int)>& write) {
   const sys::Fd file = sys::open_file(staging(), next_name(), O_RDWR | O_CREAT | O_EXCL, mode);
   write(file.get());
+  take_owner_from(model, file.get());
   // Only started here: waiting for each file in turn would cost a journal commit for each.
   ::sync_file_range(file.get(), 0, 0, SYNC_FILE_RANGE_WRITE);
   files_.push_back(next_name());

@@ -101,8 +101,9 @@ Grants::Grants(const policy::Plan& plan, const policy::PrivateDirectory& data, L
     }
     json::Value view = describe_view(grant, measured);
     if (grant.access == Access::kRetain) {
-      view.set("protect_linked", policy::patterns_to_receipt(changes::protected_through_links(
-                                     retained_.back().view.baseline(), grant.protect)));
+      view.set("protect_linked",
+               policy::patterns_to_receipt(changes::protected_by_input(
+                   retained_.back().view.baseline(), grant.source.get(), grant.protect)));
     }
     description_.push(std::move(view));
   }

@@ -123,7 +123,7 @@ sys::Fd open_destination(int directory, const std::string& name) {
 bool hold_more_than(const Entries& entries, uint64_t bytes, const CopyOptions& options) {
   std::unordered_set<uint64_t> inodes;
   for (const Entry& entry : entries) {
-    if (entry.is_file() && (options.hash || inodes.insert(entry.stamp.inode).second) &&
+    if (entry.is_file() && (options.hash || inodes.insert(entry.inode).second) &&
         __builtin_sub_overflow(bytes, entry.size, &bytes)) {
       return true;
     }
@@ -225,12 +225,12 @@ IgnoreRules read_ignore_rules(int view, const Entries& entries, std::string_view
   return rules;
 }
 
-// Files got the stamps of their copies while they were open.
-void stamp_symlinks(int view, Entries& entries) {
+// Files got the inodes of their copies while they were open.
+void note_inodes_of_symlinks(int view, Entries& entries) {
   for (Entry& entry : entries) {
     if (entry.kind == Kind::kSymlink) {
       const auto status = sys::try_stat(view, entry.path);
-      entry.stamp = status ? stamp_of(status->st_ino, status->st_ctim) : Stamp();
+      entry.inode = status ? status->st_ino : 0;
     }
   }
 }
@@ -258,11 +258,11 @@ Baseline copy_with_baseline(int source, int destination_directory, const std::st
   }
   IgnoreRules ignored = read_ignore_rules(destination_directory, copy.entries, options.label);
   std::erase_if(copy.entries, [](const Entry& entry) { return in_git(entry.path); });
-  stamp_symlinks(destination_directory, copy.entries);
+  note_inodes_of_symlinks(destination_directory, copy.entries);
   timespec now{};
   ::clock_gettime(CLOCK_REALTIME, &now);
   return {copy.measurement, std::move(copy.entries), std::move(store),
-          Patterns(hidden), std::move(ignored),      stamp_of(0, now).changed_ns};
+          Patterns(hidden), std::move(ignored),      now};
 }
 
 digest::Digest measure_image(int rootfs, std::span<const std::string> mount_targets) {

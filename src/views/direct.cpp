@@ -9,8 +9,10 @@
 #include "runwax/policy/codes.hpp"
 #include "runwax/policy/refusal.hpp"
 #include "runwax/sys/file.hpp"
+#include "runwax/sys/log.hpp"
 #include "runwax/sys/path.hpp"
 #include "runwax/sys/text.hpp"
+#include "runwax/views/git_paths.hpp"
 #include "runwax/views/repository.hpp"
 #include "runwax/views/tree.hpp"
 
@@ -34,6 +36,7 @@ class Surveyor {
       return {};
     }
     list_tree(source_, {.label = label_, .keep = [&](const Entry& entry) { return visit(entry); }});
+    shield_what_git_uses();
     std::vector<Shield> shields;
     for (const auto& [path, read_only] : shields_) {
       if (!lies_in_read_only(path)) {
@@ -83,6 +86,26 @@ class Surveyor {
     if (found) {
       shield_if_inside(found->own.get(), git.path);
       shield_if_inside(found->common.get(), git.path);
+    }
+  }
+
+  // Only a file or a directory that exists can be a mount point.
+  void shield_what_git_uses() {
+    std::set<std::string_view> worktrees;
+    for (const auto& [path, read_only] : shields_) {
+      worktrees.insert(read_only && name_of(path) == ".git" ? parent_of(path) : path);
+    }
+    std::set<std::string> used;
+    try {
+      used = paths_used_by_git(HostTree(source_), worktrees, GitScope::kRepository);
+    } catch (const sys::Error& error) {
+      sys::log_warning(error.what());
+      refuse("", "has a git config that cannot be read", "mend that");
+    }
+    for (const std::string& path : used) {
+      if (!path.empty() && try_open_beneath(source_, path, O_PATH)) {
+        shield(path);
+      }
     }
   }
 

@@ -25,12 +25,10 @@ Entry entry_from(std::string path, const struct statx& status) {
   return {
       .path = std::move(path),
       .kind = kind,
-      .accessed = status.stx_atime.tv_sec != status.stx_mtime.tv_sec ||
-                  status.stx_atime.tv_nsec != status.stx_mtime.tv_nsec,
       .permissions = static_cast<uint16_t>(status.stx_mode & ALLPERMS),
       .size = kind == Kind::kDirectory ? 0 : status.stx_size,
       .modified = {status.stx_mtime.tv_sec, status.stx_mtime.tv_nsec},
-      .stamp = stamp_of(status.stx_ino, {status.stx_ctime.tv_sec, status.stx_ctime.tv_nsec}),
+      .inode = status.stx_ino,
   };
 }
 

@@ -4,6 +4,8 @@ views_lib = static_library(
   'copy.cpp',
   'direct.cpp',
   'git_config.cpp',
+  'git_paths.cpp',
+  'host_tree.cpp',
   'ignore.cpp',
   'libgit2.cpp',
   'library.cpp',

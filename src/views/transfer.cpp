@@ -27,7 +27,6 @@ uint64_t bytes_to_store(Batch batch) {
   return bytes;
 }
 
-// The access time is set too: that it still equals the other shows that a file was never mapped.
 std::array<timespec, 2> times_of(const Entry& entry) {
   return {entry.modified, entry.modified};
 }
@@ -250,8 +249,7 @@ class Copier {
     if (output) {
       finish_copy(output.get(), entry, job_.options);
       if (storing_) {
-        const struct stat status = sys::stat_fd(output.get());
-        entry.stamp = stamp_of(status.st_ino, status.st_ctim);
+        entry.inode = sys::stat_fd(output.get()).st_ino;
       }
     }
   }

@@ -171,7 +171,7 @@ void check_whole_way(const std::string& creation, const std::string& patch) {
     return;
   }
   const changes::RetainedView retained(site().data, source.get(), view.get(), "", {}, "/source");
-  changes::protected_through_links(retained.baseline(), {});
+  changes::protected_by_input(retained.baseline(), source.get(), {});
   if (!applies(patch, view)) {
     return;
   }

@@ -10,7 +10,8 @@ import shutil
 
 import pytest
 
-from planned.policy_site import seconds
+from harness import execute
+from planned.policy_site import plan, seconds
 from planned.workspace import PRINT_TREE, Workspace, git, printed_tree, tree_at, write_files
 
 NAMES = ["a", "b", "c", " edge ", "with blank", "tab\t", "new\nline", 'quo"te', "back\\slash",
@@ -80,7 +81,7 @@ def test_apply_and_git_apply_both_give_the_workloads_tree(workspace, scratch, se
 
         git(clone, "apply", workspace.save_output(scratch / "patch", "diff", "last"))
         assert tree_at(clone) == wanted
-        workspace.call("apply", "last")
+        workspace.call("apply", "last", "--allow-protected")  # some links lead out
         assert tree_at(workspace.project) == wanted
 
 
@@ -121,6 +122,34 @@ def test_one_changed_byte_of_a_large_file_is_found(workspace):
     write_files(workspace.project, dict.fromkeys(["edited", "read"], "line\n" * 50_000))
     workspace.sh("cat read > /dev/null; printf X | dd of=edited bs=1 seek=200000 conv=notrunc")
     assert changed(workspace) == {"edited": "changed"}
+
+
+# On a tmpfs, a page that was read first is then written without a trace in the file's times.
+WRITE_THROUGH_MAPPINGS = """
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+int main(int count, char** names) {
+  while (--count > 0) {
+    int file = open(names[count], O_RDWR | O_NOATIME);
+    auto* byte = (volatile char*)mmap(0, 1, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    *byte = *byte + 1;
+    close(file);
+  }
+}
+"""
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs g++ to build the workload")
+def test_writes_that_leave_every_time_as_it_was_are_found(engine):
+    site = engine.site
+    site.policy["paths"]["workspace"]["access"] = ["retain"]
+    write_files(site.project, {f"many/{number}": "a" for number in range(3000)})
+    execute("g++", "-static", "-xc++", "-o", site.project / "edit", "-",
+            input=WRITE_THROUGH_MAPPINGS)
+    engine.sh("cd /workspace; ./edit many/*", *engine.workspace,
+              annotations=plan(grant_workspace="retain"))
+    assert site.last("exit")["changes"][0]["files"] == 3000
 
 
 def test_stat_counts_lines(workspace):

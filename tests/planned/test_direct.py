@@ -59,6 +59,23 @@ def test_no_repository_can_be_changed_or_replaced(workspace):
         ".git", "bare", "linked/.git", "vendor/lib/.git"]
 
 
+def test_what_git_runs_from_the_worktree_cannot_be_changed(workspace):
+    write_files(workspace.project, {"scripts/hooks/old": "", "tools/check": "", "shared": ""})
+    git(workspace.project, "init", "-q")
+    (workspace.project / ".git/hooks/pre-push").symlink_to("../../tools/check")
+    with (workspace.project / ".git/config").open("a") as config:
+        config.write("[core]\nhooksPath = scripts/hooks\n[include]\npath = ../shared\n")
+    attempts = ["touch scripts/hooks/pre-commit", "echo >> tools/check", "echo >> shared",
+                "rm shared", "mv scripts away"]
+    script = "touch scripts/new tools/new\n" + "\n".join(f"({attempt}) && echo done"
+                                                         for attempt in attempts)
+    assert len(workspace.sh(script, "scratch").lines) == len(attempts)
+    assert workspace.sh(script, "direct", check=False).lines == []
+    assert {"scripts/new", "tools/new"} < set(tree_at(workspace.project))
+    assert workspace.last("start")["grants"][0]["read_only"] == [
+        ".git", "scripts/hooks", "shared", "tools/check"]
+
+
 def test_a_bare_repository_cannot_be_changed(workspace):
     git(workspace.project, "init", "-q", "--bare", "origin.git")
     script = "echo x >> origin.git/config"

@@ -1,12 +1,12 @@
 #include <sys/mman.h>
 
 #include <random>
-#include <thread>
 
 #include "runwax/changes/apply.hpp"
 #include "runwax/changes/protected.hpp"
 #include "runwax/changes/take.hpp"
 #include "runwax/changes/transaction.hpp"
+#include "runwax/sys/text.hpp"
 #include "runwax/views/repository.hpp"
 #include "support.hpp"
 
@@ -138,12 +138,9 @@ TEST_CASE("an edit is found even if size and time are as before") {
     workspace.source.write(name, "old");
   }
   workspace.fill();
-  // As if the copy were long past, so that only stamps and access times tell.
-  workspace.baseline.filled_ns += 60'000'000'000;
-  std::this_thread::sleep_for(std::chrono::milliseconds(20));  // a tick of the stamps' clock
   const int view = workspace.view_fd.get();
 
-  const sys::Fd mapped = sys::open_file(view, "mapped", O_RDWR);
+  const sys::Fd mapped = sys::open_file(view, "mapped", O_RDWR | O_NOATIME);
   auto* const bytes = static_cast<volatile char*>(
       ::mmap(nullptr, 3, PROT_READ | PROT_WRITE, MAP_SHARED, mapped.get(), 0));
   *bytes = static_cast<char>(*bytes + 1);
@@ -199,9 +196,10 @@ TEST_CASE("a transaction that fails half way is undone") {
   const sys::Fd root = sys::open_directory(AT_FDCWD, tree.path());
   Transaction transaction(data, root.get());
   transaction.remove("old", sys::stat_fd(sys::open_file(root.get(), "old", O_PATH).get()));
-  transaction.add_directory("made");
-  transaction.add_symlink("made/link", "x");
-  transaction.add_symlink("taken", "x");
+  const struct stat top = sys::stat_fd(root.get());
+  transaction.add_directory("made", top);
+  transaction.add_symlink("made/link", top, "x");
+  transaction.add_symlink("taken", top, "x");
   tree.write("taken", "the user's");
   CHECK(failure_of([&] { transaction.commit(); }) ==
         "move taken: file exists; nothing was applied");
@@ -212,7 +210,8 @@ TEST_CASE("a transaction that fails half way is undone") {
 
 TEST_CASE("protected paths are found under any spelling") {
   const auto is_protected = [](const char* path, Mode mode = Mode::kFile) {
-    const std::vector<FileChange> changes{{.path = path, .new_mode = mode}};
+    const sys::Fd patch = file_holding(patch_of(path, {}, {mode, Content::of_text("x")}));
+    const std::vector<FileChange> changes = PatchReader(patch.get()).summarize();
     return !protected_paths(changes, std::vector<std::string>{"Deploy/", "!.envrc", "ops/prod/*",
                                                               "!ops/prod/README"})
                 .empty();
@@ -231,6 +230,19 @@ TEST_CASE("protected paths are found under any spelling") {
        {"src/main.c", ".github/README.md", "deploy", "bin/head", "ops", "ops/prod/README"}) {
     CHECK_FALSE_MESSAGE(is_protected(path), std::string(path));
   }
+}
+
+TEST_CASE("a summary keeps a bounded part of a patch, and protects what it cannot judge") {
+  const Version link{Mode::kSymlink, Content::of_text(std::string(4000, 'x'))};
+  std::string patch;
+  for (int number = 0; number < 3000; ++number) {
+    patch += patch_of(std::to_string(number), {}, link);
+  }
+  const std::vector<FileChange> changes = PatchReader(file_holding(patch).get()).summarize();
+  const std::vector<std::string> paths = protected_paths(changes, {});
+  CHECK_FALSE(changes.back().excerpt);
+  CHECK(sys::contains(paths, changes.back().path));
+  CHECK_FALSE(sys::contains(paths, changes.front().path));
 }
 
 TEST_CASE("a view's git config keeps no credentials") {

@@ -47,6 +47,9 @@ std::string quote_name(std::string_view name);
 // Takes one quoted name off the front.
 std::string take_quoted_name(std::string_view& text);
 
+// A name as a filesystem that ignores case compares it with one in ASCII.
+std::string without_case(std::string_view text);
+
 // The lines of a `literal` hunk: deflated, in base 85.
 void write_literal(const Content& content, const Sink& output);
 // `next_line` gives an empty line at the end.

@@ -38,9 +38,20 @@ struct Version {
 void write_file_patch(std::string_view path, const Version& before, const Version& after,
                       const Sink& output);
 
+// The lines of a section's hunks, each with its newline and behind its sign: a blank, + or -.
+struct Excerpt {
+  // Those with one of the signs, as the file has them.
+  [[nodiscard]] std::string lines(std::string_view signs) const;
+
+  std::string hunks;
+};
+
 // One section of a patch. A file that becomes a symlink has two: one deletes and one adds.
 struct FileChange {
   [[nodiscard]] std::string_view status() const;
+  // The new content, if the excerpt shows all of it.
+  [[nodiscard]] std::optional<std::string> whole_result() const;
+  [[nodiscard]] bool is_ignore_file() const;
 
   std::string path;
   Mode old_mode = Mode::kAbsent;
@@ -50,6 +61,8 @@ struct FileChange {
   bool binary = false;
   uint64_t added_lines = 0;
   uint64_t removed_lines = 0;
+  // From `summarize`, for a symlink or a .gitignore. Missing if it is binary or too long.
+  std::optional<Excerpt> excerpt;
 };
 
 // The lines of a file or a pipe, hashed as they are read.
@@ -93,6 +106,7 @@ class PatchReader {
 
   views::Progress progress_;
   PatchLines lines_;
+  size_t excerpt_bytes_ = 0;  // of all sections so far
 };
 
 }  // namespace runwax::changes

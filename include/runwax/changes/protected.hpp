@@ -7,16 +7,24 @@
 #include "runwax/changes/patch.hpp"
 #include "runwax/views/baseline.hpp"
 
+// Which changes need a person's consent, because they act before or without a review. `create`
+// notes what the input adds to the rules; `diff`, `apply` and the gate judge a patch by them.
 namespace runwax::changes {
 
-// The changed paths whose content a CI service, git, a shell or an editor runs unasked.
-// `additions` are gitignore patterns, and cannot lift the built-in ones.
+// The changed paths that CI, git, a shell, an editor, an agent or a package manager obeys unasked,
+// links that lead out of the tree, and new files that the patch hides from git. `changes` are from
+// `summarize`. `additions` are gitignore patterns, and cannot lift the built-in ones.
 std::vector<std::string> protected_paths(std::span<const FileChange> changes,
                                          std::span<const std::string> additions);
 
-// Further additions: what the input's protected symlinks lead to, as with `.envrc -> env.sh`.
-std::vector<std::string> protected_through_links(const views::Baseline& baseline,
-                                                 std::span<const std::string> additions);
+// Further additions, for one who has only the patch: what the git configuration of `source` names,
+// what its protected symlinks lead to, and which of its symlinks lead out. None has a host's path.
+std::vector<std::string> protected_by_input(const views::Baseline& baseline, int source,
+                                            std::span<const std::string> additions);
+
+// As `protected_paths`, with what the tree's links and git configuration, the user's too, add now.
+std::vector<std::string> protected_in_tree(std::span<const FileChange> changes,
+                                           std::span<const std::string> additions, int tree);
 
 // The first few, printable, for a message.
 std::string list_paths(std::span<const std::string> paths);

@@ -23,10 +23,13 @@ class Transaction {
 
   // Each only plans a step. `seen` is how the entry looked when it was checked.
   void remove(const std::string& path, const struct stat& seen);
-  void add_directory(const std::string& path);
-  void add_symlink(const std::string& path, const std::string& target);
+  // `model` is the entry that the new one replaces, or else the directory that it lands in. It
+  // gives the owner and the group, as far as the caller may set them.
+  void add_directory(const std::string& path, const struct stat& model);
+  void add_symlink(const std::string& path, const struct stat& model, const std::string& target);
   // `write` fills the file. The umask applies to `mode`.
-  void add_file(const std::string& path, mode_t mode, const std::function<void(int)>& write);
+  void add_file(const std::string& path, const struct stat& model, mode_t mode,
+                const std::function<void(int)>& write);
 
   // All removals in their order, then all additions in theirs. A detached process does it, so
   // killing the caller does not stop it half way; if that process is killed, the caller undoes it.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cstdint>
+#include <ctime>
 #include <string>
 
 #include "runwax/views/copy.hpp"
@@ -11,11 +11,11 @@ namespace runwax::views {
 // What a writable view held before the workload ran. It needs neither the source nor the view.
 struct Baseline {
   Measurement measurement;
-  Entries entries;  // outside .git, with the stamps of the copies
+  Entries entries;  // outside .git, with the inodes of the copies
   sys::Fd store;    // their content
   Patterns hidden;
   IgnoreRules ignored;
-  uint64_t filled_ns = 0;  // by the clock of the stamps
+  timespec filled{};  // when the copy was complete
 };
 
 // As `copy_into`, in the same single pass. `store` is an empty file. The baseline is of the

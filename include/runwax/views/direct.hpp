@@ -15,8 +15,9 @@ struct Shield {
 
 inline constexpr size_t kMaxShields = 1000;
 
-// One for each .git in the source, and for each directory above it; parents come first. Refuses a
-// source with a setuid, setgid or capability file, since a write through a mapping keeps those.
+// One for each .git in the source, for each path that git runs or reads as config, and for each
+// directory above those; parents come first. Refuses a source with a setuid, setgid or capability
+// file, since a write through a mapping keeps those.
 std::vector<Shield> survey_direct_source(int source, std::string_view label);
 
 }  // namespace runwax::views

@@ -32,7 +32,7 @@ struct Location {
 Location locate(const Transfer& transfer, const Entry& entry);
 
 // Brings each entry up to date with what was read, and drops those that have vanished. With a
-// store, an entry's stamp becomes that of its copy.
+// store, an entry's inode becomes that of its copy.
 void transfer_tree(const Transfer& transfer, Entries& entries, const CopyOptions& options);
 
 // The same for a source that is one file, whose copy is named by the entry's path.

@@ -26,28 +26,14 @@ enum class Kind : char { kFile = 'f', kExecutable = 'x', kSymlink = 'l', kDirect
 
 Kind kind_of(mode_t mode);
 
-// What the kernel changes when a file is replaced or written, and no user can set.
-struct Stamp {
-  uint64_t inode = 0;
-  uint64_t changed_ns = 0;
-
-  bool operator==(const Stamp&) const = default;
-};
-
-inline Stamp stamp_of(uint64_t inode, timespec changed) {
-  return {inode, static_cast<uint64_t>(changed.tv_sec) * 1'000'000'000 +
-                     static_cast<uint64_t>(changed.tv_nsec)};
-}
-
 struct Entry {
   std::string path;  // relative to the root
   Kind kind = Kind::kFile;
-  bool accessed = false;  // its access time differs from its modification time
   uint16_t permissions = 0;
   uint32_t graft = 0;  // unless 0, one more than the index of the graft that it comes from
   uint64_t size = 0;
   timespec modified{};
-  Stamp stamp;
+  uint64_t inode = 0;
   digest::Digest digest;  // once the content has been read
   uint64_t offset = 0;    // of the content, in a baseline's store
 
