@@ -131,7 +131,7 @@ bool hold_more_than(const Entries& entries, uint64_t bytes, const CopyOptions& o
   return false;
 }
 
-// By its inode, so under any name. An overlay gives a file another device, but the same stamp.
+// By its inode, so under any name. An overlay gives a file another device, but the same time.
 void require_no_secret_file(int source, const Entries& entries, const CopyOptions& options) {
   for (const policy::SecretFile& secret : options.secret_files) {
     if (!secret.status) {
@@ -139,12 +139,13 @@ void require_no_secret_file(int source, const Entries& entries, const CopyOption
     }
     const struct stat& file = *secret.status;
     for (const Entry& entry : entries) {
-      if (entry.stamp.inode != file.st_ino || !entry.is_file()) {
+      if (entry.inode != file.st_ino || !entry.is_file()) {
         continue;
       }
       const auto found = sys::try_stat(source, entry.path);
-      if (entry.stamp == stamp_of(file.st_ino, file.st_ctim) ||
-          (found && sys::same_file(*found, file))) {
+      const bool same_time = entry.modified.tv_sec == file.st_mtim.tv_sec &&
+                             entry.modified.tv_nsec == file.st_mtim.tv_nsec;
+      if (same_time || (found && sys::same_file(*found, file))) {
         throw secret.exposed_by(options.label, sys::printable(entry.path),
                                 "hide that file, or move it into runwax's config directory");
       }
