@@ -1,12 +1,12 @@
 #include "runwax/changes/gate.hpp"
 
 #include <algorithm>
-#include <array>
+#include <set>
 
 #include "runwax/changes/protected.hpp"
 #include "runwax/changes/show.hpp"
 #include "runwax/changes/store.hpp"
-#include "runwax/policy/terms.hpp"
+#include "runwax/policy/reading.hpp"
 #include "runwax/policy/wording.hpp"
 #include "runwax/receipt/verify.hpp"
 #include "runwax/sys/text.hpp"
@@ -16,28 +16,10 @@ namespace {
 
 using json::Value;
 
-constexpr std::string_view kInputPrefix = "input:";
 constexpr std::string_view kPatchRemedy = "it must be `runwax diff`'s output, byte for byte";
-constexpr std::array<std::string_view, 2> kTextKeys{"template", "label"};
-constexpr std::array<std::string_view, 5> kDigestKeys{"policy", "plan", "executable", "command",
-                                                      "image"};
-
-// With or without its prefix, in either case.
-std::optional<digest::Digest> typed_digest(std::string_view text) {
-  const std::string tidy = sys::lower_case(sys::trim(text));
-  return digest::Digest::parse(tidy.starts_with("sha256:") ? tidy : "sha256:" + tidy);
-}
 
 sys::Fd open_given(const std::string& path) {
   return path == "-" ? sys::duplicate(STDIN_FILENO) : sys::open_file(AT_FDCWD, path, O_RDONLY);
-}
-
-std::string words_of(const Value& list) {
-  std::string text;
-  for (const Value& item : list.items()) {
-    text += (text.empty() ? "" : ", ") + item.text();
-  }
-  return text;
 }
 
 struct ExportedRun {
@@ -76,21 +58,25 @@ class Judge {
         findings_(findings) {}
 
   void judge_all() {
-    judge_outcome();
+    for (const Demand& one : demand_good_end(run_.ends.back(), request_.tolerance)) {
+      demand(one);
+    }
     judge_controls();
-    demand("exec", run_.execs == 0 ? "" : fmt::format("the run was entered {} times", run_.execs),
-           "nobody entered the run", request_.allow_exec, "--allow-exec");
+    demand({"exec", run_.execs == 0 ? "" : fmt::format("the run was entered {} times", run_.execs),
+            "nobody entered the run", "--allow-exec", request_.allow_exec});
     if (const Value& egress = exit_["egress"];
         !egress.is_null() && egress["complete"] != Value(true)) {
-      demand("egress", "the relay died, so what the run reached is not known", "",
-             request_.allow_unknown_egress, "--allow-unknown-egress");
+      demand({"egress", "the relay died, so what the run reached is not known", "",
+              "--allow-unknown-egress", request_.allow_unknown_egress});
     }
     for (const Expectation& expectation : request_.expectations) {
-      attempt(expectation.key, [&] { judge_expectation(expectation); });
+      attempt(expectation.key, [&] {
+        findings_.push_back(
+            {expectation.key, true, expectation.require_of(run_.ends.front(), run_.ends.back())});
+      });
     }
-    for (const std::string& path : request_.patches) {
-      attempt("patch", [&] { judge_patch(path); });
-    }
+    judge_grants();
+    attempt("patch", [&] { judge_change_sets(); });
   }
 
  private:
@@ -102,123 +88,140 @@ class Judge {
     }
   }
 
-  // `fault` is empty if there is none.
-  void demand(const char* check, const std::string& fault, const char* otherwise, bool allowed,
-              std::string_view flag) {
-    const std::string note = fmt::format("{} {}", flag, allowed ? "allows it" : "would allow it");
-    findings_.push_back({check, fault.empty() || allowed,
-                         fault.empty() ? otherwise : fmt::format("{} ({})", fault, note)});
-  }
-
-  void judge_outcome() {
-    const Value& outcome = exit_["outcome"];
-    const std::string& cause = outcome["cause"].text();
-    std::string fault;
-    if (cause != "exited") {
-      fault = fmt::format("the run did not exit by itself: its cause is `{}`", cause);
-    } else if (outcome["exit_code"] != Value(0)) {
-      fault = "the run failed, with exit code " + outcome["exit_code"].text();
+  void demand(const Demand& one) {
+    if (!one.fault.empty()) {
+      findings_.push_back({one.check, one.holds(),
+                           fmt::format("{} ({} {})", one.fault, one.flag,
+                                       one.allowed ? "allows it" : "would allow it")});
+    } else if (!one.otherwise.empty()) {
+      findings_.push_back({one.check, true, one.otherwise});
     }
-    demand("outcome", fault, "exited with 0", request_.allow_failure, "--allow-failure");
-    const Value& hit = outcome["limits_hit"];
-    demand("limits", hit == json::array() ? "" : "the run hit a limit: " + words_of(hit),
-           "none was hit", request_.allow_limits, "--allow-limits");
   }
 
   void judge_controls() {
     const Value& controls = start_["controls"];
-    Value missing = json::array();
+    std::vector<std::string> missing;
     for (const std::string& name : controls.keys()) {
       if (controls[name]["achieved"] != Value(true)) {
-        missing.push(name);
+        missing.push_back(name);
       }
     }
     if (controls.keys().empty()) {
-      missing.push("all");
+      missing.emplace_back("all");
     }
-    if (missing.items() == std::vector{Value("landlock")} &&
+    Demand all{"controls", missing.empty() ? "" : "not achieved: " + sys::join(missing, ", "),
+               "all were achieved", "--allow-missing-controls", request_.allow_missing_controls};
+    if (missing == std::vector<std::string>{"landlock"} &&
         sys::contains(start_["given_up"].items(), Value("landlock"))) {
-      return demand(
-          "controls", "landlock was given up for nested-sandbox", "",
-          request_.allow_nested_sandbox || request_.allow_missing_controls,
-          request_.allow_missing_controls ? "--allow-missing-controls" : "--allow-nested-sandbox");
-    }
-    demand("controls", missing.items().empty() ? "" : "not achieved: " + words_of(missing),
-           "all were achieved", request_.allow_missing_controls, "--allow-missing-controls");
-  }
-
-  [[nodiscard]] const Value& recorded(const std::string& key, const std::string& wanted) const {
-    if (sys::contains(kTextKeys, key)) {
-      return start_["plan"][key];
-    }
-    if (key == "command") {
-      return start_[key];
-    }
-    if (key == "executable" && start_[key]["script"]["digest"].text() == wanted) {
-      return start_[key]["script"]["digest"];
-    }
-    return key.starts_with(kInputPrefix) ? grant_of(key)["digest"] : start_[key]["digest"];
-  }
-
-  [[nodiscard]] const Value& grant_of(std::string_view key) const {
-    key.remove_prefix(kInputPrefix.size());
-    for (const Value& grant : start_["grants"].items()) {
-      if (grant["alias"].text() == key) {
-        return grant;
+      all.fault = "landlock was given up for nested-sandbox";
+      if (!all.allowed) {
+        all.flag = "--allow-nested-sandbox";
+        all.allowed = request_.allow_nested_sandbox;
       }
     }
-    sys::fail("the run had no grant {}", policy::quoted(key));
+    demand(all);
   }
 
-  [[nodiscard]] digest::Digest measure_checkout(const Expectation& expectation) const {
-    const std::string& alias = grant_of(expectation.key)["alias"].text();
-    const json::Node grant = run_.ends.front().predicate()["plan"]["grants"][alias];
-    views::CopyOptions options{.label = expectation.value,
-                               .hide = policy::patterns_from_receipt(grant["hide"]),
-                               .skip_ignored = grant["skip_ignored"].boolean_or(false),
-                               .origin = views::kAnywhere};
-    options.hide.emplace_back(".git");  // it is outside the digest, so it need not be read
-    return views::measure(sys::open_file(AT_FDCWD, expectation.value, O_PATH).get(), options)
-        .digest;
+  [[nodiscard]] std::vector<std::string> retained_aliases() const {
+    std::vector<std::string> aliases;
+    for (const Value& grant : start_["grants"].items()) {
+      if (grant["access"].text() == "retain") {
+        aliases.push_back(grant["alias"].text());
+      }
+    }
+    return aliases;
   }
 
-  void judge_expectation(const Expectation& expectation) {
-    const auto& [key, value] = expectation;
-    std::string wanted(sys::trim(value));  // as annotations are
-    std::string hint;
-    if (const auto digest = typed_digest(value); digest && !sys::contains(kTextKeys, key)) {
-      wanted = digest->text();
-    } else if (key.starts_with(kInputPrefix)) {
-      wanted = measure_checkout(expectation).text();
-      hint = fmt::format("; {} must be the tree that the run began with, without the patch", value);
+  void judge_grants() {
+    for (const std::string& alias : retained_aliases()) {
+      const std::string key = std::string(kInputPrefix) + alias;
+      if (std::ranges::find(request_.expectations, key, &Expectation::key) ==
+          request_.expectations.end()) {
+        demand({key,
+                fmt::format("the files that the run began with were not checked: add --expect "
+                            "{}=CHECKOUT",
+                            key),
+                "", "--allow-any-input", request_.allow_any_input});
+      }
     }
-    const Value& found = recorded(key, wanted);
-    if (!found.is_null() && found.text() == wanted) {
-      findings_.push_back({key, true, wanted});
-    } else {
-      sys::fail("expected {}, and the run has {}{}", wanted,
-                found.is_null() ? "none" : found.text(), hint);
+    std::vector<std::string> live;
+    for (const Value& grant : start_["grants"].items()) {
+      if (grant["digest"].is_null()) {
+        live.push_back(fmt::format("{} ({})", grant["alias"].text(), grant["access"].text()));
+      }
     }
+    demand({"unmeasured",
+            live.empty() ? "" : "the run had the host's own files: " + sys::join(live, ", "), "",
+            "--allow-unmeasured", request_.allow_unmeasured});
+  }
+
+  void judge_change_sets() {
+    claims_ = claims_of(run_.ends);
+    const size_t earlier = findings_.size();
+    // Those that name their grant come first, since another may fit several change sets.
+    std::vector<std::string> patches = request_.patches;
+    std::ranges::stable_partition(patches,
+                                  [](const std::string& one) { return !alias_in(one).empty(); });
+    for (const std::string& given : patches) {
+      attempt("patch", [&] { judge_patch(given); });
+    }
+    // A patch that failed is most likely the missing one, and has been reported.
+    if (std::none_of(findings_.begin() + static_cast<ptrdiff_t>(earlier), findings_.end(),
+                     [](const Finding& one) { return one.check == "patch" && !one.holds; })) {
+      demand_each_patch();
+    }
+    for (const Claim& claim : claims_) {
+      if (!claim.secrets.empty()) {
+        findings_.push_back({"secrets", false,
+                             fmt::format("the patch of {} holds the value of {}", claim.alias,
+                                         sys::join(claim.secrets, ", "))});
+      }
+      demand(demand_every_change(claim, request_.tolerance));
+    }
+  }
+
+  void demand_each_patch() {
+    for (const std::string& alias : retained_aliases()) {
+      if (std::ranges::find(claims_, alias, &Claim::alias) == claims_.end()) {
+        demand({"patch", fmt::format("the run's changes to {} could not be stored", alias), "",
+                "--no-patch", request_.no_patch});
+      }
+    }
+    for (const Claim& claim : claims_) {
+      if (!checked_.contains(claim.alias)) {
+        const std::string fault = fmt::format(
+            "the run's changes to {0} were not checked: add --patch {0}=FILE", claim.alias);
+        demand({"patch", claim.digest == digest::of_bytes("") ? "" : fault,
+                fmt::format("changes:{} is empty", claim.alias), "--no-patch", request_.no_patch});
+      }
+    }
+  }
+
+  // Empty if all of `given` is a file's name, which may hold an equals sign too.
+  static std::string alias_in(const std::string& given) {
+    const std::string alias = given.substr(0, given.find('='));
+    return alias != given && policy::is_name(alias) && !sys::try_stat(AT_FDCWD, given) ? alias : "";
   }
 
   // The signed counts bound what a patch from anywhere can cost. A file that changes its type has
   // two sections.
   [[nodiscard]] size_t most_sections() const {
-    size_t files = 0;
-    for (const json::Node& claim : run_.ends.back().predicate()["changes"].items()) {
-      files = std::max(files, claim["files"].optional_number<size_t>().value_or(0));
-    }
-    return 2 * files;
+    return 2 * std::ranges::max(claims_, {}, &Claim::files).files;
   }
 
   // One reading gives both the digest and the paths, so they are of the same bytes.
-  void judge_patch(const std::string& path) {
+  void judge_patch(const std::string& given) {
+    const std::string alias = alias_in(given);
+    const std::string path = given.substr(alias.empty() ? 0 : alias.size() + 1);
+    std::vector<Claim> claims = claims_;
+    std::erase_if(claims,
+                  [&](const Claim& claim) { return !alias.empty() && claim.alias != alias; });
+    if (claims.empty()) {
+      sys::fail("{} cannot be checked: the run has no change set{}", path,
+                alias.empty() ? "" : " of " + policy::quoted(alias));
+    }
     const sys::Fd file = open_given(path);
     PatchReader reader(file.get());
-    std::vector<Claim> claims = claims_of(run_.ends);
-    if (claims.empty()) {
-      sys::fail("{} cannot be checked: the run has no change set", path);
-    }
     std::vector<FileChange> changes;
     try {
       changes = reader.summarize(most_sections());
@@ -229,29 +232,23 @@ class Judge {
     std::erase_if(claims, [&](const Claim& claim) { return claim.digest != digest; });
     if (claims.empty()) {
       sys::fail(
-          "{} has the digest {}, and the run names another: it is another run's, or an editor "
-          "changed its blank lines, spaces or line ends; {}",
+          "{} has the digest {}, and the run names another: it is another run's or grant's, or an "
+          "editor changed its blank lines, spaces or line ends; {}",
           path, digest.text(), kPatchRemedy);
     }
-    for (const Claim& claim : claims) {
-      judge_changes(claim, changes);
-    }
+    // Two grants may have the same changes, and each needs a patch of its own.
+    const auto unchecked = std::ranges::find_if(
+        claims, [&](const Claim& claim) { return !checked_.contains(claim.alias); });
+    judge_changes(unchecked == claims.end() ? claims.front() : *unchecked, changes);
   }
 
   void judge_changes(const Claim& claim, const std::vector<FileChange>& changes) {
+    checked_.insert(claim.alias);
     findings_.push_back(
         {"patch", true, fmt::format("changes:{}, {}", claim.alias, count_files(changes))});
     const std::vector<std::string> paths = protected_paths(changes, claim.protect);
-    demand("protected", paths.empty() ? "" : "the patch touches " + list_paths(paths),
-           "no protected path is touched", request_.allow_protected, "--allow-protected");
-    if (!claim.secrets.empty()) {
-      findings_.push_back(
-          {"secrets", false, "the patch holds the value of " + sys::join(claim.secrets, ", ")});
-    }
-    if (claim.omitted > 0) {
-      demand("omitted", fmt::format("the patch lacks {} of the run's changes", claim.omitted), "",
-             request_.allow_omitted, "--allow-omitted");
-    }
+    demand({"protected", paths.empty() ? "" : "the patch touches " + list_paths(paths),
+            "no protected path is touched", "--allow-protected", request_.allow_protected});
   }
 
   const GateRequest& request_;
@@ -259,31 +256,11 @@ class Judge {
   const Value& start_;
   const Value& exit_;
   std::vector<Finding>& findings_;
+  std::vector<Claim> claims_;
+  std::set<std::string> checked_;  // the aliases whose patch was given
 };
 
 }  // namespace
-
-Expectation Expectation::parse(std::string_view text) {
-  const size_t equals = text.find('=');
-  if (equals == std::string_view::npos || equals + 1 == text.size()) {
-    sys::fail("{} is not KEY=VALUE", policy::quoted(text));
-  }
-  Expectation expectation{std::string(sys::trim(text.substr(0, equals))),
-                          std::string(text.substr(equals + 1))};
-  const auto& [key, value] = expectation;
-  const bool is_input = key.starts_with(kInputPrefix) && key.size() > kInputPrefix.size();
-  if (!is_input && !sys::contains(kTextKeys, key) && !sys::contains(kDigestKeys, key)) {
-    sys::fail(
-        "unknown key {}; use template, label, policy, plan, executable, command, image or "
-        "input:ALIAS",
-        policy::quoted(key));
-  }
-  if ((is_input ? value.starts_with("sha256:") : sys::contains(kDigestKeys, key)) &&
-      !typed_digest(value)) {
-    sys::fail("{} takes a digest, sha256: and 64 hex digits, not {}", key, policy::quoted(value));
-  }
-  return expectation;
-}
 
 bool GateVerdict::passed() const {
   return !run.empty() && std::all_of(findings.begin(), findings.end(),

@@ -1,7 +1,9 @@
 changes_lib = static_library(
   'changes',
   'apply.cpp',
+  'demands.cpp',
   'encoding.cpp',
+  'expectation.cpp',
   'gate.cpp',
   'newly_ignored.cpp',
   'outward_links.cpp',

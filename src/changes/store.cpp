@@ -7,13 +7,16 @@
 #include <cstdio>
 
 #include "runwax/changes/encoding.hpp"
-#include "runwax/policy/terms.hpp"
+#include "runwax/json/escaped.hpp"
 #include "runwax/policy/wording.hpp"
-#include "runwax/receipt/history.hpp"
+#include "runwax/receipt/journal.hpp"
+#include "runwax/receipt/record.hpp"
 #include "runwax/receipt/run.hpp"
 #include "runwax/sys/log.hpp"
+#include "runwax/sys/path.hpp"
 #include "runwax/sys/root.hpp"
 #include "runwax/sys/temporary.hpp"
+#include "runwax/sys/text.hpp"
 #include "runwax/views/libgit2.hpp"
 #include "runwax/views/work.hpp"
 
@@ -60,18 +63,59 @@ Claim choose_claim(std::vector<Claim> claims, std::string_view alias, const std:
             policy::listed(aliases));
 }
 
-std::vector<receipt::Receipt> verified_run(const policy::Directories& directories,
-                                           std::string_view name) {
-  const receipt::Snapshot journal(directories);
-  std::vector<receipt::Receipt> run = receipt::read_run(journal, receipt::find_run(journal, name));
-  receipt::verify_run(journal, run, journal.public_key());
-  if (const receipt::Receipt& last = run.back(); last.event != receipt::Event::kExit) {
+void require_exit(const receipt::Receipt& last) {
+  if (last.event != receipt::Event::kExit) {
     sys::fail("run {} has no change set: {}", last.run,
               receipt::ends_run(last.event)
                   ? fmt::format("its last receipt is `{}`", receipt::event_name(last.event))
                   : "it has not ended");
   }
-  return run;
+}
+
+std::string read_host_directory(const policy::PrivateDirectory& stored, const std::string& alias) {
+  const std::string name = alias + ".json";
+  const json::Document note(stored.path() + "/" + name,
+                            sys::read_all(stored.open_file(name, O_RDONLY).get()));
+  if (note.root()["version"].number<int>() != kChangeSetVersion) {
+    note.root()["version"].fail("a newer runwax wrote this; use that one");
+  }
+  std::string_view directory = note.root()["directory"].string();
+  return directory.starts_with('"') ? take_quoted_name(directory) : std::string(directory);
+}
+
+// Sorted, of the files in a run's directory that end in `suffix`.
+std::vector<std::string> aliases_in(const policy::PrivateDirectory& stored,
+                                    std::string_view suffix) {
+  std::vector<std::string> aliases;
+  for (const std::string& name : sys::list_directory(stored.fd())) {
+    if (name.ends_with(suffix)) {
+      aliases.push_back(name.substr(0, name.size() - suffix.size()));
+    }
+  }
+  std::sort(aliases.begin(), aliases.end());
+  return aliases;
+}
+
+void record_projects(const policy::PrivateDirectory& data, const policy::PrivateDirectory& stored,
+                     const std::string& run_id) {
+  std::vector<std::string> projects;
+  for (const std::string& alias : aliases_in(stored, ".json")) {
+    projects.push_back(read_host_directory(stored, alias));
+  }
+  std::erase(projects, "");
+  if (!projects.empty()) {
+    receipt::Records(data).change(run_id,
+                                  [&](receipt::Record& record) { record.projects = projects; });
+  }
+}
+
+bool holds_unapplied_work(const policy::PrivateDirectory& data,
+                          const policy::PrivateDirectory& stored, const std::string& run_id) {
+  const std::vector<std::string> applied = receipt::Records(data).of(run_id).applied;
+  return std::ranges::any_of(aliases_in(stored, ".patch"), [&](const std::string& alias) {
+    const auto status = sys::try_stat(stored.fd(), alias + ".patch");
+    return status && status->st_size > 0 && !sys::contains(applied, alias);
+  });
 }
 
 }  // namespace
@@ -103,6 +147,7 @@ Taken RetainedView::store_changes(const policy::PrivateDirectory& data, const st
     for (const int directory : {run.fd(), changes.fd(), data.fd()}) {
       sync_stored(directory);
     }
+    receipt::Records(data).try_sync(run_id);
     return taken;
   } catch (const sys::Error&) {
     ::unlinkat(run.fd(), name.c_str(), 0);  // on a full disk, the exit receipt needs the room
@@ -120,16 +165,16 @@ std::vector<Claim> claims_of(const std::vector<receipt::Receipt>& run) {
     Claim claim{.alias = subject.name.substr(kPrefix.size()), .digest = subject.digest};
     for (const json::Node& entry : run.back().predicate()["changes"].items()) {
       if (entry["alias"].string() == claim.alias) {
+        claim.files = entry["files"].optional_number<uint64_t>().value_or(0);
         claim.omitted = entry["omitted"].optional_number<uint64_t>().value_or(0);
         claim.secrets = entry["secrets"].strings();
       }
     }
-    claim.protect = policy::patterns_from_receipt(
-        run.front().predicate()["plan"]["grants"][claim.alias]["protect"]);
+    claim.protect =
+        json::unescaped(run.front().predicate()["plan"]["grants"][claim.alias]["protect"]);
     for (const json::Node& grant : run.front().predicate()["grants"].items()) {
       if (grant["alias"].string() == claim.alias) {
-        const std::vector<std::string> linked =
-            policy::patterns_from_receipt(grant["protect_linked"]);
+        const std::vector<std::string> linked = json::unescaped(grant["protect_linked"]);
         claim.protect.insert(claim.protect.end(), linked.begin(), linked.end());
       }
     }
@@ -138,12 +183,12 @@ std::vector<Claim> claims_of(const std::vector<receipt::Receipt>& run) {
   return claims;
 }
 
-ChangeSet open_change_set(const policy::Directories& directories, std::string_view run,
-                          std::string_view alias) {
-  const std::vector<receipt::Receipt> receipts = verified_run(directories, run);
+ChangeSet open_change_set(const policy::PrivateDirectory& data,
+                          const std::vector<receipt::Receipt>& receipts, std::string_view alias) {
+  require_exit(receipts.back());
   ChangeSet set{.run_id = receipts.back().run};
   set.claim = choose_claim(claims_of(receipts), alias, set.run_id);
-  const auto changes = directories.data.try_subdirectory(kChangesDirectory);
+  const auto changes = data.try_subdirectory(kChangesDirectory);
   const auto stored = changes ? changes->try_subdirectory(set.run_id) : std::nullopt;
   set.patch = stored ? stored->try_open_file(set.claim.alias + ".patch", O_RDONLY) : sys::Fd();
   if (!stored || !set.patch) {
@@ -154,27 +199,15 @@ ChangeSet open_change_set(const policy::Directories& directories, std::string_vi
               stored->path(), set.claim.alias);
   }
 
-  const std::string name = set.claim.alias + ".json";
-  const json::Document note(stored->path() + "/" + name,
-                            sys::read_all(stored->open_file(name, O_RDONLY).get()));
-  if (note.root()["version"].number<int>() != kChangeSetVersion) {
-    note.root()["version"].fail("a newer runwax wrote this; use that one");
-  }
-  std::string_view directory = note.root()["directory"].string();
-  set.host_directory =
-      directory.starts_with('"') ? take_quoted_name(directory) : std::string(directory);
-  if (set.claim.omitted > 0) {
-    sys::log_warning(
-        fmt::format("the change set lacks {} of the run's changes: paths that git refuses, or "
-                    "files larger than "
-                    "the disk limit",
-                    set.claim.omitted));
-  }
+  set.host_directory = read_host_directory(*stored, set.claim.alias);
   return set;
 }
 
-json::Value ChangeSet::to_json() const {
+json::Value ChangeSet::to_json(const receipt::RunSummary& run) const {
+  const json::Value summary = run.to_json();
   return json::object({{"run", run_id},
+                       {"project", summary["project"]},
+                       {"task", summary["task"]},
                        {"alias", claim.alias},
                        {"digest", claim.digest.text()},
                        {"omitted", claim.omitted},
@@ -209,30 +242,65 @@ void remove_changes_if_lost(const policy::PrivateDirectory& data, const std::str
   }
 }
 
-std::vector<std::string> prune_change_sets(const policy::PrivateDirectory& data,
-                                           std::chrono::system_clock::time_point before,
-                                           bool dry_run) {
+void record_projects_of_change_sets(const policy::PrivateDirectory& data) {
+  const auto changes = data.try_subdirectory(kChangesDirectory);
+  if (!changes) {
+    return;
+  }
+  // The change sets first: a run has its record before it has one.
+  const std::vector<std::string> run_ids = sys::list_directory(changes->fd());
+  std::vector<std::string> recorded = receipt::Records(data).run_ids();
+  std::sort(recorded.begin(), recorded.end());
+  for (const std::string& run_id : run_ids) {
+    if (run_id == kOutgoingChanges || std::ranges::binary_search(recorded, run_id)) {
+      continue;
+    }
+    try {
+      if (const auto stored = changes->try_subdirectory(run_id)) {
+        record_projects(data, *stored, run_id);
+      }
+    } catch (const sys::Error& error) {
+      sys::log_warning(fmt::format("record the project of run {}: {}", run_id, error.what()));
+    }
+  }
+}
+
+bool has_change_sets(const policy::PrivateDirectory& data, const std::string& run_id) {
+  return sys::try_stat(data.fd(), sys::join_path(kChangesDirectory, run_id)).has_value();
+}
+
+PrunedChangeSets prune_change_sets(const policy::PrivateDirectory& data,
+                                   const ChangeSetPruning& options) {
   const auto changes = data.try_subdirectory(kChangesDirectory);
   if (!changes) {
     return {};
   }
   sys::lock_file(changes->fd(), LOCK_EX, changes->path());
-  if (!dry_run) {
+  if (!options.dry_run) {
     sys::remove_tree(changes->fd(), kOutgoingChanges);
   }
-  std::vector<std::string> pruned = sys::list_directory(changes->fd());
-  std::erase_if(pruned, [&](const std::string& run_id) {
+  std::vector<std::string> run_ids = sys::list_directory(changes->fd());
+  std::sort(run_ids.begin(), run_ids.end());
+  PrunedChangeSets pruned;
+  for (const std::string& run_id : run_ids) {
     const auto status = sys::try_stat(changes->fd(), run_id);
-    return run_id == kOutgoingChanges || !status || !S_ISDIR(status->st_mode) ||
-           std::chrono::system_clock::from_time_t(status->st_mtime) > before ||
-           receipt::stage_of(data, run_id) != receipt::Stage::kClosed;
-  });
-  std::sort(pruned.begin(), pruned.end());
-  for (const std::string& run_id : dry_run ? std::vector<std::string>() : pruned) {
-    // Half removed under its own name, it would look new to the next prune.
-    sys::check(::renameat(changes->fd(), run_id.c_str(), changes->fd(), kOutgoingChanges),
-               "remove the change sets of run {}", run_id);
-    sys::remove_tree(changes->fd(), kOutgoingChanges);
+    if (run_id == kOutgoingChanges || !status || !S_ISDIR(status->st_mode) ||
+        std::chrono::system_clock::from_time_t(status->st_mtime) > options.before ||
+        receipt::stage_of(data, run_id) != receipt::Stage::kClosed) {
+      continue;
+    }
+    if (!options.unapplied_too &&
+        holds_unapplied_work(data, changes->subdirectory(run_id), run_id)) {
+      pruned.unapplied.push_back(run_id);
+      continue;
+    }
+    pruned.removed.push_back(run_id);
+    if (!options.dry_run) {
+      // Half removed under its own name, it would look new to the next prune.
+      sys::check(::renameat(changes->fd(), run_id.c_str(), changes->fd(), kOutgoingChanges),
+                 "remove the change sets of run {}", run_id);
+      sys::remove_tree(changes->fd(), kOutgoingChanges);
+    }
   }
   return pruned;
 }

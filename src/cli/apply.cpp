@@ -1,11 +1,15 @@
 #include "runwax/changes/apply.hpp"
 
+#include "runwax/changes/demands.hpp"
 #include "runwax/changes/protected.hpp"
 #include "runwax/changes/show.hpp"
 #include "runwax/changes/store.hpp"
+#include "runwax/cli/chosen_run.hpp"
 #include "runwax/cli/operator_verbs.hpp"
 #include "runwax/cli/receipts.hpp"
 #include "runwax/policy/sources.hpp"
+#include "runwax/receipt/record.hpp"
+#include "runwax/sys/log.hpp"
 #include "runwax/sys/text.hpp"
 
 namespace runwax::cli {
@@ -21,18 +25,57 @@ sys::Fd open_tree_to_patch(const policy::Site& site, const changes::ChangeSet& s
   return tree;
 }
 
-void fail_if_refused(const changes::Applied& applied) {
+// Those that do not hold.
+std::vector<changes::Demand> unmet_demands(const VerifiedRun& run, const changes::Claim& claim,
+                                           const changes::Tolerance& tolerance) {
+  std::vector<changes::Demand> demands = changes::demand_good_end(run.receipts.back(), tolerance);
+  demands.push_back(changes::demand_every_change(claim, tolerance));
+  std::erase_if(demands, [](const changes::Demand& demand) { return demand.holds(); });
+  return demands;
+}
+
+std::vector<std::string> needed_flags(const std::vector<changes::Demand>& unmet,
+                                      const changes::Applied& applied) {
+  std::vector<std::string> flags;
+  std::ranges::transform(unmet, std::back_inserter(flags), &changes::Demand::flag);
+  if (!applied.protected_paths.empty()) {
+    flags.emplace_back("--allow-protected");
+  }
+  return flags;
+}
+
+// Names every flag that is needed at once.
+void fail_if_refused(const std::vector<changes::Demand>& unmet, const changes::Applied& applied) {
   if (!applied.conflicts.empty()) {
     sys::fail(
         "conflict: these are not as the run found them: {}; nothing was applied. Restore them, or "
         "commit them and merge with `runwax diff RUN | git apply --3way`",
         changes::list_paths(applied.conflicts));
   }
+  std::vector<std::string> causes;
+  std::ranges::transform(unmet, std::back_inserter(causes), &changes::Demand::fault);
+  if (!causes.empty()) {
+    causes.back() += ", so its work may be half done";
+  }
   if (!applied.protected_paths.empty()) {
-    sys::fail(
-        "these protected paths can make this host or its CI run code: {}; nothing was applied. "
-        "Read them with `runwax diff`, then add --allow-protected",
-        changes::list_paths(applied.protected_paths));
+    causes.push_back("these protected paths can make this host or its CI run code: " +
+                     changes::list_paths(applied.protected_paths));
+  }
+  if (!causes.empty()) {
+    sys::fail("{}; nothing was applied. Read the changes with `runwax diff`, then add {}",
+              sys::join(causes, "; "), sys::join(needed_flags(unmet, applied), " "));
+  }
+}
+
+// The tree has the changes, so a failure here is not one of `apply`: `prune` only keeps more.
+void note_as_applied(const policy::PrivateDirectory& data, const changes::ChangeSet& set) {
+  try {
+    receipt::Records(data).change(set.run_id, [&](receipt::Record& record) {
+      std::erase(record.applied, set.claim.alias);
+      record.applied.push_back(set.claim.alias);
+    });
+  } catch (const sys::Error& error) {
+    sys::log_warning(fmt::format("record that the run was applied: {}", error.what()));
   }
 }
 
@@ -48,53 +91,80 @@ std::string describe_applied(const changes::Applied& applied, bool dry_run,
                      dry_run ? "would apply to" : "applied to", tree);
 }
 
-}  // namespace
-
-int apply_verb(const Globals& globals, Arguments& arguments) {
+struct ApplyFlags {
   std::string run;
   std::string alias;
   std::optional<std::string> to;
   changes::ApplyOptions options;
-  bool as_json = false;
-  arguments.operand("RUN", run, kRunOperandHelp);
-  arguments.option("--grant ALIAS", alias, "which change set, if the run has several");
-  arguments.option("--to DIR", to, "the directory to change; else the one that the run copied");
-  arguments.flag("--dry-run", options.dry_run, "only check");
-  arguments.flag("--allow-protected", options.allow_protected,
+  changes::Tolerance tolerance;
+  bool json = false;
+};
+
+ApplyFlags parse_apply_flags(Arguments& arguments) {
+  ApplyFlags flags;
+  arguments.operand("RUN", flags.run, kRunOperandHelp);
+  arguments.option("--grant ALIAS", flags.alias, "which change set, if the run has several");
+  arguments.option("--to DIR", flags.to,
+                   "the directory to change; else the one that the run copied");
+  arguments.flag("--dry-run", flags.options.dry_run, "only check");
+  arguments.flag("--allow-failure", flags.tolerance.failure,
+                 "take the changes of a run that did not exit with 0");
+  arguments.flag("--allow-limits", flags.tolerance.limits, "take those of a run that hit a limit");
+  arguments.flag("--allow-omitted", flags.tolerance.omitted,
+                 "take a patch that lacks changes which it could not carry");
+  arguments.flag("--allow-protected", flags.options.allow_protected,
                  "also change CI workflows, .envrc, editor tasks and their like");
-  arguments.flag("--json", as_json, "print JSON");
-  arguments.describe("Each file that the patch touches must be as the run found it.");
-  arguments.example("See that the newest run's changes fit, then take them",
+  arguments.flag("--json", flags.json, "print JSON");
+  arguments.describe(
+      "The run must have ended well, and each file that the patch touches must be as the run found "
+      "it.");
+  arguments.example("See that the changes of this project's newest run fit, then take them",
                     "runwax apply last --dry-run\n"
                     "runwax apply last");
   arguments.parse();
+  return flags;
+}
 
+}  // namespace
+
+int apply_verb(const Globals& globals, Arguments& arguments) {
+  const ApplyFlags flags = parse_apply_flags(arguments);
   const policy::Site site = open_settled_site(globals);
-  const changes::ChangeSet set = changes::open_change_set(site, run, alias);
+  const VerifiedRun run =
+      open_run(site, flags.run, flags.to ? Elsewhere::kNewestOfAll : Elsewhere::kRefused);
+  const changes::ChangeSet set = changes::open_change_set(site.data, run.receipts, flags.alias);
+  print(flags.json ? "" : run.summary.headline() + "\n");
   if (!set.claim.secrets.empty()) {
     sys::fail(
         "the change set holds the value of secret {}; nothing was applied. Save it with `runwax "
-        "diff`, and take the value out",
+        "diff --allow-secrets`, and take the value out",
         sys::join(set.claim.secrets, ", "));
   }
-  const sys::Fd tree = open_tree_to_patch(site, set, to);
-  const std::string shown = sys::printable(to.value_or(set.host_directory));
+  const sys::Fd tree = open_tree_to_patch(site, set, flags.to);
+  const std::string shown = sys::printable(flags.to.value_or(set.host_directory));
+  const std::vector<changes::Demand> unmet = unmet_demands(run, set.claim, flags.tolerance);
+  changes::ApplyOptions options = flags.options;
   options.protect = set.claim.protect;
+  options.dry_run = options.dry_run || !unmet.empty();
   const changes::Applied applied =
       changes::apply_patch(site.data, set.patch.get(), tree.get(), options);
-  if (as_json) {
-    json::Value report = set.to_json();
-    report.set("ok", !applied.refused());
+  if (!options.dry_run && !applied.refused()) {
+    note_as_applied(site.data, set);
+  }
+  if (flags.json) {
+    json::Value report = set.to_json(run.summary);
+    report.set("ok", unmet.empty() && !applied.refused());
     report.set("directory", shown);
-    report.set("dry_run", options.dry_run);
+    report.set("dry_run", flags.options.dry_run);
     report.set("already_applied", applied.already);
     report.set("files", changes::changes_to_json(applied.changes));
     report.set("conflicts", json::array(applied.conflicts));
     report.set("protected", json::array(applied.protected_paths));
+    report.set("needs", json::array(needed_flags(unmet, applied)));
     print(json::pretty(receipt::with_printable_text(report)));
   }
-  fail_if_refused(applied);
-  print(as_json ? "" : describe_applied(applied, options.dry_run, shown));
+  fail_if_refused(unmet, applied);
+  print(flags.json ? "" : describe_applied(applied, options.dry_run, shown));
   return 0;
 }
 

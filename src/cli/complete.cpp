@@ -164,7 +164,7 @@ class Completer {
 
   // Unlike the other verbs it signs no lost run: a key press changes nothing.
   void offer_runs() {
-    offer("last", "the newest run");
+    offer("last", "this project's newest run");
     try {
       const auto site = policy::Site::open(globals_.config_dir(), globals_.state_root);
       const receipt::Snapshot journal(site.data);

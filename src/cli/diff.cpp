@@ -3,8 +3,11 @@
 #include "runwax/changes/protected.hpp"
 #include "runwax/changes/show.hpp"
 #include "runwax/changes/store.hpp"
+#include "runwax/cli/chosen_run.hpp"
 #include "runwax/cli/operator_verbs.hpp"
 #include "runwax/cli/receipts.hpp"
+#include "runwax/sys/log.hpp"
+#include "runwax/sys/text.hpp"
 
 namespace runwax::cli {
 namespace {
@@ -32,25 +35,42 @@ int diff_verb(const Globals& globals, Arguments& arguments) {
   std::string run;
   std::string alias;
   bool stat = false;
+  bool allow_secrets = false;
   bool as_json = false;
   arguments.operand("RUN", run, kRunOperandHelp);
   arguments.option("--grant ALIAS", alias, "which change set, if the run has several");
   arguments.flag("--stat", stat, "list the files instead");
+  arguments.flag("--allow-secrets", allow_secrets, "print a patch that holds a secret's value");
   arguments.flag("--json", as_json, "list the files as JSON");
   arguments.describe("Piped, it prints the very bytes that the receipt names.");
-  arguments.example("Which files did the newest run change?", "runwax diff last --stat");
+  arguments.example("Which files did this project's newest run change?", "runwax diff last --stat");
   arguments.example("Keep its patch", "runwax diff last > run.patch");
   arguments.parse();
 
-  const changes::ChangeSet set = changes::open_change_set(open_settled_site(globals), run, alias);
+  const policy::Site site = open_settled_site(globals);
+  const auto [receipts, summary] = open_run(site, run);
+  const changes::ChangeSet set = changes::open_change_set(site.data, receipts, alias);
+  if (!as_json) {
+    print_note(summary.headline());
+  }
+  if (set.claim.omitted > 0) {
+    sys::log_warning(fmt::format(
+        "the change set lacks {} of the run's changes: paths that git refuses, or files larger "
+        "than the disk limit",
+        set.claim.omitted));
+  }
   if (!stat && !as_json) {
+    if (!set.claim.secrets.empty() && !allow_secrets) {
+      sys::fail("the patch holds the value of secret {}; --allow-secrets prints it all the same",
+                sys::join(set.claim.secrets, ", "));
+    }
     print_patch(set.patch.get());
     return 0;
   }
   const auto files = changes::PatchReader(set.patch.get()).summarize();
   const auto guarded = changes::protected_paths(files, set.claim.protect);
   if (as_json) {
-    json::Value report = set.to_json();
+    json::Value report = set.to_json(summary);
     report.set("files", changes::changes_to_json(files));
     report.set("protected", json::array(guarded));
     print(json::pretty(receipt::with_printable_text(report)));

@@ -8,8 +8,9 @@ namespace runwax::cli {
 namespace {
 
 void declare_allowances(Arguments& arguments, changes::GateRequest& request) {
-  arguments.flag("--allow-failure", request.allow_failure, "pass a run that did not exit with 0");
-  arguments.flag("--allow-limits", request.allow_limits, "pass a run that hit a limit");
+  arguments.flag("--allow-failure", request.tolerance.failure,
+                 "pass a run that did not exit with 0");
+  arguments.flag("--allow-limits", request.tolerance.limits, "pass a run that hit a limit");
   arguments.flag("--allow-missing-controls", request.allow_missing_controls,
                  "pass a run that lacked an optional control");
   arguments.flag("--allow-nested-sandbox", request.allow_nested_sandbox,
@@ -17,10 +18,15 @@ void declare_allowances(Arguments& arguments, changes::GateRequest& request) {
   arguments.flag("--allow-exec", request.allow_exec, "pass a run that was entered with exec");
   arguments.flag("--allow-protected", request.allow_protected,
                  "pass a patch that touches a protected path");
-  arguments.flag("--allow-omitted", request.allow_omitted,
+  arguments.flag("--allow-omitted", request.tolerance.omitted,
                  "pass a patch that lacks changes which it could not carry");
   arguments.flag("--allow-unknown-egress", request.allow_unknown_egress,
                  "pass a run whose egress relay died, with its record of what was reached");
+  arguments.flag("--allow-any-input", request.allow_any_input,
+                 "pass a retained grant that no --expect input:ALIAS checks");
+  arguments.flag("--allow-unmeasured", request.allow_unmeasured,
+                 "pass a run that had a `read` or `direct` grant");
+  arguments.flag("--no-patch", request.no_patch, "pass a run whose changes no --patch checks");
 }
 
 json::Value gate_to_json(const changes::GateVerdict& verdict) {
@@ -37,15 +43,14 @@ json::Value gate_to_json(const changes::GateVerdict& verdict) {
        {"checks", checks}});
 }
 
-std::string describe_gate(const changes::GateVerdict& verdict, bool has_patch) {
+std::string describe_gate(const changes::GateVerdict& verdict) {
   std::string text;
   for (const changes::Finding& finding : verdict.findings) {
     text += fmt::format("{:<5} {:<16} {}\n", finding.holds ? "ok" : "FAIL",
                         sys::printable(finding.check), sys::printable(finding.detail));
   }
   if (verdict.passed()) {
-    text += fmt::format("gate passed: run {}{}\n", sys::printable(verdict.run),
-                        has_patch ? "" : "; no patch was checked, as there is no --patch");
+    text += fmt::format("gate passed: run {}\n", sys::printable(verdict.run));
   }
   return text;
 }
@@ -60,10 +65,13 @@ int gate_verb(const Globals& /*globals*/, Arguments& arguments) {
   arguments.operand("FILE", request.export_path, "the output of `runwax receipt export RUN`, or -");
   arguments.option("--key PATH", key_path,
                    "the public key to trust, or a folder of NODE.pub (required)");
-  arguments.option("--patch FILE", request.patches, "the output of `runwax diff RUN`, or -");
-  arguments.option("--expect KEY=VALUE", expectations,
-                   "the run's template, label, or the digest of policy, plan, executable, command "
-                   "or image; input:ALIAS takes a digest or a checkout");
+  arguments.option(
+      "--patch FILE", request.patches,
+      "the output of `runwax diff RUN`, or -; one for each change set. ALIAS=FILE names its grant");
+  arguments.option(
+      "--expect KEY=VALUE", expectations,
+      "the run's template, label, or the digest of policy, plan, executable, command, process "
+      "or image; input:ALIAS takes a digest or a checkout");
   declare_allowances(arguments, request);
   arguments.flag("--json", as_json, "print JSON");
   arguments.describe(
@@ -89,8 +97,7 @@ int gate_verb(const Globals& /*globals*/, Arguments& arguments) {
   request.trusted = receipt::GivenKeys::read(key_path);
 
   const changes::GateVerdict verdict = changes::judge_run(request);
-  print(as_json ? json::pretty(gate_to_json(verdict))
-                : describe_gate(verdict, !request.patches.empty()));
+  print(as_json ? json::pretty(gate_to_json(verdict)) : describe_gate(verdict));
   std::vector<std::string> failures;
   for (const changes::Finding& finding : verdict.findings) {
     if (!finding.holds) {

@@ -31,6 +31,7 @@ cli_lib = static_library(
 operator_cli_lib = static_library(
   'operator-cli',
   'check.cpp',
+  'chosen_run.cpp',
   'complete.cpp',
   'digest.cpp',
   'doctor.cpp',

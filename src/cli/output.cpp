@@ -20,6 +20,14 @@ void print(std::string_view text) {
   sys::with_context("stdout", [&] { sys::write_all(STDOUT_FILENO, text); });
 }
 
+void print_note(std::string_view text) {
+  try {
+    sys::write_all(STDERR_FILENO, fmt::format("runwax: {}\n", sys::printable(text)));
+  } catch (const sys::Error&) {
+    return;  // nobody reads it, and the output matters more
+  }
+}
+
 void print_table(std::span<const std::vector<std::string>> rows) {
   std::vector<size_t> widths;
   std::vector<std::vector<std::string>> safe_rows(rows.begin(), rows.end());

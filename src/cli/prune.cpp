@@ -13,13 +13,13 @@
 namespace runwax::cli {
 namespace {
 
-// A change set may be the only copy of a run's work, so it gets time even without --older-than.
+// Even one that was applied may be wanted again, so it gets time without --older-than too.
 constexpr std::chrono::days kChangeSetLife{30};
 
 struct PruneReport {
   std::vector<std::string> containers;
   std::vector<std::string> unknown_containers;
-  std::vector<std::string> change_sets;  // by run
+  changes::PrunedChangeSets change_sets;
   receipt::Pruned receipts;
   bool failed = false;
 };
@@ -75,7 +75,8 @@ void prune_containers(const Globals& globals, const receipt::PruneOptions& optio
 }
 
 // Receipts come last: whatever else the data directory keeps for a run is found through them.
-void prune_data(const Globals& globals, const receipt::PruneOptions& options, PruneReport& report) {
+void prune_data(const Globals& globals, receipt::PruneOptions options, bool unapplied_too,
+                PruneReport& report) {
   const policy::Site site = policy::Site::open(globals.config_dir(), globals.state_root);
   if (!options.dry_run) {
     settle_journal(site);
@@ -83,12 +84,20 @@ void prune_data(const Globals& globals, const receipt::PruneOptions& options, Pr
   try_prune_step(report, [&] {
     const policy::Time before =
         options.before.value_or(std::chrono::system_clock::now() - kChangeSetLife);
-    report.change_sets = changes::prune_change_sets(site.data, before, options.dry_run);
+    report.change_sets =
+        changes::prune_change_sets(site.data, {before, unapplied_too, options.dry_run});
   });
   if (!options.dry_run) {
     try_prune_step(report, [&] { views::sweep_scratch_directories(site.data); });
   }
+  options.needs_receipts = [&](const std::string& run_id) {
+    return changes::has_change_sets(site.data, run_id) &&
+           !std::ranges::binary_search(report.change_sets.removed, run_id);
+  };
   report.receipts = receipt::prune_receipts(site, options);
+  if (!options.dry_run) {
+    receipt::prune_records(site.data, options);
+  }
 }
 
 bool has_only_plain_containers(const Globals& globals) {
@@ -97,14 +106,16 @@ bool has_only_plain_containers(const Globals& globals) {
 }
 
 json::Value prune_report_to_json(const PruneReport& report, bool dry_run) {
-  const auto& through = report.receipts.through;
+  const auto& [count, through, stopped_at] = report.receipts;
   return json::object(
       {{"dry_run", dry_run},
        {"containers", json::array(report.containers)},
        {"unknown_containers", json::array(report.unknown_containers)},
-       {"change_sets", json::array(report.change_sets)},
-       {"receipts", json::object({{"count", report.receipts.count},
-                                  {"through", through ? through->text() : json::Value()}})}});
+       {"change_sets", json::array(report.change_sets.removed)},
+       {"unapplied", json::array(report.change_sets.unapplied)},
+       {"receipts",
+        json::object({{"count", count}, {"through", through ? through->text() : json::Value()}})},
+       {"receipts_kept_for", stopped_at.empty() ? json::Value() : stopped_at}});
 }
 
 std::string describe_prune_report(const PruneReport& report, bool dry_run) {
@@ -117,12 +128,21 @@ std::string describe_prune_report(const PruneReport& report, bool dry_run) {
     text += fmt::format("kept container {}: its process cannot be seen from here\n",
                         sys::printable(id));
   }
-  for (const std::string& run : report.change_sets) {
+  for (const std::string& run : report.change_sets.removed) {
     text += fmt::format("{} the change sets of run {}\n", verb, sys::printable(run));
+  }
+  if (const size_t spared = report.change_sets.unapplied.size(); spared > 0) {
+    text +=
+        fmt::format("kept the changes of {} that nobody applied; --unapplied removes them too\n",
+                    sys::counted(spared, "run"));
   }
   if (const receipt::Pruned& receipts = report.receipts; receipts.through) {
     text += fmt::format("{} {}, up to {}\n", verb, sys::counted(receipts.count, "receipt"),
                         receipts.through->text());
+  }
+  if (const std::string& run = report.receipts.stopped_at; !run.empty()) {
+    text += fmt::format("kept the receipts from run {} on, since its change set stays\n",
+                        sys::printable(run));
   }
   return text.empty() && !report.failed ? "nothing to prune\n" : text;
 }
@@ -142,9 +162,11 @@ policy::Time time_ago(const std::string& duration) {
 int prune_verb(const Globals& globals, Arguments& arguments) {
   std::optional<std::string> older_than;
   receipt::PruneOptions options;
+  bool unapplied_too = false;
   bool as_json = false;
   arguments.option("--older-than DURATION", older_than,
                    "spare what is newer than this, such as 30d");
+  arguments.flag("--unapplied", unapplied_too, "also remove change sets that were never applied");
   arguments.flag("--dry-run", options.dry_run, "only say what would go");
   arguments.flag("--json", as_json, "print JSON");
   arguments.example("See what would go", "runwax prune --dry-run");
@@ -157,7 +179,7 @@ int prune_verb(const Globals& globals, Arguments& arguments) {
   PruneReport report;
   try_prune_step(report, [&] { prune_containers(globals, options, report); });
   if (!has_only_plain_containers(globals)) {
-    try_prune_step(report, [&] { prune_data(globals, options, report); });
+    try_prune_step(report, [&] { prune_data(globals, options, unapplied_too, report); });
   }
   print(as_json ? json::pretty(prune_report_to_json(report, options.dry_run))
                 : describe_prune_report(report, options.dry_run));

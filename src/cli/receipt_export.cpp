@@ -1,3 +1,4 @@
+#include "runwax/cli/chosen_run.hpp"
 #include "runwax/cli/operator_verbs.hpp"
 #include "runwax/cli/receipts.hpp"
 #include "runwax/receipt/history.hpp"
@@ -25,7 +26,7 @@ int export_journal(const receipt::Snapshot& journal, const Page& page) {
 
 int export_run(const policy::Site& site, const receipt::Snapshot& journal, const std::string& name,
                const Page& page) {
-  auto receipts = receipt::read_run(journal, receipt::find_run(journal, name));
+  auto receipts = receipt::read_run(journal, choose_run(site.data, journal, name));
   try {
     receipt::countersign(site.config, journal, receipts);
   } catch (const sys::Error& error) {

@@ -1,51 +1,25 @@
-#include <deque>
-#include <map>
-
 #include "runwax/cli/operator_verbs.hpp"
 #include "runwax/cli/receipts.hpp"
 #include "runwax/receipt/history.hpp"
-#include "runwax/receipt/report.hpp"
+#include "runwax/receipt/listing.hpp"
 
 namespace runwax::cli {
 namespace {
 
-// The newest runs, oldest first.
-std::deque<receipt::RunSummary> summarize_runs(receipt::ReceiptStream& receipts, uint64_t limit) {
-  std::deque<receipt::RunSummary> runs;
-  uint64_t dropped = 0;
-  std::map<std::string, uint64_t> open;  // to each one's number among all runs
-  while (const auto next = receipts.next_readable()) {
-    if (next->run.empty()) {
-      continue;
-    }
-    const auto [entry, is_new] = open.try_emplace(next->run, dropped + runs.size());
-    if (is_new) {
-      runs.emplace_back();
-    }
-    if (entry->second >= dropped) {
-      runs[entry->second - dropped].add(*next);
-    }
-    if (receipt::ends_run(next->event)) {
-      open.erase(entry);
-    }
-    if (runs.size() > limit) {
-      runs.pop_front();
-      ++dropped;
-    }
-  }
-  return runs;
-}
+constexpr size_t kListedTaskWidth = 50;
 
 void print_run_table(const std::deque<receipt::RunSummary>& runs) {
   const auto or_dash = [](const std::string& text) { return text.empty() ? "-" : text; };
   std::vector<std::vector<std::string>> rows{
-      {"RUN", "TIME (UTC)", "CONTAINER", "PLAN", "LABEL", "RESULT"}};
+      {"RUN", "TIME (UTC)", "CONTAINER", "PLAN", "LABEL", "RESULT", "PROJECT", "TASK"}};
   for (const receipt::RunSummary& run : runs) {
     // Engines' ids are 64 hex digits, and they too show only the start.
     const bool is_engines = run.container.size() == 64;
     rows.push_back({run.run.substr(0, receipt::kShortRunIdSize), receipt::short_time(run.time),
                     is_engines ? run.container.substr(0, 12) : run.container,
-                    or_dash(run.template_name), or_dash(run.label), run.result()});
+                    or_dash(run.template_name), or_dash(run.label), run.result(),
+                    or_dash(run.project),
+                    or_dash(receipt::short_task(run.task, kListedTaskWidth))});
   }
   print_table(rows);
 }
@@ -57,17 +31,17 @@ int receipt_list_verb(const Globals& globals, Arguments& arguments) {
   bool as_json = false;
   arguments.option("-n,--limit", given_limit, "only this many of the newest runs");
   arguments.flag("--json", as_json, "print JSON");
-  arguments.describe("One line a run, oldest first. It checks no signature.");
+  arguments.describe(
+      "One line a run, oldest first. It leaves out a receipt that was changed, and then exits with "
+      "1.");
   arguments.example("The ten newest runs", "runwax receipt list --limit 10");
   arguments.parse();
   const uint64_t limit = parse_limit(given_limit);
 
   const policy::Site site = open_settled_site(globals);
-  const receipt::Snapshot journal(site.data);
-  receipt::ReceiptStream receipts = journal.from(0);
-  std::deque<receipt::RunSummary> runs = summarize_runs(receipts, limit);
+  auto [runs, whole] = receipt::list_runs(receipt::Snapshot(site), limit);
   for (receipt::RunSummary& run : runs) {
-    run.look_for_supervisor(site.data);
+    run.complete(site.data);
   }
   if (as_json) {
     json::Value list = json::array();
@@ -78,7 +52,11 @@ int receipt_list_verb(const Globals& globals, Arguments& arguments) {
   } else {
     print_run_table(runs);
   }
-  return receipts.met_damage() ? 1 : 0;
+  if (!whole) {
+    sys::fail(
+        "the journal does not verify, so this list is not whole; see `runwax receipt verify`");
+  }
+  return 0;
 }
 
 }  // namespace runwax::cli

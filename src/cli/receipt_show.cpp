@@ -1,7 +1,6 @@
+#include "runwax/cli/chosen_run.hpp"
 #include "runwax/cli/operator_verbs.hpp"
 #include "runwax/cli/receipts.hpp"
-#include "runwax/receipt/history.hpp"
-#include "runwax/receipt/report.hpp"
 
 namespace runwax::cli {
 
@@ -11,21 +10,14 @@ int receipt_show_verb(const Globals& globals, Arguments& arguments) {
   arguments.operand("RUN", name, kRunOperandHelp);
   arguments.flag("--json", as_json, "print JSON, with each receipt's statement");
   arguments.describe("Verifies the run's receipts first.");
-  arguments.example("The newest run", "runwax receipt show last");
+  arguments.example("This project's newest run", "runwax receipt show last");
   arguments.parse();
 
-  const policy::Site site = open_settled_site(globals);
-  const receipt::Snapshot journal(site);
-  const auto receipts = receipt::read_run(journal, receipt::find_run(journal, name));
-  receipt::verify_run(journal, receipts, journal.public_key());
-
-  receipt::RunSummary summary;
+  const auto [receipts, summary] = open_run(open_settled_site(globals), name);
   json::Value statements = json::array();
   for (const receipt::Receipt& one : receipts) {
-    summary.add(one);
     statements.push(one.statement.value());
   }
-  summary.look_for_supervisor(site.data);
   json::Value report = summary.to_json();
   report.add("anchor", receipts.back().anchor.text());
   report.add("receipts", std::move(statements));

@@ -1,5 +1,6 @@
 #include "runwax/cli/receipts.hpp"
 
+#include "runwax/changes/store.hpp"
 #include "runwax/policy/wording.hpp"
 #include "runwax/receipt/journal.hpp"
 #include "runwax/receipt/run.hpp"
@@ -21,6 +22,7 @@ void settle_journal(const policy::Directories& directories) {
 policy::Site open_settled_site(const Globals& globals) {
   policy::Site site = policy::Site::open(globals.config_dir(), globals.state_root);
   settle_journal(site);
+  changes::record_projects_of_change_sets(site.data);
   return site;
 }
 

@@ -1,5 +1,6 @@
 json_lib = static_library(
   'json',
+  'escaped.cpp',
   'node.cpp',
   'parse.cpp',
   'value.cpp',

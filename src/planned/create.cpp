@@ -8,6 +8,7 @@
 #include "nesting.hpp"
 #include "own_namespace.hpp"
 #include "process_rights.hpp"
+#include "project.hpp"
 #include "runwax/planned/planned.hpp"
 #include "runwax/policy/codes.hpp"
 #include "runwax/policy/config_rules.hpp"
@@ -200,6 +201,7 @@ runtime::Created create_planned(Request& request, const policy::Site& site, poli
                 .streams = std::move(streams)};
   request.supervised = true;
   start_supervisor(std::move(charge));
+  record_run(site, plan, saved.run.id);
   return creation.commit();
 }
 
@@ -229,12 +231,14 @@ Refusal as_refusal(const sys::Error& error) {
           "the container could not be set up"};
 }
 
-[[noreturn]] void refuse(const Request& request, const policy::Site& site, const Refusal& refusal) {
+[[noreturn]] void refuse(const Request& request, const policy::Site& site,
+                         const spec::Config& config, const Refusal& refusal) {
   try {
     const policy::Attempt attempt = policy::describe_attempt(site, request.document);
-    receipt::append_lone_refusal(site, request.options.id, refusal,
-                                 digest::of_bytes(request.document.text()), attempt.policy,
-                                 attempt.plan);
+    const std::string run_id = receipt::append_lone_refusal(
+        site, request.options.id, refusal, digest::of_bytes(request.document.text()),
+        attempt.policy, attempt.plan);
+    record_refused_run(site, config, run_id);
   } catch (const sys::Error& error) {
     throw sys::Error(fmt::format("{} (and no receipt says so: {})", refusal.what(), error.what()));
   }
@@ -255,13 +259,13 @@ runtime::Created create(const std::string& config_dir, const runtime::CreateOpti
       return std::move(*created);
     }
   } catch (const Refusal& refusal) {
-    refuse(request, *site, refusal);
+    refuse(request, *site, config, refusal);
   } catch (const sys::Error& error) {
     if (request.supervised) {
       receipt::sign_lost(*site);  // a supervisor that failed has left its marker
       throw;
     }
-    refuse(request, *site, as_refusal(error));
+    refuse(request, *site, config, as_refusal(error));
   }
   policy::drop_receipt_hook(config.hooks);
   runtime::Creation creation(options, document, std::move(config));

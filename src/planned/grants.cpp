@@ -1,6 +1,7 @@
 #include "grants.hpp"
 
 #include "runwax/changes/protected.hpp"
+#include "runwax/json/escaped.hpp"
 #include "runwax/policy/codes.hpp"
 #include "runwax/policy/refusal.hpp"
 #include "runwax/policy/wording.hpp"
@@ -73,7 +74,7 @@ json::Value describe_view(const policy::Grant& grant,
                     {"digest", measured ? text(measured->digest) : json::Value()},
                     {"git_digest", measured ? text(measured->git_digest) : json::Value()},
                     {"bytes", measured ? json::Value(measured->bytes) : json::Value()},
-                    {"hide", policy::patterns_to_receipt(grant.hide)}});
+                    {"hide", json::escaped(grant.hide)}});
   if (grant.enrolment) {
     view.set("generation", grant.enrolment->generation);
   }
@@ -102,8 +103,8 @@ Grants::Grants(const policy::Plan& plan, const policy::PrivateDirectory& data, L
     json::Value view = describe_view(grant, measured);
     if (grant.access == Access::kRetain) {
       view.set("protect_linked",
-               policy::patterns_to_receipt(changes::protected_by_input(
-                   retained_.back().view.baseline(), grant.source.get(), grant.protect)));
+               json::escaped(changes::protected_by_input(retained_.back().view.baseline(),
+                                                         grant.source.get(), grant.protect)));
     }
     description_.push(std::move(view));
   }

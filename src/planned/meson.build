@@ -14,6 +14,7 @@ planned_lib = static_library(
   'own_namespace.cpp',
   'process_digest.cpp',
   'process_rights.cpp',
+  'project.cpp',
   'relay.cpp',
   'saved_plan.cpp',
   'secrets.cpp',

@@ -1,8 +1,8 @@
 #include <array>
 
+#include "runwax/json/escaped.hpp"
 #include "runwax/policy/reading.hpp"
 #include "runwax/policy/terms.hpp"
-#include "runwax/sys/text.hpp"
 #include "runwax/sys/time.hpp"
 
 // The plan as receipts show it, and as its digest covers it. Pinned digests outlive a release, so
@@ -52,8 +52,9 @@ json::Value allow_json(const Allowances& allow) {
 enum class Form { kCanonical, kReceipt };
 
 json::Value grant_json(const Grant& grant, Form purpose) {
+  // The gate matches them again, so a receipt must give them back as they were.
   const auto patterns = [&](const std::vector<std::string>& list) {
-    return purpose == Form::kReceipt ? patterns_to_receipt(list) : json::array(list);
+    return purpose == Form::kReceipt ? json::escaped(list) : json::array(list);
   };
   constexpr std::array<std::string_view, 4> kOrigins{"source", "within", "library", "enrolled"};
   json::Value form = json::object(
@@ -136,22 +137,6 @@ json::Value with_sorted_keys(const json::Value& value) {
 }
 
 }  // namespace
-
-json::Value patterns_to_receipt(const std::vector<std::string>& patterns) {
-  json::Value list = json::array();
-  for (const std::string& pattern : patterns) {
-    list.push(sys::escape(pattern));
-  }
-  return list;
-}
-
-std::vector<std::string> patterns_from_receipt(const json::Node& list) {
-  std::vector<std::string> patterns = list.strings();
-  for (std::string& pattern : patterns) {
-    pattern = sys::unescape(pattern);
-  }
-  return patterns;
-}
 
 json::Value Terms::to_json() const {
   json::Value form =

@@ -1,6 +1,7 @@
 #include "runwax/receipt/history.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "runwax/policy/wording.hpp"
 #include "runwax/receipt/key_files.hpp"
@@ -38,32 +39,39 @@ bool is_refused_exec(const Receipt& receipt) {
   return static_cast<bool>(receipt.predicate()["exec_in"]);
 }
 
-// Goes back a segment at a time, so the journal's size does not count.
-FoundRun find_last_run(const Snapshot& journal) {
+}  // namespace
+
+// Goes back a segment at a time, so only the receipts after that run count.
+std::optional<FoundRun> find_last_run(const Snapshot& journal,
+                                      const std::function<bool(const std::string&)>& is_wanted) {
   const std::vector<uint64_t> segments = journal.segments().list();
   uint64_t searched_from = std::numeric_limits<uint64_t>::max();
-  for (auto segment = segments.rbegin(); segment != segments.rend(); ++segment) {
-    std::optional<FoundRun> last;
-    ReceiptStream receipts = journal.from(*segment);
+  for (const uint64_t segment : std::views::reverse(segments)) {
+    std::vector<FoundRun> begun;
+    ReceiptStream receipts = journal.from(segment);
     for (auto receipt = receipts.next_readable();
          receipt && receipt->anchor.sequence < searched_from; receipt = receipts.next_readable()) {
       if (!receipt->run.empty() && !receipt->run_previous && !is_refused_exec(*receipt)) {
-        last = {receipt->run, receipt->anchor.sequence};
+        begun.push_back({receipt->run, receipt->anchor.sequence});
       }
     }
-    if (last) {
-      return *last;
+    for (const FoundRun& run : std::views::reverse(begun)) {
+      if (is_wanted(run.id)) {
+        return run;
+      }
     }
-    searched_from = *segment;
+    searched_from = segment;
   }
-  sys::fail("the journal holds no run yet");
+  return std::nullopt;
 }
-
-}  // namespace
 
 FoundRun find_run(const Snapshot& journal, std::string_view name) {
   if (name == "last") {
-    return find_last_run(journal);
+    const auto last = find_last_run(journal, [](const std::string&) { return true; });
+    if (!last) {
+      sys::fail("the journal holds no run yet");
+    }
+    return *last;
   }
   Matches whole;
   Matches prefixed;

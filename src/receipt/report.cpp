@@ -15,6 +15,8 @@ namespace {
 
 using json::Value;
 
+constexpr size_t kLongestTaskShown = 2000;  // --json has the rest
+
 // Titled groups of rows, each a name and a text that wraps beneath itself.
 class Screen {
  public:
@@ -117,6 +119,9 @@ bool achieved(const Value& start, std::string_view control) {
 void add_identity(Screen& screen, const RunSummary& summary, const Value& first) {
   screen.heading(fmt::format("Run {}: {}", summary.run, summary.result()));
   screen.row("why", summary.reason["message"].text());
+  screen.row("project", summary.project);
+  screen.row("task", short_task(summary.task, kLongestTaskShown));
+  screen.row("applied", sys::join(summary.applied, " "));
   screen.row("time", short_time(summary.time) + " UTC");
   screen.row("container", summary.container);
   screen.row("label", summary.label);
@@ -144,6 +149,7 @@ void add_workload(Screen& screen, const std::vector<Receipt>& receipts) {
   screen.row("image", fmt::format("{} ({})", or_else(image["claimed"].text(), "unnamed"),
                                   or_else(short_digest(image["digest"]), "not measured")));
   screen.row("program", describe_program(start["executable"]));
+  screen.row("process", receipts.back().predicate().value()["process"].text());
   if (const Value& user = start["user"]; !user.is_null()) {
     screen.row("user", describe_user(user));
   }

@@ -30,12 +30,13 @@ json::Value reason_fields(const policy::Refusal& refusal) {
                                                 {"message", refusal.public_message()}})}});
 }
 
-Anchor append_as_new_run(const policy::Directories& directories, Run run, const json::Value& fields,
-                         const digest::Digest& config) {
+std::string append_as_new_run(const policy::Directories& directories, Run run,
+                              const json::Value& fields, const digest::Digest& config) {
   run.id = new_run_id();
   Writer journal(directories.data);
-  return journal.append(journal.signing_key(directories.config), Event::kRefusal,
-                        {{"config", config}}, run_fields(run, std::nullopt, fields));
+  journal.append(journal.signing_key(directories.config), Event::kRefusal, {{"config", config}},
+                 run_fields(run, std::nullopt, fields));
+  return run.id;
 }
 
 // Empty if `event` may come next.
@@ -153,18 +154,19 @@ Anchor append_refusal(const policy::Directories& directories, const Run& run,
   return append(directories, refused, Event::kRefusal, reason_fields(refusal));
 }
 
-Anchor append_lone_refusal(const policy::Directories& directories, const std::string& container,
-                           const policy::Refusal& refusal, const digest::Digest& config,
-                           const json::Value& policy, const json::Value& plan) {
+std::string append_lone_refusal(const policy::Directories& directories,
+                                const std::string& container, const policy::Refusal& refusal,
+                                const digest::Digest& config, const json::Value& policy,
+                                const json::Value& plan) {
   return append_as_new_run(directories, {"", container, policy, plan}, reason_fields(refusal),
                            config);
 }
 
-Anchor append_exec_refusal(const policy::Directories& directories, const Run& container_run,
-                           const policy::Refusal& refusal, const digest::Digest& config) {
+void append_exec_refusal(const policy::Directories& directories, const Run& container_run,
+                         const policy::Refusal& refusal, const digest::Digest& config) {
   json::Value fields = reason_fields(refusal);
   fields.add("exec_in", container_run.id);
-  return append_as_new_run(directories, container_run, fields, config);
+  append_as_new_run(directories, container_run, fields, config);
 }
 
 Stage stage_of(const policy::PrivateDirectory& data, const std::string& run_id) {

@@ -1,6 +1,9 @@
 #include <cstring>
 
+#include "runwax/policy/wording.hpp"
+#include "runwax/receipt/history.hpp"
 #include "runwax/receipt/marker.hpp"
+#include "runwax/receipt/record.hpp"
 #include "runwax/receipt/report.hpp"
 #include "runwax/sys/text.hpp"
 
@@ -36,7 +39,7 @@ std::string describe_outcome(const json::Value& outcome) {
 }
 
 json::Value text_or_null(const std::string& text) {
-  return text.empty() ? json::Value() : json::Value(text);
+  return text.empty() ? json::Value() : json::Value(sys::printable(text));
 }
 
 }  // namespace
@@ -49,6 +52,7 @@ void RunSummary::add(const Receipt& receipt) {
     template_name = predicate["plan"]["template"].text();
     label = predicate["plan"]["label"].text();
     time = predicate["time"].text();
+    command = predicate["command"].text();
   }
   if (receipt.event == Event::kExit) {
     state = "exited";
@@ -61,7 +65,17 @@ void RunSummary::add(const Receipt& receipt) {
   }
 }
 
-void RunSummary::look_for_supervisor(const policy::PrivateDirectory& data) {
+void RunSummary::complete(const policy::PrivateDirectory& data) {
+  Record record = Records(data).of(run);
+  project = record.project();
+  applied = std::move(record.applied);
+  // The record is not signed, so its arguments count only if they are those that were.
+  const std::string end(1, '\0');
+  if (command.empty() ||
+      command == digest::of_bytes(sys::join(record.arguments, end) + end).text()) {
+    std::ranges::transform(record.arguments, record.arguments.begin(), policy::shell_word);
+    task = sys::join(record.arguments, " ");
+  }
   if (state == "unknown") {
     if (const auto marker = Marker::open(data, run); marker && marker->held()) {
       state = "running";
@@ -82,6 +96,13 @@ std::string RunSummary::result() const {
   return state == "running" ? state : "no end is recorded";
 }
 
+std::string RunSummary::headline() const {
+  constexpr size_t kTaskWidth = 100;
+  return sys::printable(fmt::format("run {}{}, {}{}{}", run.substr(0, kShortRunIdSize),
+                                    project.empty() ? "" : " of " + project, result(),
+                                    task.empty() ? "" : ": ", short_task(task, kTaskWidth)));
+}
+
 json::Value RunSummary::to_json() const {
   return json::object({{"run", run},
                        {"container", container},
@@ -90,7 +111,20 @@ json::Value RunSummary::to_json() const {
                        {"time", time},
                        {"state", state},
                        {"outcome", outcome},
-                       {"reason", reason}});
+                       {"reason", reason},
+                       {"project", text_or_null(project)},
+                       {"task", text_or_null(task)},
+                       {"applied", json::array(applied)}});
+}
+
+std::string short_task(std::string_view task, size_t width) {
+  if (task.size() <= width) {
+    return sys::printable(task);
+  }
+  while (width > 0 && (task[width] & 0xc0) == 0x80) {
+    --width;  // to the start of a character
+  }
+  return sys::printable(task.substr(0, width)) + "...";
 }
 
 std::string short_time(std::string_view rfc3339) {

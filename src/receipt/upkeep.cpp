@@ -1,9 +1,11 @@
 #include "runwax/receipt/upkeep.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "runwax/receipt/key_files.hpp"
 #include "runwax/receipt/marker.hpp"
+#include "runwax/receipt/record.hpp"
 #include "runwax/receipt/verify.hpp"
 #include "runwax/sys/time.hpp"
 
@@ -38,6 +40,10 @@ Pruned find_prunable(const policy::PrivateDirectory& data, const Snapshot& journ
         (options.before && receipt->predicate()["time"].string() >= before)) {
       break;
     }
+    if (!receipt->run.empty() && options.needs_receipts(receipt->run)) {
+      pruned.stopped_at = receipt->run;
+      break;
+    }
     ++pruned.count;
     pruned.through = receipt->anchor;
   }
@@ -61,7 +67,7 @@ Anchor acknowledge(const policy::PrivateDirectory& data, const Anchor& anchor) {
 Pruned prune_receipts(const policy::Directories& directories, const PruneOptions& options) {
   const Snapshot journal(directories,
                          options.dry_run ? Snapshot::Purpose::kRead : Snapshot::Purpose::kPrune);
-  const Pruned pruned = find_prunable(directories.data, journal, options);
+  Pruned pruned = find_prunable(directories.data, journal, options);
   if (!pruned.through) {
     return pruned;
   }
@@ -77,6 +83,23 @@ Pruned prune_receipts(const policy::Directories& directories, const PruneOptions
   }
   journal.segments().drop_through(pruned.through->sequence);
   return pruned;
+}
+
+void prune_records(const policy::PrivateDirectory& data, const PruneOptions& options) {
+  const Records records(data);
+  // In the order in which a run leaves its traces, so that one which moves on meanwhile is seen.
+  const std::vector<std::string> recorded = records.run_ids();
+  std::set<std::string> forgotten(recorded.begin(), recorded.end());
+  for (const std::string& run_id : Marker::list(data)) {
+    forgotten.erase(run_id);
+  }
+  const Snapshot journal(data);
+  ReceiptStream receipts = journal.from(0);
+  for (std::optional<Receipt> one; !forgotten.empty() && (one = receipts.next());) {
+    forgotten.erase(one->run);
+  }
+  std::erase_if(forgotten, options.needs_receipts);
+  records.remove({forgotten.begin(), forgotten.end()});
 }
 
 Rotation rotate_key(const policy::Directories& directories) {

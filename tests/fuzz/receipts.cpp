@@ -165,6 +165,11 @@ void check_passed_run(const std::vector<Receipt>& receipts) {
   for (const Value& control : start["controls"].items()) {
     require(control["achieved"] == Value(true), "the gate passes no missing control");
   }
+  for (const Value& grant : start["grants"].items()) {
+    require(!grant["digest"].is_null() &&
+                (grant["access"] != Value("retain") || grant["alias"] == Value("work")),
+            "the gate passes no grant that it has not checked");
+  }
   for (const Receipt& one : receipts) {
     require(one.event != receipt::Event::kExec, "the gate passes no run that was entered");
   }

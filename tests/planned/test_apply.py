@@ -8,6 +8,7 @@ import signal
 import pytest
 
 from harness import linux, process, wait_until
+from planned.policy_site import plan, seconds
 from planned.workspace import Workspace, tree_at, write_files
 
 
@@ -32,6 +33,34 @@ def test_a_conflict_names_the_files_and_changes_nothing(workspace):
     assert tree_at(workspace.project) == {"unrelated": ("f", b"mine")} | dict.fromkeys(
         ["file", "calm", "added"], ("f", b"new\n"))
     assert "already has every change" in workspace.call("apply", "last").stdout
+
+
+@pytest.mark.parametrize("script, keys, flags", [
+    ("sleep 999", {"limit_wall": seconds(2)}, ["--allow-failure", "--allow-limits"]),
+    ("exit 3", {}, ["--allow-failure"]),
+    ("kill -KILL $$", {}, ["--allow-failure"]),
+    ("cat /dev/zero > /tmp/fill; echo more > file; true", {"limit_disk": "4MiB"},
+     ["--allow-limits"]),
+    ("touch .GIT", {}, ["--allow-omitted"]),
+    ("touch .envrc; exit 1", {}, ["--allow-failure", "--allow-protected"])])
+def test_half_done_work_needs_each_flag_that_the_refusal_names(engine, script, keys, flags):
+    site = engine.site
+    site.policy["paths"]["workspace"]["access"] = ["retain"]
+    engine.sh(f": > file; {script}", *engine.workspace, "-w", "/workspace", check=False,
+              annotations=plan(grant_workspace="retain", **keys))
+
+    def apply(*words):
+        return site.runtime.call("apply", "last", *words, cwd=site.project, check=False)
+
+    for words in ([], ["--dry-run"]):
+        refused = apply(*words)
+        assert refused.code == 1 and refused.stderr.endswith(f"add {' '.join(flags)}\n")
+    for missing in flags:
+        report = json.loads(apply("--json", *set(flags) - {missing}).stdout)
+        assert (report["ok"], report["needs"]) == (False, [missing])
+    assert tree_at(site.project) == {"file": ("f", b"content\n")}
+    apply(*flags).check()
+    assert (site.project / "file").read_text() == ""
 
 
 def test_dry_run_and_another_directory(workspace, scratch):
@@ -114,7 +143,7 @@ FILES = 200
 def stop_half_way(workspace, before):
     """Returns an `apply`, and the stopped process that has moved some of its files."""
     for _ in range(20):
-        apply = workspace.runtime.spawn("apply", "last")
+        apply = workspace.runtime.spawn("apply", "last", cwd=workspace.project)
         movers = set()
         while apply.poll() is None and not movers:
             movers = linux.children(apply.pid)

@@ -220,7 +220,8 @@ def test_what_a_patch_cannot_carry_is_counted_and_stops_the_gate(workspace, scra
     assert "lacks 1 of the run's changes" in workspace.call("diff", "last").stderr
     gate = ["gate", workspace.save_output(scratch / "run", "receipt", "export", "last"),
             "--key", workspace.config / "signing.pub",
-            "--patch", workspace.save_output(scratch / "patch", "diff", "last")]
+            "--patch", workspace.save_output(scratch / "patch", "diff", "last"),
+            "--expect", f"input:workspace={workspace.project}"]
     assert "omitted: the patch lacks 1" in workspace.failure(*gate)
     workspace.call(*gate, "--allow-omitted")
 
@@ -255,6 +256,7 @@ def test_a_scratch_view_leaves_nothing(workspace):
 
 def test_prune_removes_change_sets_once_they_are_old(workspace):
     workspace.sh("touch old", plan_label="old")
+    workspace.call("apply", "old")
     stored, = (workspace.data / "changes").iterdir()
     os.utime(stored, (0, 0))
     workspace.sh("touch new")

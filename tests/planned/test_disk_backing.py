@@ -117,6 +117,6 @@ def test_a_scratch_root_on_disk_through_podman(engine):
     site.template.update(rootfs="scratch", optional_controls=["limit.disk"])
     engine.sh("echo new > /etc/new; cp /etc/new /bin/busybox /workspace; /workspace/busybox true",
               *engine.workspace, annotations=plan(grant_workspace="retain"))
-    site.runtime.call("apply", "last")
+    site.runtime.call("apply", "last", cwd=site.project)
     assert (site.project / "new").read_text() == "new\n"
     assert not any((site.data / "scratch").iterdir())

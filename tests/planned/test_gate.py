@@ -22,9 +22,14 @@ class Reviewer:
         self.patch = self.workspace.save_output(self.home / "run.patch", "diff", run)
 
     def failures(self, *flags):
-        """The names of the checks that failed."""
-        result = self.runtime.call("gate", "run.jsonl", "--key", "signing.pub", "--patch",
-                                   "run.patch", "--json", *flags, check=False)
+        """The names of the checks that failed, given the patch and the clone."""
+        has_input = any("input:workspace=" in flag for flag in flags)
+        return self.failures_given("--patch=run.patch", *flags,
+                                   *([] if has_input else ["--expect=input:workspace=clone"]))
+
+    def failures_given(self, *flags):
+        result = self.runtime.call("gate", "run.jsonl", "--key", "signing.pub", "--json", *flags,
+                                   check=False)
         report = json.loads(result.stdout)
         failed = [check["check"] for check in report["checks"] if not check["ok"]]
         assert (result.code, report["ok"]) == ((1, False) if failed else (0, True))
@@ -60,7 +65,7 @@ def test_each_expectation_holds_for_a_run_that_overlapped_others(workspace, revi
              "plan": workspace.check(workspace.bundle.config["annotations"])["plan"]["digest"],
              "policy": workspace.call("digest", workspace.policy_file).stdout.strip(),
              "executable": workspace.call("digest", "/bin/busybox").stdout.strip(),
-             "command": start["command"]}
+             "command": start["command"], "process": workspace.receipts()[4]["process"]}
 
     def failures(expectations):
         return reviewer.failures(*(f"--expect={key}={value}"
@@ -73,7 +78,72 @@ def test_each_expectation_holds_for_a_run_that_overlapped_others(workspace, revi
     (reviewer.home / "clone/file").write_text("another commit\n")
     assert failures(right) == ["input:workspace"]
     workspace.save_output(reviewer.patch, "diff", "after")
-    assert failures({}) == ["patch"]
+    assert failures({"input:workspace": start["grants"][0]["digest"]}) == ["patch"]
+
+
+def test_the_gate_passes_only_what_it_was_given_to_check(workspace, reviewer):
+    patch, clone = "--patch=run.patch", "--expect=input:workspace=clone"
+    workspace.sh("echo new > file")
+    reviewer.receive()
+    for flags, failed in [([], ["input:workspace", "patch"]), ([clone], ["patch"]),
+                          ([patch, "--expect=template=default"], ["input:workspace"]),
+                          ([patch, clone], []), (["--no-patch", clone], []),
+                          ([patch, "--allow-any-input"], []),
+                          (["--patch=workspace=run.patch", clone], []),
+                          (["--patch=other=run.patch", clone, "--no-patch"], ["patch"])]:
+        assert reviewer.failures_given(*flags) == failed, flags
+    reviewer.patch.rename(reviewer.home / "pr=7.patch")
+    assert reviewer.failures_given("--patch=pr=7.patch", clone) == []
+
+    workspace.sh("true")
+    reviewer.receive()
+    assert reviewer.failures_given(clone) == []
+    workspace.sh("touch .GIT")
+    reviewer.receive()
+    assert reviewer.failures_given(clone, "--no-patch") == ["omitted"]
+
+
+@pytest.mark.parametrize("second", ["other", "same"])
+def test_each_retained_grant_needs_its_own_patch(workspace, reviewer, scratch, second):
+    write_files(scratch, {"manual/file": "content\n"})
+    workspace.add_path("manual", source=scratch / "manual", access=["retain"])
+    workspace.sh(f"echo same > file; echo {second} > /manual/file", grant_manual="retain")
+    workspace.save_output(reviewer.home / "run.jsonl", "receipt", "export", "last")
+    for alias in ("manual", "workspace"):
+        workspace.save_output(reviewer.home / alias, "diff", "last", "--grant", alias)
+
+    def failures(*patches):
+        return reviewer.failures_given("--allow-any-input", *(f"--patch={one}" for one in patches))
+
+    assert failures("workspace") == ["patch"]
+    assert failures("manual=manual", "manual=manual") == ["patch"]
+    assert failures("workspace", "manual") == failures("workspace", "manual=manual") == []
+    assert failures("manual=workspace", "workspace=manual") == (
+        [] if second == "same" else ["patch", "patch"])
+    assert reviewer.failures_given("--no-patch", "--expect=input:workspace=clone") == [
+        "input:manual"]
+
+
+@pytest.mark.parametrize("access, failed", [("direct", ["unmeasured"]), ("read", ["unmeasured"]),
+                                            ("sealed", []), ("scratch", [])])
+def test_a_view_of_the_hosts_own_files_needs_a_flag(workspace, reviewer, access, failed):
+    workspace.rule.update(access=[access], hide=[])
+    workspace.sh("true", access)
+    workspace.save_output(reviewer.home / "run.jsonl", "receipt", "export", "last")
+    assert reviewer.failures_given() == failed
+    assert reviewer.failures_given("--allow-unmeasured") == []
+
+
+@pytest.mark.parametrize("name", ["deploy\u200e", "de\tploy", "de\\x0aploy", "de\\x2dploy"])
+def test_a_pattern_means_in_a_receipt_what_it_means_in_the_policy(workspace, reviewer, name):
+    pattern = name.replace("\\", "\\\\")
+    workspace.rule.update(protect=[pattern], hide=[".env", "hidden-" + pattern])
+    write_files(reviewer.home / "clone", {"hidden-" + name: ""})
+    for written, failed in (("deploy", []), (name, ["protected"])):
+        workspace.sh(f"echo x > '{written}'")
+        reviewer.receive()
+        assert reviewer.failures() == failed
+    assert "--allow-protected" in workspace.failure("apply", "last")
 
 
 def test_any_changed_byte_of_the_patch_fails(workspace, reviewer):
@@ -135,7 +205,7 @@ def test_what_a_protected_symlink_leads_to_is_protected(workspace, reviewer):
     assert json.loads(workspace.call("diff", "last", "--json").stdout)["protected"] == [
         "agents/new", "hook", "tools/old", "tools/é [env]", "via"]
     reviewer.receive()
-    assert reviewer.failures() == ["protected"]
+    assert reviewer.failures_given("--patch=run.patch", "--allow-any-input") == ["protected"]
     assert "--allow-protected" in workspace.failure("apply", "last")
 
 

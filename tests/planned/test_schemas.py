@@ -196,7 +196,7 @@ def receipts(runtime, bundle, internet):
     site.call("key", "rotate")
     made = site.receipts()
     site.call("receipt", "ack", site.call("receipt", "verify").stdout)
-    site.call("prune")
+    site.call("prune", "--unapplied", "--older-than", "0s")
     return made + site.receipts()
 
 
@@ -217,7 +217,7 @@ def test_the_receipt_schema_describes_real_receipts_exactly(receipts, runtime_pa
         demanded = {key for rule in schema["allOf"] if "then" in rule
                     and receipt["event"] in rule["if"]["properties"]["event"]["enum"]
                     for key in rule["then"]["required"]}
-        assert set(receipt) - {"exec_in"} == demanded | set(schema["required"])
+        assert set(receipt) - {"exec_in", "process"} == demanded | set(schema["required"])
         for value, part in objects_in(receipt, schema, schema):
             seen.setdefault(json.dumps(part), []).append(set(value))
     for text, key_sets in seen.items():

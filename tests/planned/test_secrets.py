@@ -114,10 +114,15 @@ def test_a_change_set_that_holds_a_value_is_refused(site, job, scratch, value, s
     call = site.runtime.call
     assert ("HAS SECRET" in call("receipt", "show", "last").stdout) == marked
     (scratch / "run").write_text(call("receipt", "export", "last").stdout)
-    (scratch / "patch").write_text(call("diff", "last").stdout)
+    withheld = call("diff", "last", check=False)
+    assert (withheld.code, withheld.stdout == "") == (marked, marked)
+    assert ("--allow-secrets" in withheld.stderr) == marked
+    (scratch / "patch").write_text(call("diff", "last", "--allow-secrets").stdout)
     before = sorted(site.project.iterdir())
-    for result in (call("gate", scratch / "run", "--key", site.config / "signing.pub", "--patch",
-                        scratch / "patch", check=False), call("apply", "last", check=False)):
+    gate = ["gate", scratch / "run", "--key", site.config / "signing.pub", "--allow-any-input"]
+    for result in (call(*gate, "--patch", scratch / "patch", check=False),
+                   call(*gate, "--no-patch", check=False),
+                   call("apply", "last", cwd=site.project, check=False)):
         assert result.code == marked
         assert ("holds the value of" in result.stdout + result.stderr) == marked
     assert (sorted(site.project.iterdir()) == before) == marked

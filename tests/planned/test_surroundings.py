@@ -32,6 +32,12 @@ def test_only_listed_variables_pass_and_the_receipt_has_names_alone(site, job):
     assert "hunter2" not in json.dumps(start) and "by the" not in json.dumps(start)
 
 
+def test_a_program_with_a_terminal_is_not_told_that_it_runs_in_ci(engine):
+    engine.site.template["env"] = ["*"]
+    for flags, seen in (([], "true"), (["-t"], "unset"), (["-t", "-e", "CI=1"], "1")):
+        assert engine.sh("echo ${CI-unset}", *flags).stdout.strip() == seen
+
+
 @pytest.mark.parametrize("terminal", [False, True], ids=["pipes", "terminal"])
 @pytest.mark.parametrize("strategy, expected", [
     ("close", []), ("null", ["device"]), ("yes", ["y", "y"]), ("no", ["n", "n"]),
@@ -77,7 +83,7 @@ def test_the_foreground_terminal_starts_with_the_users_size(any_site, job):
     terminal = UserTerminal(rows=33, columns=99)
     job.process["terminal"] = True
     any_site.run(job.sh("stty size; echo $TERM.$NO_COLOR.$CI"), **terminal.popen_options)
-    terminal.expect("33 99\n..true\n")
+    terminal.expect("33 99\n..\n")
 
 
 def test_a_reader_that_leaves_gives_the_workload_sigpipe(site, job):

@@ -91,7 +91,7 @@ def test_edit_build_test_commit_gate_and_apply(engine, git_rootfs, scratch, user
     assert tree_at(scratch / "clone") == wanted
 
     repository = every_byte(desk.project / ".git")
-    call("apply", "last")
+    call("apply", "last", cwd=desk.project)
     assert tree_at(desk.project) == wanted
     assert every_byte(desk.project / ".git") == repository
     caller = desk.runtime.user.uid if desk.runtime.user else 0
@@ -102,7 +102,7 @@ def test_edit_build_test_commit_gate_and_apply(engine, git_rootfs, scratch, user
 def test_keep_id(engine, git_rootfs):
     desk = Desk(engine, git_rootfs)
     wanted = printed_tree(desk.run(desk.project, WORK, "--userns=keep-id").stdout)
-    desk.runtime.call("apply", "last")
+    desk.runtime.call("apply", "last", cwd=desk.project)
     assert tree_at(desk.project) == wanted
     desk.run(desk.project, "git log && touch new", "--userns=keep-id", access="direct")
     assert (desk.project / "new").stat().st_uid == desk.runtime.user.uid
@@ -130,14 +130,14 @@ def submodule(desk, place):
 def test_git_works_where_the_repository_lies_elsewhere(desk, make):
     checkout = make(desk, desk.site.within / "other")
     wanted = printed_tree(desk.run(checkout, WORK).stdout)
-    desk.runtime.call("apply", "last")
+    desk.runtime.call("apply", "last", cwd=desk.project)
     assert tree_at(checkout) == wanted
 
 
 def test_git_works_in_the_submodule_of_a_view(desk):
     outer = submodule(desk, desk.site.within / "other").parent
     wanted = printed_tree(desk.run(outer, f"git status >&2 && cd inner && {{ {WORK}; }}").stdout)
-    desk.runtime.call("apply", "last")
+    desk.runtime.call("apply", "last", cwd=desk.project)
     assert tree_at(outer / "inner") == wanted
 
 

@@ -135,7 +135,8 @@ class Workspace(Site):
         return self.runtime.refuse(self.prepare("true", access, **keys))
 
     def call(self, *words: Word, **options: Any) -> Result:
-        return self.runtime.call(*words, **options)
+        """In the project, unless `cwd` says otherwise."""
+        return self.runtime.call(*words, **{"cwd": self.project} | options)
 
     def failure(self, *words: Word) -> str:
         result = self.call(*words, check=False)

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import shutil
 
 import pytest
@@ -135,7 +136,8 @@ def test_every_kind_of_change_is_applied(operator):
 @pytest.mark.parametrize("label, alias, project, flags", [
     ("old-key", "workspace", "shop", []), ("empty", "workspace", "shop", []),
     ("two-grants", "workspace", "shop", []), ("two-grants", "manual", "manual", []),
-    ("enrolled", "store", "shop", [])])
+    ("enrolled", "store", "shop", []), ("failed", "workspace", "shop", ["--allow-failure"]),
+    ("cut-off", "workspace", "shop", ["--allow-failure", "--allow-limits"])])
 def test_a_change_set_is_applied_to_its_own_project_as_git_would(operator, scratch, label, alias,
                                                                  project, flags):
     expected = shutil.copytree(PROJECTS, scratch / "expected",
@@ -150,6 +152,33 @@ def test_a_change_set_that_was_applied_is_not_applied_twice(operator):
     result = operator.call("apply", "applied")
     assert "already" in result.stdout + result.stderr
     assert tree_at(PROJECTS / "blog") == {"post": ("f", b"published\n")}
+
+
+def test_last_is_each_projects_own_run(operator):
+    runs = {run["label"]: run["run"] for run in load(SAVED / "reports/receipt_list.json")}
+    for project, label in (("blog", "applied"), ("notes", "interrupted"), ("marked", "marked"),
+                           ("shop", "job-42")):
+        report = operator.report("diff", "last", cwd=PROJECTS / project)
+        assert (report["run"], report["project"]) == (runs[label], str(PROJECTS / project))
+
+
+def test_prune_spares_each_change_set_with_its_receipts(operator):
+    for stored in DATA.glob("changes/*"):
+        os.utime(stored, (0, 0))
+    dropped = operator.report("prune")["receipts"]["count"]
+    for patch in RUNS.glob("*.patch"):
+        label, alias = patch.stem.split(".")
+        if patch.stat().st_size > 0:
+            assert output(operator, "diff", label, "--grant", alias) == patch.read_bytes()
+    assert dropped < 4
+    assert operator.report("prune", "--unapplied")["receipts"]["count"] == 4 - dropped
+
+
+def test_a_pattern_with_an_invisible_mark_still_protects(operator):
+    export = operator.save(HOME / "run.jsonl", "receipt", "export", "marked")
+    assert failed_checks(operator, export, "--patch", RUNS / "marked.marked.patch",
+                         "--expect", f"input:marked={PROJECTS / 'marked'}") == ["protected"]
+    assert "--allow-protected" in operator.call("apply", "marked", check=False).stderr
 
 
 def test_an_interrupted_apply_is_undone(operator):

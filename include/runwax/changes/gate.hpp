@@ -1,35 +1,29 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 #include <vector>
 
+#include "runwax/changes/demands.hpp"
+#include "runwax/changes/expectation.hpp"
 #include "runwax/receipt/given_files.hpp"
 
 // The verdict on one exported run, from nothing but files that the caller names.
 namespace runwax::changes {
 
-struct Expectation {
-  // From KEY=VALUE. Fails on an unknown key, and on a value of the wrong form.
-  static Expectation parse(std::string_view text);
-
-  std::string key;
-  std::string value;
-};
-
 struct GateRequest {
   std::string export_path;  // "-" is stdin, here and for a patch
   receipt::GivenKeys trusted;
-  std::vector<std::string> patches;
+  std::vector<std::string> patches;  // each [ALIAS=]FILE
   std::vector<Expectation> expectations;
-  bool allow_failure = false;
-  bool allow_limits = false;
+  Tolerance tolerance;
   bool allow_missing_controls = false;
   bool allow_nested_sandbox = false;
   bool allow_exec = false;
   bool allow_protected = false;
-  bool allow_omitted = false;
   bool allow_unknown_egress = false;
+  bool allow_any_input = false;
+  bool allow_unmeasured = false;
+  bool no_patch = false;
 };
 
 struct Finding {

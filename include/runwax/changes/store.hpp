@@ -9,7 +9,7 @@
 
 #include "runwax/changes/take.hpp"
 #include "runwax/policy/directories.hpp"
-#include "runwax/receipt/envelope.hpp"
+#include "runwax/receipt/report.hpp"
 
 // Change sets in the data directory: changes/RUN/ALIAS.patch, and ALIAS.json for where it belongs.
 namespace runwax::changes {
@@ -42,6 +42,7 @@ class RetainedView {
 struct Claim {
   std::string alias;
   digest::Digest digest;
+  uint64_t files = 0;
   uint64_t omitted = 0;
   std::vector<std::string> protect;  // additions to the protected paths
   std::vector<std::string> secrets;  // the names of those that it holds
@@ -50,7 +51,7 @@ struct Claim {
 std::vector<Claim> claims_of(const std::vector<receipt::Receipt>& run);
 
 struct ChangeSet {
-  [[nodiscard]] json::Value to_json() const;
+  [[nodiscard]] json::Value to_json(const receipt::RunSummary& run) const;
 
   std::string run_id;
   Claim claim;
@@ -58,9 +59,10 @@ struct ChangeSet {
   std::string host_directory;  // empty for a tree of the library
 };
 
-// Verifies the run's receipts and the stored patch. `alias` may be empty if there is only one.
-ChangeSet open_change_set(const policy::Directories& directories, std::string_view run,
-                          std::string_view alias);
+// Holds the stored patch against the run's verified receipts. `alias` may be empty if there is only
+// one.
+ChangeSet open_change_set(const policy::PrivateDirectory& data,
+                          const std::vector<receipt::Receipt>& receipts, std::string_view alias);
 
 // For reading. Fails if a symlink has appeared in its path, which would lead the patch elsewhere.
 sys::Fd open_host_directory(const ChangeSet& set);
@@ -68,9 +70,25 @@ sys::Fd open_host_directory(const ChangeSet& set);
 // What a killed supervisor had stored may be cut short, and no receipt names it.
 void remove_changes_if_lost(const policy::PrivateDirectory& data, const std::string& run_id);
 
-// Removes those of ended runs that were stored before `before`, and returns the runs' ids.
-std::vector<std::string> prune_change_sets(const policy::PrivateDirectory& data,
-                                           std::chrono::system_clock::time_point before,
-                                           bool dry_run);
+// For each change set whose run has no record: an earlier release wrote none, and a power cut may
+// cost one. A failure is a warning.
+void record_projects_of_change_sets(const policy::PrivateDirectory& data);
+
+[[nodiscard]] bool has_change_sets(const policy::PrivateDirectory& data, const std::string& run_id);
+
+struct ChangeSetPruning {
+  std::chrono::system_clock::time_point before;  // those stored later stay
+  bool unapplied_too = false;
+  bool dry_run = false;
+};
+
+// Both are sorted ids of runs.
+struct PrunedChangeSets {
+  std::vector<std::string> removed;
+  std::vector<std::string> unapplied;  // old enough, and spared
+};
+
+PrunedChangeSets prune_change_sets(const policy::PrivateDirectory& data,
+                                   const ChangeSetPruning& options);
 
 }  // namespace runwax::changes

@@ -10,9 +10,6 @@
 // What the verbs that read the journal share.
 namespace runwax::cli {
 
-inline constexpr const char* kRunOperandHelp =
-    "a run id, a container id, a prefix of either, a label, or `last`";
-
 // Sets a torn line aside and signs the runs that were lost. If the key or the disk forbids that,
 // it only warns, since receipts are needed most when something is broken.
 void settle_journal(const policy::Directories& directories);

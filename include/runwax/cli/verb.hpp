@@ -38,6 +38,8 @@ struct Verb {
 
 // Writes to stdout.
 void print(std::string_view text);
+// One line on stderr, beside output that a program may read.
+void print_note(std::string_view text);
 // Left-aligned columns; the first row is the heading. Cells go through `sys::printable`.
 void print_table(std::span<const std::vector<std::string>> rows);
 

@@ -56,11 +56,6 @@ struct Terms : Confinement {
   std::map<std::string, Secret> secrets;
 };
 
-// Patterns as a receipt holds them, and back. They are matched again wherever it is read, so the
-// escapes that make its text printable must not change them.
-json::Value patterns_to_receipt(const std::vector<std::string>& patterns);
-std::vector<std::string> patterns_from_receipt(const json::Node& list);
-
 // What could be resolved, even if there were problems. Nothing without a known template.
 // `data` holds the enrolments, and may be null.
 std::optional<Terms> resolve_terms(const Policy& policy, const PrivateDirectory* data,

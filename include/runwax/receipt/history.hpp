@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,6 +24,9 @@ struct FoundRun {
 // over a prefix. Fails unless it matches one run.
 FoundRun find_run(const Snapshot& journal, std::string_view name);
 
+// Among the runs whose id `is_wanted`, the one whose first receipt is newest.
+std::optional<FoundRun> find_last_run(const Snapshot& journal,
+                                      const std::function<bool(const std::string&)>& is_wanted);
 // Unverified. Fails if the run's first receipts were pruned.
 std::vector<Receipt> read_run(const Snapshot& journal, const FoundRun& run);
 // Fails unless they are the run's receipts from its first, and `trusted` stands behind them.

@@ -14,11 +14,13 @@ namespace runwax::receipt {
 struct RunSummary {
   // Takes the run's receipts in order.
   void add(const Receipt& receipt);
-  // For a run with no end: it is running only if its supervisor is.
-  void look_for_supervisor(const policy::PrivateDirectory& data);
+  // Adds what no receipt says: the run's record and, if it has no end, whether it is running.
+  void complete(const policy::PrivateDirectory& data);
 
   // Such as "exited with 0" or "stopped by the wall limit".
   [[nodiscard]] std::string result() const;
+  // Which run this is, on one printable line.
+  [[nodiscard]] std::string headline() const;
   [[nodiscard]] json::Value to_json() const;
 
   std::string run;
@@ -29,8 +31,14 @@ struct RunSummary {
   std::string state = "unknown";  // or running, exited, refused, lost
   json::Value outcome;
   json::Value reason;
+  std::string command;  // the digest of its arguments, once it has started
+  std::string project;
+  std::string task;  // its arguments, as a shell would take them
+  std::vector<std::string> applied;
 };
 
+// Printable, and cut to about `width` bytes.
+std::string short_task(std::string_view task, size_t width);
 // To the second, as in "2030-01-31 12:00:00".
 std::string short_time(std::string_view rfc3339);
 

@@ -54,13 +54,14 @@ Anchor append(const policy::Directories& directories, const Run& run, Event even
 // The refusal of an open run that never started. Its one subject is `config`.
 Anchor append_refusal(const policy::Directories& directories, const Run& run,
                       const policy::Refusal& refusal, const digest::Digest& config);
-// A refusal that is a run of its own, with a new id and no marker.
-Anchor append_lone_refusal(const policy::Directories& directories, const std::string& container,
-                           const policy::Refusal& refusal, const digest::Digest& config,
-                           const json::Value& policy = {}, const json::Value& plan = {});
+// A refusal that is a run of its own, with no marker. Gives its new id.
+std::string append_lone_refusal(const policy::Directories& directories,
+                                const std::string& container, const policy::Refusal& refusal,
+                                const digest::Digest& config, const json::Value& policy = {},
+                                const json::Value& plan = {});
 // A refused `exec`. It is a lone refusal too, which no name but its own id finds.
-Anchor append_exec_refusal(const policy::Directories& directories, const Run& container_run,
-                           const policy::Refusal& refusal, const digest::Digest& config);
+void append_exec_refusal(const policy::Directories& directories, const Run& container_run,
+                         const policy::Refusal& refusal, const digest::Digest& config);
 
 enum class Stage : uint8_t {
   kOpened,   // no receipt yet

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -17,16 +18,22 @@ struct PruneOptions {
   // Receipts from this time on stay.
   std::optional<std::chrono::system_clock::time_point> before;
   bool dry_run = false;
+  // Whether something else that is stored of this run, by its id, is useless without its receipts.
+  std::function<bool(const std::string&)> needs_receipts = [](const std::string&) { return false; };
 };
 
 struct Pruned {
   uint64_t count = 0;
   std::optional<Anchor> through;  // the last that was dropped
+  std::string stopped_at;         // the run that needs its receipts, if one kept more from going
 };
 
 // Drops the oldest receipts, as far as they are acknowledged and older than every open run, after
 // signing a receipt that says so. Fails, and drops nothing, if the journal does not verify.
 Pruned prune_receipts(const policy::Directories& directories, const PruneOptions& options);
+
+// Removes the records of runs that are over, and of which no receipt and nothing else is left.
+void prune_records(const policy::PrivateDirectory& data, const PruneOptions& options);
 
 struct Rotation {
   Anchor receipt;

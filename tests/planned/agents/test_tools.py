@@ -275,7 +275,7 @@ def test_a_scripted_agent_does_its_task_and_passes_the_gate(world, scratch):
     (scratch / "patch").write_text(call("diff", "last").stdout)
     call("gate", scratch / "run", "--key", site.config / "signing.pub", "--patch",
          scratch / "patch", "--expect", f"input:workspace={site.project}")
-    call("apply", "last")
+    call("apply", "last", cwd=site.project)
     assert "shout('hi')" in (site.project / "greet.py").read_text()
     assert sorted(os.listdir(site.project)) == ["file", "greet.py", "test_greet.py"]
     assert KEY not in json.dumps(site.receipts())

@@ -69,7 +69,8 @@ def gate_run(trial: Trial, script: str) -> list[Word]:
     workspace.sh(script)
     workspace.save_output(trial.scratch / "patch", "diff", "last")
     export = workspace.save_output(trial.scratch / "export", "receipt", "export", "last")
-    return ["gate", export, "--key", workspace.config / "signing.pub", "--patch"]
+    return ["gate", export, "--key", workspace.config / "signing.pub", "--allow-any-input",
+            "--patch"]
 
 
 def sparse(path: Path, size: int) -> None:

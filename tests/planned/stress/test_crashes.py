@@ -218,7 +218,7 @@ def test_apply(crash, runtime, bundle, filesystem):
     def trial(wire):
         execute("find", site.project, "-mindepth", 1, "-delete")
         write_files(site.project, files)
-        applied = call(wire, site, "apply", "apply", "last") == 0
+        applied = call(wire, site, "apply", "apply", runs[0]) == 0
         await_everyone(wire)
         assert applied or wire.fired
         if wire.fired and wire.fired.victim != EVERYONE:

@@ -170,7 +170,7 @@ def test_apply_changes_all_or_nothing(runtime, bundle, unit, full):
     write_files(workspace.project, {"doomed": "old\n"})
     workspace.sh("echo more >> file; rm doomed; mkdir sub; seq 2000 > sub/new; ln -s file link")
     before = tree_at(workspace.project)
-    for _ in failures_of(disk, unit, runtime, "apply", "last"):
+    for _ in failures_of(disk, unit, runtime, "apply", workspace.last("exit")["run"]):
         assert tree_at(workspace.project) == before
         assert sorted(os.listdir(workspace.project)) == ["doomed", "file"]
     assert tree_at(workspace.project) == {
@@ -188,6 +188,6 @@ def test_a_full_data_disk_can_be_read_and_pruned(runtime, bundle, unit):
     assert workspace.events() == ["start", "exit"]
     assert "+9999" in workspace.call("diff", "last").lines
     assert CAUSE in workspace.failure("receipt", "ack", anchor)
-    workspace.call("prune", "--older-than", "0s")
+    workspace.call("prune", "--unapplied", "--older-than", "0s")
     workspace.call("receipt", "ack", anchor)
     assert workspace.events() == ["start", "exit"]

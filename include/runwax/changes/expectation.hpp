@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "runwax/receipt/envelope.hpp"
+
+// One `--expect` of the gate: a value that the reviewer knows, held against the run's receipts.
+namespace runwax::changes {
+
+inline constexpr std::string_view kInputPrefix = "input:";
+
+struct Expectation {
+  // From KEY=VALUE. Fails on an unknown key, and on a value of the wrong form.
+  static Expectation parse(std::string_view text);
+
+  // Gives the value that both have, or fails with the difference.
+  [[nodiscard]] std::string require_of(const receipt::Receipt& start,
+                                       const receipt::Receipt& exit) const;
+
+  std::string key;
+  std::string value;
+};
+
+}  // namespace runwax::changes

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runwax/receipt/history.hpp"
+#include "runwax/receipt/report.hpp"
+
+// The run that a verb's operand RUN names.
+namespace runwax::cli {
+
+inline constexpr const char* kRunOperandHelp =
+    "a run id, a container id, a prefix of either, a label, or `last`: this project's newest";
+
+// What `last` may mean outside every project that has runs.
+enum class Elsewhere : uint8_t {
+  kNewestOfAll,  // and stderr names its project
+  kRefused,      // for a verb that would change that project
+};
+
+receipt::FoundRun choose_run(const policy::PrivateDirectory& data, const receipt::Snapshot& journal,
+                             std::string_view name, Elsewhere elsewhere = Elsewhere::kNewestOfAll);
+
+struct VerifiedRun {
+  std::vector<receipt::Receipt> receipts;
+  receipt::RunSummary summary;
+};
+
+VerifiedRun open_run(const policy::Directories& directories, std::string_view name,
+                     Elsewhere elsewhere = Elsewhere::kNewestOfAll);
+
+}  // namespace runwax::cli

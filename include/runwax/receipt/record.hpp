@@ -1,0 +1,44 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runwax/policy/directories.hpp"
+
+// What people need to know of a run and no receipt may hold: its project, its arguments, and
+// whether it was applied. `create` writes a record, and the verbs that name a run read it. It is
+// not signed and never leaves the host: runs/RUN.json in the data directory.
+namespace runwax::receipt {
+
+struct Record {
+  // Empty if the run had no grant of the host's.
+  [[nodiscard]] std::string project() const { return projects.empty() ? "" : projects.front(); }
+
+  std::vector<std::string> projects;   // directories; one for each retained grant, if there are any
+  std::vector<std::string> arguments;  // empty if they are not known
+  std::vector<std::string> applied;    // the aliases of change sets
+};
+
+class Records {
+ public:
+  // Borrows the directory, and makes nothing in it before the first change.
+  explicit Records(const policy::PrivateDirectory& data) : data_(data) {}
+
+  // An empty one if the run has none. Warns of one that cannot be read.
+  [[nodiscard]] Record of(const std::string& run_id) const;
+  [[nodiscard]] std::vector<std::string> run_ids() const;
+  // False if no record names this project. It takes the same time for any number of records.
+  [[nodiscard]] bool may_name(const std::string& project) const;
+
+  void change(const std::string& run_id, const std::function<void(Record&)>& edit) const;
+  // `change` does not wait for the disk, since a start would. A failure here must cost no work.
+  void try_sync(const std::string& run_id) const;
+  void remove(const std::vector<std::string>& run_ids) const;
+
+ private:
+  const policy::PrivateDirectory& data_;
+};
+
+}  // namespace runwax::receipt
