@@ -1,6 +1,6 @@
 # Runs an agent on a task, and gates its patch on another machine. Save it in .github/workflows.
 #
-# The repository's variables: RUNWAX_IMAGE, RUNWAX_KEYS, and the two that `runwax-ci pins` prints.
+# The repository's variables: RUNWAX_IMAGE, RUNWAX_KEYS, and the three that `runwax-ci pins` prints.
 # A job on the agent's runner can read the signing key, so let that runner take this workflow
 # alone, from a protected branch.
 name: Agent
@@ -27,7 +27,7 @@ env:
 jobs:
   agent:
     runs-on: [self-hosted, runwax-agent]
-    timeout-minutes: 45
+    timeout-minutes: 135
     steps:
       - uses: actions/checkout@v4
         with:
@@ -37,9 +37,10 @@ jobs:
         env:
           RUNWAX_IMAGE: ${{ vars.RUNWAX_IMAGE }}
           TASK: ${{ inputs.task }}
-        run: '"$RUNWAX_CI" run checkout "$RUNNER_TEMP/result" agent "$TASK"'
+        # With exec, the script gets the signal that cancels the job, ends the agent and saves its work.
+        run: 'exec "$RUNWAX_CI" run checkout "$RUNNER_TEMP/result" agent "$TASK"'
       - uses: actions/upload-artifact@v4
-        if: ${{ !cancelled() }}
+        if: ${{ always() }}
         with:
           name: result-${{ github.run_attempt }}
           path: ${{ runner.temp }}/result
@@ -62,6 +63,7 @@ jobs:
         env:
           RUNWAX_KEYS: ${{ vars.RUNWAX_KEYS }}
           RUNWAX_IMAGE_DIGEST: ${{ vars.RUNWAX_IMAGE_DIGEST }}
+          RUNWAX_PROCESS_DIGEST: ${{ vars.RUNWAX_PROCESS_DIGEST }}
           TASK: ${{ inputs.task }}
         run: '"$RUNWAX_CI" gate checkout "$RUNNER_TEMP/result" agent "$TASK"'
       # `checkout` has the change now. Commit it and open a pull request here, but run none of it.

@@ -1,6 +1,6 @@
 # Runs an agent on a task, and gates its patch on another machine. Save it as .gitlab-ci.yml.
 #
-# The project's variables: RUNWAX_IMAGE, RUNWAX_KEYS, and the two that `runwax-ci pins` prints.
+# The project's variables: RUNWAX_IMAGE, RUNWAX_KEYS, and the three that `runwax-ci pins` prints.
 # Forbid pipeline variables in the project's settings, since they would override these.
 # Both runners have the shell executor. A job on the agent's runner can read the signing key, so
 # mark that runner as protected.
@@ -26,7 +26,7 @@ spec:
 agent:
   extends: .runwax
   tags: [runwax-agent]
-  timeout: 45m
+  timeout: 135m
   script:
     - '"$RUNWAX_CI" run . runwax-result agent "$TASK"'
   artifacts:

@@ -5,11 +5,12 @@ import os
 import re
 import shlex
 import shutil
+import signal
 
 import pytest
 import yaml
 
-from harness import execute, make_rootfs
+from harness import execute, make_rootfs, process, wait_until
 from harness.process import PATH
 from planned.shipped import adopt_policy, shared_dir
 from planned.workspace import commit_all, git
@@ -18,7 +19,8 @@ TASK = "it's \"$(touch ran)\" `touch ran` $HOME\n${{ github.token }}"
 AGENT = r"""#!/bin/sh
 printf '%s' "$1" > task
 printf '::error::a\n x\r::error::b\n##[error]c\n\033[0Ksection_end:1:d\n'
-case $1 in leak) echo "$MODEL_API_KEY" > file ;; fail) exit 3 ;; esac
+case $1 in leak) echo "$MODEL_API_KEY" > file ;; fail) exit 3 ;; env) env ;;
+  hang) trap 'exit 0' INT TERM; echo working; while :; do sleep 0.1; done ;; esac
 """
 
 
@@ -31,7 +33,7 @@ def write_program(path, text):
 class Service:
     """Has the project and its variables, and runs a job of the pipeline with the number `run`."""
 
-    def __init__(self, engine, user, scratch):
+    def __init__(self, engine, user, scratch, *changes):
         self.site, self.podman, self.user, self.scratch = engine.site, engine.podman, user, scratch
         self.ci = shared_dir(self.site.runtime.path) / "ci"
         self.run, self.task, self.numbers = 1, TASK, itertools.count()
@@ -42,14 +44,14 @@ class Service:
         for name, command in [("runwax", self.site.runtime.command()),
                               ("podman", self.podman.command)]:
             write_program(scratch / "bin" / name, f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
-        self.variables = {"RUNWAX_IMAGE": self.image("agent", AGENT),
+        self.variables = {"RUNWAX_IMAGE": self.image("agent", AGENT, *changes),
                           "RUNWAX_KEYS": (self.site.config / "signing.pub").read_text()}
         self.variables |= dict(line.split("=") for line in self.pins().check().lines)
 
-    def image(self, name, agent):
+    def image(self, name, agent, *changes):
         write_program(make_rootfs(self.scratch / name) / "bin/agent", agent)
         return self.podman.import_image(self.scratch / name, f"localhost/ci-{name}",
-                                        'ENTRYPOINT ["false"]')
+                                        'ENTRYPOINT ["false"]', *changes)
 
     def shell(self, job, lines, directory, env):
         """The gate's runner is another user, with no engine and no key but the public one."""
@@ -61,7 +63,15 @@ class Service:
             options = self.user.popen_options | {"env": self.user.env | env | {"PATH": path}}
         assert env.pop("RUNWAX_CI") == "/usr/share/runwax/ci/runwax-ci"
         options["env"]["RUNWAX_CI"] = str(self.ci / "runwax-ci")
-        return execute("bash", "-ec", "\n".join(lines), check=False, **options | {"cwd": directory})
+        # From a file, as runners do: with -c, bash would execute the last command in its own place.
+        script = self.scratch / f"step{next(self.numbers)}.sh"
+        script.write_text("\n".join(lines) + "\n")
+        step = process.spawn(["bash", "-e", script], **options | {"cwd": directory})
+        self.meanwhile(step)
+        return process.finish(step)
+
+    def meanwhile(self, step):
+        pass
 
     def pins(self, **variables):
         return execute(self.ci / "runwax-ci", "pins", check=False,
@@ -162,7 +172,8 @@ def test_the_gate_passes_only_this_pipelines_patch(kind, root_engine, user, scra
     assert service.failed_checks(RUNWAX_KEYS=other) == ["receipts"]
     both = (other + service.variables["RUNWAX_KEYS"]).replace("\n", "\r\n")
     assert service.failed_checks(RUNWAX_KEYS=both) == []
-    for variables in ({"RUNWAX_KEYS": other + private}, {"RUNWAX_IMAGE_DIGEST": ""}):
+    for variables in ({"RUNWAX_KEYS": other + private}, {"RUNWAX_IMAGE_DIGEST": ""},
+                      {"RUNWAX_PROCESS_DIGEST": ""}):
         assert service.job("gate", **variables).code == 2
 
     service.run, service.task = 2, "another task"
@@ -191,6 +202,52 @@ def test_another_plan_or_image_and_a_run_that_went_wrong(root_engine, user, scra
     service.task = "leak"
     assert "holds the value of model-key" in service.job("agent").stdout
     assert os.listdir(service.artifacts) == ["run.jsonl"]
+
+
+def test_the_same_files_with_other_settings_fail(root_engine, user, scratch):
+    service = GitHub(root_engine, user, scratch, "ENV PATH=/bin")
+    write_program(service.origin / "bin/agent", "#!/bin/sh\necho another program > task\n")
+    git(service.origin, "add", "-A")
+    git(service.origin, "commit", "-qm", "a program of the project's")
+    for name, changes, failed in [("same", ["ENV PATH=/bin"], []),
+                                  ("path", ["ENV PATH=/workspace/bin:/bin"], ["process"]),
+                                  ("group", ["ENV PATH=/bin", "USER 0:5"], ["process"])]:
+        service.job("agent", RUNWAX_IMAGE=service.image(name, AGENT, *changes)).check()
+        assert service.failed_checks() == failed
+
+
+@pytest.mark.parametrize("changes", [["USER 1000"], ["USER 1000:1000", "WORKDIR /tmp"],
+                                     ["ENV HOME=/workspace"]])
+def test_an_honest_image_passes_with_any_user_and_home(root_engine, user, scratch, changes):
+    service = GitHub(root_engine, user, scratch, *changes)
+    service.job("agent").check()
+    assert service.failed_checks() == []
+
+
+@pytest.mark.parametrize("number, prefix", [
+    (signal.SIGINT, "exec "), (signal.SIGTERM, "exec "), (signal.SIGKILL, "exec "),
+    (signal.SIGTERM, "")], ids=["interrupted", "terminated", "killed", "only its shell"])
+def test_a_cancelled_job_ends_the_agent_and_keeps_its_work(root_engine, user, scratch, number,
+                                                           prefix):
+    class Cancelled(GitHub):
+        def shell(self, job, lines, directory, env):
+            assert lines[0].startswith("exec ")
+            return super().shell(job, [prefix + lines[0].removeprefix("exec ")], directory, env)
+
+        def meanwhile(self, step):
+            while step.stdout.readline() not in ("| working\n", ""):
+                pass
+            step.send_signal(number)
+
+    service = Cancelled(root_engine, user, scratch)
+    service.task = "hang"
+    assert service.job("agent").code != 0
+    wait_until(lambda: root_engine.podman.call("ps", "--all", "--quiet").stdout == "")
+    assert service.site.last("exit")["outcome"]["cause"] == "signaled"
+    patch = service.site.runtime.call("diff", "github-7-1-1").stdout
+    assert "\n+hang\n" in patch
+    if number != signal.SIGKILL:
+        assert (service.artifacts / "run.patch").read_text() == patch
 
 
 def test_an_image_cannot_annotate_itself_a_secret_while_it_is_measured(root_engine, user, scratch):
