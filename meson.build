@@ -51,6 +51,8 @@ libsystemd = dependency('libsystemd')
 libgit2_headers = dependency('libgit2').partial_dependency(compile_args: true, includes: true)
 zlib = dependency('zlib')
 libmnl = dependency('libmnl')
+libnghttp2 = dependency('libnghttp2', static: get_option('static'))
+boost_headers = dependency('boost', version: '>= 1.74', include_type: 'system')
 libresolv = cxx.find_library('resolv')
 threads = dependency('threads')
 

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
-#include "runwax/egress/hello.hpp"
 #include "runwax/sys/error.hpp"
+#include "runwax/sys/text.hpp"
 
 namespace runwax::egress {
 namespace {
@@ -38,7 +38,8 @@ Connection::Connection(Commons& commons, uint64_t id, sys::Fd inside, std::strin
       name_(std::move(name)),
       rule_(rule),
       deadline_(Clock::now() + kConnectTimeout),
-      outbound_(commons.buffers),
+      screen_(name_),
+      outbound_(commons.buffers, &screen_),
       inbound_(commons.buffers) {
   commons_.watch(inside_.get(), id_);
 }
@@ -47,7 +48,7 @@ Connection::Connection(Commons& commons, uint64_t id, sys::Fd inside, std::strin
 // the server speaks first. None of them goes out unscreened.
 void Connection::advance() {
   try {
-    if (inside_ && !is_screened_) {
+    if (inside_ && stage_ != Stage::kOpen) {
       screen_opening();
     }
     has_set_out_ = true;
@@ -74,24 +75,9 @@ void Connection::advance() {
 }
 
 void Connection::screen_opening() {
-  std::string& scratch = commons_.buffers.scratch;
-  // Asked first, so that the bytes seen below are known to be all.
-  const bool is_all = has_condition(inside_.get(), POLLRDHUP);
-  const ssize_t seen = ::recv(inside_.get(), scratch.data(), kMaxHelloBytes, MSG_PEEK);
-  if (seen <= 0) {
-    is_screened_ = is_all;
-    return;
-  }
-  const auto [kind, server_name] = read_opening({scratch.data(), static_cast<size_t>(seen)});
-  // Clients name no server when they connect to an address.
-  const bool may_be_nameless = rule_.kind == policy::EgressRule::Kind::kAddress;
-  if (kind == Opening::Kind::kMalformed || (kind == Opening::Kind::kIncomplete && is_all)) {
-    refuse_opening(name_, reason::kMalformed);
-  } else if (kind == Opening::Kind::kHello && server_name != name_ &&
-             !(server_name.empty() && may_be_nameless)) {
-    refuse_opening(server_name.empty() ? name_ : server_name, reason::kServerName);
-  } else {
-    is_screened_ = kind != Opening::Kind::kIncomplete;
+  outbound_.read_ahead(inside_.get());
+  if (const auto& objection = screen_.objection()) {
+    refuse_opening(objection->name, objection->reason);
   }
 }
 
@@ -104,23 +90,25 @@ void Connection::resolve() {
     return;
   }
   const bool is_chosen = rule_.kind == policy::EgressRule::Kind::kSuffix;
-  const std::vector<Address>* found =
+  const Answer* found =
       literal ? nullptr : commons_.lookups.find({name_, /*is_complete=*/is_chosen}, id_);
   if (!literal && found == nullptr) {
     return;
   }
-  std::vector<Address> addresses = literal ? std::vector{*literal} : *found;
+  std::vector<Address> addresses = literal ? std::vector{*literal} : found->addresses;
+  const auto is_private = [&](const Address& address) {
+    return address.is_private() || (found != nullptr && sys::contains(found->own, address));
+  };
   if (addresses.empty()) {
     return fail();
   }
   if (!literal && !rule_.may_be_private) {
-    std::erase_if(addresses, std::mem_fn(&Address::is_private));
+    std::erase_if(addresses, is_private);
   }
   if (addresses.empty()) {
     return refuse(name_, reason::kPrivate);
   }
-  if (proxy &&
-      std::none_of(addresses.begin(), addresses.end(), std::mem_fn(&Address::is_private))) {
+  if (proxy && std::none_of(addresses.begin(), addresses.end(), is_private)) {
     // What this host can route says nothing of the proxy, and every proxy has IPv4.
     std::stable_partition(addresses.begin(), addresses.end(), std::mem_fn(&Address::is_ipv4));
     tunnel_place_ = Endpoint{addresses.front(), rule_.port}.text();
@@ -133,8 +121,8 @@ void Connection::resolve() {
 
 void Connection::find_proxy() {
   const policy::Proxy& proxy = *commons_.settings.proxy;
-  if (const std::vector<Address>* addresses = commons_.lookups.find({proxy.host}, id_)) {
-    dial_.emplace(*addresses, proxy.port);
+  if (const Answer* answer = commons_.lookups.find({proxy.host}, id_)) {
+    dial_.emplace(answer->addresses, proxy.port);
     stage_ = Stage::kDialing;
   }
 }
@@ -174,14 +162,18 @@ void Connection::relay() {
     }
   };
   const uint64_t moved_before = traffic_->sent + traffic_->received;
-  if (is_screened_) {
-    pump(outbound_, inbound_, inside_.get(), outside_.get(), traffic_->sent);
+  screen_.hear(inbound_.first_bytes());
+  if (const auto time = screen_.doubt_ends(); time && *time <= Clock::now()) {
+    screen_.end_doubt();
   }
+  pump(outbound_, inbound_, inside_.get(), outside_.get(), traffic_->sent);
   pump(inbound_, outbound_, outside_.get(), inside_.get(), traffic_->received);
   if (traffic_->sent + traffic_->received != moved_before) {
     commons_.clock.note_traffic();
   }
-  if (outbound_.state() == Flow::State::kEnded && inbound_.state() == Flow::State::kEnded) {
+  if (const auto& objection = screen_.objection()) {
+    refuse(objection->name, objection->reason);
+  } else if (outbound_.state() == Flow::State::kEnded && inbound_.state() == Flow::State::kEnded) {
     stage_ = Stage::kOver;
   } else if (outbound_.source_failed() || inbound_.source_failed() ||
              (outbound_.is_over() && inbound_.is_over())) {
@@ -211,7 +203,7 @@ std::optional<Clock::time_point> Connection::wake_time() const {
   if (outbound_.state() == Flow::State::kBusy || inbound_.state() == Flow::State::kBusy) {
     return Clock::time_point();
   }
-  return std::nullopt;
+  return screen_.doubt_ends();
 }
 
 void Connection::refuse(std::string_view name, std::string_view why) {
@@ -222,7 +214,7 @@ void Connection::refuse(std::string_view name, std::string_view why) {
 // A lookup, a SYN or a request to the proxy cannot be called back. So the way out is seen through,
 // and the ledger says where it led.
 void Connection::refuse_opening(std::string_view name, std::string_view why) {
-  if (!has_set_out_ || stage_ == Stage::kOpen) {
+  if (!has_set_out_) {
     return refuse(name, why);
   }
   commons_.ledger.refused(name, rule_.port, why);

@@ -5,6 +5,8 @@
 
 #include <array>
 
+#include "runwax/egress/hello.hpp"
+
 namespace runwax::egress {
 namespace {
 
@@ -50,11 +52,16 @@ void Flow::pump(int source, int sink, uint64_t& moved) {
     pipe_ = buffers_.lend_pipe();
   }
   state_ = State::kBusy;
-  for (int step = 0; step < kStepsInTurn && state_ == State::kBusy; ++step) {
-    state_ = pipe_ ? splice_once(source, sink, moved) : copy_once(source, sink, moved);
+  for (int steps = 0; steps < kStepsInTurn && state_ == State::kBusy; ++steps) {
+    state_ = step(source, sink, moved);
   }
   if (is_over()) {
     return_pipe();
+  }
+}
+
+void Flow::read_ahead(int source) {
+  while (!screen_->is_done() && screen_->cleared().empty() && fill_screen(source) == State::kBusy) {
   }
 }
 
@@ -63,6 +70,43 @@ void Flow::cut() {
     state_ = State::kCut;
     return_pipe();
   }
+}
+
+Flow::State Flow::step(int source, int sink, uint64_t& moved) {
+  if (screen_ != nullptr && !screen_->is_done()) {
+    return screen_->cleared().empty() ? fill_screen(source) : drain_screen(sink, moved);
+  }
+  return pipe_ ? splice_once(source, sink, moved) : copy_once(source, sink, moved);
+}
+
+// After an objection it waits to be closed, so that the sink sees no proper end.
+Flow::State Flow::fill_screen(int source) {
+  std::string& scratch = buffers_.scratch;
+  const ssize_t seen = ::recv(source, scratch.data(), scratch.size(), 0);
+  if (seen < 0) {
+    source_failed_ = errno != EAGAIN;
+    return waiting_or_cut();
+  }
+  if (seen == 0) {
+    screen_->take_end();
+  } else {
+    screen_->take({scratch.data(), static_cast<size_t>(seen)});
+  }
+  if (screen_->objection()) {
+    return State::kWaiting;
+  }
+  return seen == 0 && screen_->cleared().empty() ? State::kEnded : State::kBusy;
+}
+
+Flow::State Flow::drain_screen(int sink, uint64_t& moved) {
+  const std::string_view bytes = screen_->cleared();
+  const ssize_t sent = ::send(sink, bytes.data(), bytes.size(), MSG_NOSIGNAL);
+  if (sent < 0) {
+    return waiting_or_cut();
+  }
+  moved += static_cast<uint64_t>(sent);
+  screen_->note_sent(static_cast<size_t>(sent));
+  return State::kBusy;
 }
 
 Flow::State Flow::copy_once(int source, int sink, uint64_t& moved) {
@@ -80,6 +124,8 @@ Flow::State Flow::copy_once(int source, int sink, uint64_t& moved) {
     return waiting_or_cut();
   }
   moved += static_cast<uint64_t>(sent);
+  first_bytes_.append(scratch, 0,
+                      std::min(static_cast<size_t>(sent), kServerHelloStart - first_bytes_.size()));
   // With MSG_TRUNC, TCP drops the bytes without copying them again.
   if (::recv(source, scratch.data(), static_cast<size_t>(sent), MSG_TRUNC) != sent) {
     source_failed_ = true;

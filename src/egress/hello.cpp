@@ -18,6 +18,9 @@ constexpr size_t kLastRecordType = 24;
 constexpr size_t kMajorVersion = 3;
 constexpr size_t kClientHello = 1;
 constexpr size_t kServerNameExtension = 0;
+constexpr std::string_view kRetryRandom =
+    "\xcf\x21\xad\x74\xe5\x9a\x61\x11\xbe\x1d\x8c\x02\x1e\x65\xb8\x91"
+    "\xc2\xa2\x11\x16\x7a\xbb\x8c\x5e\x07\x9e\x09\xe2\xc8\xa8\x33\x9c";
 
 void require_well_formed(bool holds) {
   if (!holds) {
@@ -66,14 +69,16 @@ std::optional<bool> looks_like_tls(std::string_view bytes) {
   return at(1) == kMajorVersion || (at(0) == kHandshakeRecord && at(kRecordHeader) == kClientHello);
 }
 
-// A message may be spread over records. Nothing until it is whole.
-std::optional<std::string> join_hello(Fields records) {
+// A message may be spread over records. Nothing until it is whole. It must end where a record does,
+// or a second hello could hide behind it.
+std::optional<std::string> join_hello(Fields& records) {
   std::string message;
   while (records.rest.size() >= kRecordHeader) {
     require_well_formed(records.number(1) == kHandshakeRecord &&
                         records.number(2) >> 8 == kMajorVersion);
     const size_t size = records.number(2);
     require_well_formed(size > 0);
+    const size_t size_with_record = message.size() + size;
     message += records.take(std::min(size, records.rest.size()));
     if (message.size() >= kMessageHeader) {
       Fields header{message};
@@ -81,6 +86,7 @@ std::optional<std::string> join_hello(Fields records) {
       const size_t length = header.number(3);
       require_well_formed(length <= kMaxHelloBytes);
       if (header.rest.size() >= length) {
+        require_well_formed(size_with_record == kMessageHeader + length);
         return std::string(header.take(length));
       }
     }
@@ -121,14 +127,39 @@ Opening read_opening(std::string_view bytes) {
     return {is_tls ? Opening::Kind::kNotTls : Opening::Kind::kIncomplete};
   }
   try {
-    if (const auto hello = join_hello({bytes.substr(0, kMaxHelloBytes)})) {
-      return {Opening::Kind::kHello, server_name_in({*hello})};
+    const std::string_view bounded = bytes.substr(0, kMaxHelloBytes);
+    Fields records{bounded};
+    if (const auto hello = join_hello(records)) {
+      return {Opening::Kind::kHello, server_name_in({*hello}),
+              bounded.size() - records.rest.size()};
     }
     require_well_formed(bytes.size() < kMaxHelloBytes);
     return {Opening::Kind::kIncomplete};
   } catch (const sys::Error&) {
     return {Opening::Kind::kMalformed};
   }
+}
+
+Record read_record(std::string_view bytes) {
+  Fields fields{bytes};
+  const size_t type = fields.number(1);
+  if (type < kFirstRecordType || type > kLastRecordType) {
+    return {Record::Kind::kNotTls};
+  }
+  if (type == kHandshakeRecord) {
+    return {Record::Kind::kHandshake};
+  }
+  if (bytes.size() < kRecordHeader) {
+    return {};
+  }
+  fields.take(2);  // the version
+  const size_t size = kRecordHeader + fields.number(2);
+  return size <= bytes.size() ? Record{Record::Kind::kOther, size} : Record{};
+}
+
+bool may_ask_for_second_hello(std::string_view answer) {
+  return answer.size() < kServerHelloStart ||
+         answer.substr(0, kServerHelloStart).ends_with(kRetryRandom);
 }
 
 }  // namespace runwax::egress

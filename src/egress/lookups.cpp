@@ -1,5 +1,7 @@
 #include "runwax/egress/lookups.hpp"
 
+#include <ifaddrs.h>
+#include <net/if.h>
 #include <netdb.h>
 #include <resolv.h>
 #include <sys/eventfd.h>
@@ -43,6 +45,27 @@ std::vector<Address> look_up(const Lookup& lookup) {
   return addresses;
 }
 
+// A connection from the host to itself passes by the firewall that guards it from outside. A public
+// address on the loopback device is not counted: it is put there to stand for a public server.
+Answer answer_with(std::vector<Address> addresses) {
+  ifaddrs* list = nullptr;
+  if (addresses.empty() || ::getifaddrs(&list) != 0) {
+    return {};
+  }
+  Answer answer{std::move(addresses)};
+  for (const ifaddrs* one = list; one != nullptr; one = one->ifa_next) {
+    const int family = one->ifa_addr != nullptr ? one->ifa_addr->sa_family : AF_UNSPEC;
+    if ((family == AF_INET || family == AF_INET6) && (one->ifa_flags & IFF_LOOPBACK) == 0) {
+      const Address address = Endpoint::from_socket_address(one->ifa_addr).address;
+      if (sys::contains(answer.addresses, address)) {
+        answer.own.push_back(address);
+      }
+    }
+  }
+  ::freeifaddrs(list);
+  return answer;
+}
+
 }  // namespace
 
 struct Lookups::Shared {
@@ -52,9 +75,9 @@ struct Lookups::Shared {
       Lookup lookup = std::move(waiting.front());
       waiting.pop_front();
       lock.unlock();
-      std::vector<Address> addresses = look_up(lookup);
+      Answer answer = answer_with(look_up(lookup));
       lock.lock();
-      answers.emplace_back(std::move(lookup.name), std::move(addresses));
+      answers.emplace_back(std::move(lookup.name), std::move(answer));
       ::eventfd_write(bell.get(), 1);
     }
     --threads;
@@ -64,7 +87,7 @@ struct Lookups::Shared {
   std::mutex mutex;
   size_t threads = 0;
   std::deque<Lookup> waiting;
-  std::vector<std::pair<std::string, std::vector<Address>>> answers;
+  std::vector<std::pair<std::string, Answer>> answers;
 };
 
 Lookups::Lookups() : shared_(std::make_shared<Shared>()) {}
@@ -73,10 +96,10 @@ int Lookups::fd() const {
   return shared_->bell.get();
 }
 
-const std::vector<Address>* Lookups::find(const Lookup& lookup, uint64_t asker) {
+const Answer* Lookups::find(const Lookup& lookup, uint64_t asker) {
   Entry& entry = entries_[lookup.name];
   if (Clock::now() < entry.expires) {
-    return &entry.addresses;
+    return &entry.answer;
   }
   if (entry.askers.empty()) {
     const std::lock_guard lock(shared_->mutex);
@@ -95,11 +118,11 @@ std::vector<uint64_t> Lookups::collect() {
   eventfd_t rings = 0;
   ::eventfd_read(fd(), &rings);
   std::vector<uint64_t> askers;
-  for (auto& [name, addresses] : std::exchange(shared_->answers, {})) {
+  for (auto& [name, answer] : std::exchange(shared_->answers, {})) {
     Entry& entry = entries_[name];
     askers.insert(askers.end(), entry.askers.begin(), entry.askers.end());
-    const auto expires = Clock::now() + (addresses.empty() ? kKeepFailure : kKeepAnswer);
-    entry = {std::move(addresses), expires};
+    const auto expires = Clock::now() + (answer.addresses.empty() ? kKeepFailure : kKeepAnswer);
+    entry = {std::move(answer), expires};
   }
   return askers;
 }

@@ -6,6 +6,7 @@ egress_lib = static_library(
   'dial.cpp',
   'dns.cpp',
   'entrance.cpp',
+  'first_line.cpp',
   'flow.cpp',
   'hello.cpp',
   'ledger.cpp',
@@ -13,8 +14,22 @@ egress_lib = static_library(
   'netlink.cpp',
   'program.cpp',
   'relay.cpp',
+  'screen.cpp',
   'server.cpp',
   'settings.cpp',
+  'site.cpp',
   'traffic_clock.cpp',
   include_directories: headers,
+)
+
+# Apart, so that no other program compiles or links what these use.
+egress_http = declare_dependency(
+  link_with: static_library(
+    'egress_http',
+    'http1.cpp',
+    'http2.cpp',
+    include_directories: headers,
+    dependencies: [boost_headers, libnghttp2],
+  ),
+  dependencies: libnghttp2,
 )

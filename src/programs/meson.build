@@ -49,7 +49,7 @@ executable(
   'runwax_egress.cpp',
   include_directories: headers,
   link_with: [egress_lib, policy_lib, json_lib, sys_lib],
-  dependencies: [yajl, libcap, libmnl, libresolv, threads],
+  dependencies: [egress_http, yajl, libcap, libmnl, libresolv, threads],
   link_args: helper_link_args,
   install: true,
   install_dir: helper_dir,

@@ -269,8 +269,12 @@ std::string explain_refusal(const Value& refused) {
   if (why == "server-name") {
     return "the TLS hello did not name the host that was connected to";
   }
+  if (why == "host") {
+    return "an HTTP request asked for a tunnel, or did not name the host that was connected to; "
+           "connect to each host by its own name, under a rule of its own";
+  }
   if (why == "malformed") {
-    return "the TLS hello was malformed";
+    return "the TLS hello or the HTTP request was malformed";
   }
   return why == "too-many" ? "too many connections or names" : why;
 }

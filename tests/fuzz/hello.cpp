@@ -81,7 +81,7 @@ void fuzz_hello(std::string_view input) {
   const Opening whole = egress::read_opening(input);
   check_arrivals(input, whole);
   if (whole.kind == Opening::Kind::kHello) {
-    check_splits(input, whole);
+    check_splits(input.substr(0, whole.size), whole);
   }
   if (whole.kind == Opening::Kind::kHello || whole.kind == Opening::Kind::kNotTls) {
     const std::string name = name_for_openssl(input);

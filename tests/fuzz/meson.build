@@ -13,6 +13,6 @@ executable(
   'support.cpp',
   include_directories: headers,
   link_with: plan_libraries,
-  dependencies: plan_dependencies + [libresolv, libmnl, dependency('libssl')],
+  dependencies: plan_dependencies + [egress_http, libresolv, libmnl, dependency('libssl')],
   link_args: '-fsanitize=fuzzer',
 )

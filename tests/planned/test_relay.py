@@ -1,9 +1,8 @@
 """runwax-egress alone, between two network namespaces. The test plays the workload."""
 
 import contextlib
-import errno
 import fcntl
-import json
+import hashlib
 import os
 import random
 import socket
@@ -14,71 +13,17 @@ import time
 
 import pytest
 
-from harness import linux, network, process
+from harness import linux, network
 from harness.network import (AAAA, LINK_LOCAL, OTHER_PUBLIC, PRIVATE, PUBLIC, PUBLIC_V6, TXT,
                              dns_query, read_to_end)
 from harness.process import TIMEOUT, execute, wait_until
-
-NOERROR, FORMERR, NXDOMAIN = 0, 1, 3
-
-
-class Relay:
-    def __init__(self, program, rules, proxy=None, etc=(), clock_page=None):
-        self.inside = network.Namespace()
-        self.process = network.spawn_relay(program, self.inside, etc, clock_page)
-        assert self._order(json.dumps({"rules": rules, "proxy": proxy})) == {}
-
-    def _order(self, line):
-        print(line, file=self.process.stdin, flush=True)
-        return json.loads(self.process.stdout.readline())
-
-    def ask(self, packet):
-        with self.inside.socket(kind=socket.SOCK_DGRAM) as asker:
-            asker.settimeout(TIMEOUT)
-            asker.connect(("127.64.0.1", 53))
-            asker.send(packet)
-            return asker.recv(512)
-
-    def resolve(self, name):
-        reply = self.ask(dns_query(name))
-        assert (reply[3] & 15, reply[7]) == (NOERROR, 1)
-        return socket.inet_ntoa(reply[-4:])
-
-    def connect(self, host, port):
-        address = host if host[-1].isdigit() else self.resolve(host)
-        peer = self.inside.socket(network.family_of(address))
-        peer.settimeout(TIMEOUT)
-        peer.connect((address, port))
-        return peer
-
-    def exchange(self, host, port, data=b"ping"):
-        """The reply, or None after a reset."""
-        try:
-            with self.connect(host, port) as peer:
-                peer.sendall(data)
-                peer.shutdown(socket.SHUT_WR)
-                return read_to_end(peer)
-        except OSError as error:
-            if error.errno not in (errno.ECONNRESET, errno.ENOTCONN, errno.EPIPE):
-                raise
-            return None
-
-    def finish(self, grace=1000):
-        """Each list of the ledger as tuples."""
-        return {key: [tuple(entry.values()) for entry in value] if key != "unlisted" else value
-                for key, value in self._order(str(grace)).items()}
-
-    def close(self):
-        process.finish(self.process)
-        self.inside.close()
+from planned.lone_relay import FORMERR, NOERROR, NXDOMAIN, relays_of
 
 
 @pytest.fixture
 def start(runtime_path, internet):
-    program = runtime_path.parent.parent / "libexec/runwax/runwax-egress"
-    with contextlib.ExitStack() as stack:
-        yield lambda *rules, **options: stack.enter_context(
-            contextlib.closing(Relay(program, rules, **options)))
+    with relays_of(runtime_path) as start_relay:
+        yield start_relay
 
 
 def client_hello(name):
@@ -213,6 +158,20 @@ def test_a_private_address_needs_the_option(start, internet, address):
     assert start("*.test:80", "inner.test:80;private").exchange("inner.test", 80) == b"ping"
 
 
+@pytest.mark.parametrize("address", ["198.51.100.7", "2001:db8:1::7"])
+def test_a_public_address_of_the_host_itself_is_private(start, internet, address):
+    execute("ip", "link", "add", "card", "up", "type", "veth", "peer", "name", "wire")
+    execute("ip", "link", "set", "wire", "up")
+    execute("ip", "address", "add", address, "dev", "card", *["nodad"] * (":" in address))
+    internet.names["self.test"] = [address]
+    service = internet.serve(address, 80)
+    relay = start("self.test:80")
+    assert relay.exchange("self.test", 80) is None
+    assert relay.finish()["refused"] == [("self.test", 80, "private", 1)]
+    assert service.peers == []
+    assert start("self.test:80;private").exchange("self.test", 80) == b"ping"
+
+
 def test_only_checked_addresses_are_tried(start, internet):
     internet.names["api.test"] = [PRIVATE, PUBLIC]
     inner = internet.serve(PRIVATE, 80)
@@ -278,6 +237,57 @@ def test_a_hello_in_pieces_is_held_until_it_is_whole(start, internet):
             peer.recv(1)
     assert relay.finish()["reached"] == [("api.test", 443, 2, 4, 4)]
     assert service.totals()[2] == 4
+
+
+@pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3])
+@pytest.mark.parametrize("curve", ["secp384r1", "secp521r1"])  # 1.3 asks again for a rare one
+def test_real_handshakes_pass(start, internet, scratch, version, curve):
+    authority, tls = network.make_certificate(scratch, "api.test")
+    tls.set_ecdh_curve(curve)
+    internet.serve(PUBLIC, 443, tls=tls)
+    relay = start("api.test:443")
+    client = ssl.create_default_context(cafile=authority)
+    client.maximum_version = version
+    session = None
+    for _ in range(2):
+        with client.wrap_socket(relay.connect("api.test", 443), server_hostname="api.test",
+                                session=session) as peer:
+            peer.sendall(b"ping")
+            assert peer.recv(9) == b"ping"
+            session = peer.session
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_a_second_hello_must_name_the_allowed_server_too(start, internet, scratch, waits):
+    _, tls = network.make_certificate(scratch, "api.test")
+    tls.set_ecdh_curve("secp521r1")
+    first, other = client_hello("api.test"), client_hello("other.test")
+    asked, answer = ssl.MemoryBIO(), ssl.MemoryBIO()
+    asked.write(first)
+    with pytest.raises(ssl.SSLWantReadError):
+        tls.wrap_bio(asked, answer, server_side=True).do_handshake()
+    retry = answer.read()
+    assert hashlib.sha256(b"HelloRetryRequest").digest() in retry
+    internet.serve(PUBLIC, 443, lambda peer: (peer.recv(len(first), socket.MSG_WAITALL),
+                                              peer.sendall(retry), network.echo(peer)))
+    relay = start("api.test:443")
+    between = b"\x14\3\3\0\1\1" + b"\x17\3\3\0\5early"
+
+    def reply_to(second):
+        with contextlib.suppress(ConnectionResetError), relay.connect("api.test", 443) as peer:
+            peer.sendall(first if waits else first + between + second)
+            assert peer.recv(len(retry)) == retry
+            if waits:
+                peer.sendall(between + second)
+            with peer.makefile("rb") as replies:
+                return replies.read(len(between + second))
+
+    assert reply_to(first) == between + first
+    assert reply_to(other) is reply_to(in_records(other, 3)) is None
+    both = first[5:] + other[5:]
+    assert relay.exchange("api.test", 443, first[:3] + struct.pack(">H", len(both)) + both) is None
+    assert relay.finish()["refused"] == [("api.test", 443, "malformed", 1),
+                                         ("other.test", 443, "server-name", 2)]
 
 
 def test_malformed_bytes_harm_no_other_connection(start, internet):

@@ -10,13 +10,14 @@ unit_tests = executable(
   'json_test.cpp',
   'policy_test.cpp',
   'receipt_test.cpp',
+  'screen_test.cpp',
   'seccomp_test.cpp',
   'sys_test.cpp',
   'verify_test.cpp',
   'views_test.cpp',
   include_directories: headers,
   link_with: plan_libraries,
-  dependencies: plan_dependencies + [libresolv, libmnl],
+  dependencies: plan_dependencies + [egress_http, libresolv, libmnl],
   # Optimising the assertions would triple the time that they take to compile.
   override_options: ['optimization=0'],
 )

@@ -68,10 +68,10 @@ class Connection {
   Stage stage_ = Stage::kResolving;
   Clock::time_point deadline_;
   bool has_set_out_ = false;
-  bool is_screened_ = false;
   std::string tunnel_place_;  // empty without a proxy
   std::optional<Dial> dial_;
   Traffic* traffic_ = nullptr;
+  Screen screen_;
   Flow outbound_;
   Flow inbound_;
 };

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "runwax/egress/screen.hpp"
 #include "runwax/sys/fd.hpp"
 
 namespace runwax::egress {
@@ -24,7 +25,8 @@ class Buffers {
 };
 
 // One direction of a connection between two non-blocking sockets. Bytes leave the source only as
-// the sink takes them, so a slow reader slows the writer and costs no memory here.
+// the sink takes them, so a slow reader slows the writer, and costs no more memory here than a
+// screen holds.
 class Flow {
  public:
   enum class State {
@@ -34,26 +36,36 @@ class Flow {
     kCut,      // a socket failed
   };
 
-  explicit Flow(Buffers& buffers) : buffers_(buffers) {}
+  // With a screen, only what that clears reaches the sink.
+  explicit Flow(Buffers& buffers, Screen* screen = nullptr) : buffers_(buffers), screen_(screen) {}
   Flow(const Flow&) = delete;
   Flow& operator=(const Flow&) = delete;
   ~Flow() { return_pipe(); }
 
   // Adds what the sink took to `moved`.
   void pump(int source, int sink, uint64_t& moved);
+  // Before there is a sink: gives the screen what has come, until it clears some.
+  void read_ahead(int source);
   void cut();
 
   [[nodiscard]] State state() const { return state_; }
   [[nodiscard]] bool is_over() const { return state_ == State::kEnded || state_ == State::kCut; }
   // Of a flow that is cut: otherwise it was the sink.
   [[nodiscard]] bool source_failed() const { return source_failed_; }
+  // What the sink took first, up to kServerHelloStart bytes.
+  [[nodiscard]] std::string_view first_bytes() const { return first_bytes_; }
 
  private:
+  State step(int source, int sink, uint64_t& moved);
+  State fill_screen(int source);
+  State drain_screen(int sink, uint64_t& moved);
   State copy_once(int source, int sink, uint64_t& moved);
   State splice_once(int source, int sink, uint64_t& moved);
   void return_pipe();
 
   Buffers& buffers_;
+  Screen* screen_;
+  std::string first_bytes_;
   State state_ = State::kWaiting;
   bool source_failed_ = false;
   bool is_bulk_ = false;

@@ -19,6 +19,7 @@ inline constexpr std::string_view kName = "name";
 inline constexpr std::string_view kPort = "port";
 inline constexpr std::string_view kPrivate = "private";
 inline constexpr std::string_view kServerName = "server-name";
+inline constexpr std::string_view kHost = "host";
 inline constexpr std::string_view kMalformed = "malformed";
 inline constexpr std::string_view kTooMany = "too-many";
 // It was allowed, and failed.

@@ -16,6 +16,11 @@ struct Lookup {
   bool is_complete = false;  // the host's search domains are not tried after it
 };
 
+struct Answer {
+  std::vector<Address> addresses;  // the best first, or none if the name has none
+  std::vector<Address> own;        // those of them that a network card of this host has
+};
+
 // Names resolved as the host resolves them, in threads, since getaddrinfo blocks.
 class Lookups {
  public:
@@ -23,16 +28,15 @@ class Lookups {
 
   // Readable when `collect` has something.
   [[nodiscard]] int fd() const;
-  // The addresses, best first, or none if the name has none. Null while the lookup is under way:
-  // then `collect` gives `asker` once it is worth asking again.
-  const std::vector<Address>* find(const Lookup& lookup, uint64_t asker);
+  // Null while the lookup is under way: then `collect` gives `asker` once it is worth asking again.
+  const Answer* find(const Lookup& lookup, uint64_t asker);
   std::vector<uint64_t> collect();
 
  private:
   struct Shared;
 
   struct Entry {
-    std::vector<Address> addresses;
+    Answer answer;
     Clock::time_point expires;
     std::set<uint64_t> askers;
   };

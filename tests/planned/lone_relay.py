@@ -1,0 +1,78 @@
+"""runwax-egress alone, between two network namespaces, for a test that plays the workload."""
+
+import contextlib
+import errno
+import json
+import socket
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from harness import network, process
+from harness.network import dns_query, read_to_end
+from harness.process import TIMEOUT
+
+NOERROR, FORMERR, NXDOMAIN = 0, 1, 3
+
+
+class Relay:
+    def __init__(self, program: Path, rules: Sequence[str],
+                 proxy: dict[str, object] | None = None, etc: Sequence[Path] = (),
+                 clock_page: int | None = None) -> None:
+        self.inside = network.Namespace()
+        self.process = network.spawn_relay(program, self.inside, etc, clock_page)
+        assert self._order(json.dumps({"rules": rules, "proxy": proxy})) == {}
+
+    def _order(self, line: str) -> Any:
+        assert self.process.stdout
+        print(line, file=self.process.stdin, flush=True)
+        return json.loads(self.process.stdout.readline())
+
+    def ask(self, packet: bytes) -> bytes:
+        with self.inside.socket(kind=socket.SOCK_DGRAM) as asker:
+            asker.settimeout(TIMEOUT)
+            asker.connect(("127.64.0.1", 53))
+            asker.send(packet)
+            return asker.recv(512)
+
+    def resolve(self, name: str) -> str:
+        reply = self.ask(dns_query(name))
+        assert (reply[3] & 15, reply[7]) == (NOERROR, 1)
+        return socket.inet_ntoa(reply[-4:])
+
+    def connect(self, host: str, port: int) -> socket.socket:
+        address = host if host[-1].isdigit() else self.resolve(host)
+        peer = self.inside.socket(network.family_of(address))
+        peer.settimeout(TIMEOUT)
+        peer.connect((address, port))
+        return peer
+
+    def exchange(self, host: str, port: int, data: bytes = b"ping") -> bytes | None:
+        """The reply, or None after a reset."""
+        try:
+            with self.connect(host, port) as peer:
+                peer.sendall(data)
+                peer.shutdown(socket.SHUT_WR)
+                return read_to_end(peer)
+        except OSError as error:
+            if error.errno not in (errno.ECONNRESET, errno.ENOTCONN, errno.EPIPE):
+                raise
+            return None
+
+    def finish(self, grace: int = 1000) -> dict[str, Any]:
+        """Each list of the ledger as tuples."""
+        return {key: [tuple(entry.values()) for entry in value] if key != "unlisted" else value
+                for key, value in self._order(str(grace)).items()}
+
+    def close(self) -> None:
+        process.finish(self.process)
+        self.inside.close()
+
+
+@contextlib.contextmanager
+def relays_of(runtime_path: Path) -> Iterator[Callable[..., Relay]]:
+    """A function that starts one with the given rules. All end with the context."""
+    program = runtime_path.parent.parent / "libexec/runwax/runwax-egress"
+    with contextlib.ExitStack() as stack:
+        yield lambda *rules, **options: stack.enter_context(
+            contextlib.closing(Relay(program, rules, **options)))
