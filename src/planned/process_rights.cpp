@@ -8,6 +8,18 @@
 #include "runwax/policy/refusal.hpp"
 
 namespace runwax::planned {
+namespace {
+
+// A dump holds the run's secrets. The kernel writes no file under a limit of less than a page, but
+// pipes a dump to the host's handler under any limit except 1.
+rlim_t limit_against_dumps() {
+  rlimit own{};
+  sys::check(::getrlimit(RLIMIT_CORE, &own), "read the limit on core dumps");
+  const rlimit raised{0, 1};
+  return own.rlim_max > 0 || ::setrlimit(RLIMIT_CORE, &raised) == 0 ? 1 : 0;
+}
+
+}  // namespace
 
 void require_no_extra_descriptors(const runtime::ProcessOptions& options) {
   if (options.listen_fds + options.preserved_fds > 0) {
@@ -18,10 +30,10 @@ void require_no_extra_descriptors(const runtime::ProcessOptions& options) {
 }
 
 void prepare_rlimits(spec::Process& process) {
-  // A dump is written by the host's handler, with the workload's memory in it.
   if (std::none_of(process.rlimits.begin(), process.rlimits.end(),
                    [](const spec::Rlimit& limit) { return limit.resource == RLIMIT_CORE; })) {
-    process.rlimits.push_back({"RLIMIT_CORE", RLIMIT_CORE, 0, 0});
+    const rlim_t limit = limit_against_dumps();
+    process.rlimits.push_back({"RLIMIT_CORE", RLIMIT_CORE, limit, limit});
   }
   for (const spec::Rlimit& limit : process.rlimits) {
     const auto resource = static_cast<__rlimit_resource>(limit.resource);

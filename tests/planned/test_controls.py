@@ -11,7 +11,7 @@ import pytest
 from harness import IMAGE, cgroups, execute, linux
 from harness.process import kill
 from planned.faults import equals, faulty_runtime
-from planned.policy_site import plan
+from planned.policy_site import Site, plan
 
 CLONE_NEWNS, CLONE_NEWUSER, CLONE_NEWCGROUP = 0x20000, 0x10000000, 0x2000000
 PR_CAPBSET_DROP, PR_SET_NO_NEW_PRIVS = 24, 38
@@ -58,6 +58,17 @@ def test_a_workload_tries_what_each_control_forbids(engine):
                                "--ulimit=nproc=4096", annotations={}, close_fds=False,
                                preexec_fn=open_a_fourth)
         assert unconfined.lines == list(tried)
+
+
+@pytest.mark.parametrize("inherited, limit", [("0:1024", "1"), ("0:0", "0")])
+def test_the_core_limit_is_the_one_that_also_stops_a_piped_dump(rootless_runtime, job, inherited,
+                                                                limit):
+    """A user cannot raise a hard limit of 0, and is not refused for that."""
+    job.rootless(rootless_runtime.user)
+    job.sh("cd /tmp; sh -c 'kill -SEGV $$'; ls; grep core /proc/self/limits")
+    result = Site(rootless_runtime).run(job, wrapper=["prlimit", f"--core={inherited}"])
+    assert result.stdout.split() == ["Max", "core", "file", "size", limit, limit, "bytes"]
+    assert "Segmentation fault" in result.stderr and "core dumped" not in result.stderr
 
 
 def without_landlock(engine, runtime_path, scratch):

@@ -99,7 +99,7 @@ int main(int count, char** words) {
   std::signal(SIGPIPE, SIG_IGN);
   const long milliseconds = number(words[3]);
   patience = {milliseconds / 1000, milliseconds % 1000 * 1000};
-  const rlimit core{1, 1};
+  const rlimit core{2, 2};
 
   note("descriptors", outside != 3);
   note("landlock", openat(outside, "outside", O_RDONLY) >= 0);
