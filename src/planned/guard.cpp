@@ -17,6 +17,7 @@
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/message.hpp"
+#include "runwax/sys/mount.hpp"
 #include "runwax/sys/process.hpp"
 #include "runwax/sys/socket.hpp"
 
@@ -229,11 +230,21 @@ bool take_hold(pid_t workload) {
   return true;
 }
 
+// `podman cp` joins the mount namespace of the process in the pid file, and what it wrote there
+// would pass for the workload's work. The workload has its own copy of the mounts by now.
+void make_own_mounts_read_only() {
+  sys::with_context("make the guard's mounts read-only", [] {
+    sys::change_mount(sys::open_file(AT_FDCWD, "/", O_PATH).get(), {.set = MOUNT_ATTR_RDONLY},
+                      sys::Depth::kRecursive);
+  });
+}
+
 void prepare_guard(const GuardPost& post, pid_t workload, int partner, int procfs) {
   const sys::Fd pidfd = sys::open_pidfd(workload);
   if (post.first) {
     mirror_id_maps(procfs, sys::pid_of(procfs, pidfd.get()));
     sys::check(::prctl(PR_SET_DUMPABLE, 0), "become non-dumpable");
+    make_own_mounts_read_only();
     // Engines plug their network into the namespace of the process in the pid file.
     sys::check(::unshare(CLONE_NEWNET), "leave the workload's network namespace");
   }
