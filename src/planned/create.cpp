@@ -158,6 +158,7 @@ runtime::Created create_planned(Request& request, const policy::Site& site, poli
   SavedPlan saved = register_run(site, plan, creation.entry());
   Layout layout(plan, site.data, saved.run.id);
   const Grants grants(plan, site.data, layout);
+  ImageStamps image_stamps(plan, layout);
   const auto image = measure_image(plan, layout);
   runtime::Additions additions{.nests_user_namespace = true, .supervised = true};
   place_secrets(secrets, layout);
@@ -186,6 +187,7 @@ runtime::Created create_planned(Request& request, const policy::Site& site, poli
                 .grants = grants,
                 .secrets = secrets,
                 .egress = egress,
+                .image_stamps = image_stamps,
                 .process_digest = process_digest,
                 .run = saved.run,
                 .config_digest = digest::of_bytes(request.document.text()),

@@ -22,6 +22,8 @@ constexpr uint64_t kLeastInodes = 1024;
 constexpr uint64_t kBoundless = uint64_t{1} << 50;
 // ext4 refuses a write of up to 2 MiB whole, so it is full before its last block is gone.
 constexpr fsblkcnt_t kImageSlackBlocks = 512;
+// A disk can be full for a moment only, but to use and to free this last part of it takes longer.
+constexpr uint64_t kLastPart = 256;
 constexpr int kRestForEachWalk = 4;
 constexpr std::chrono::milliseconds kTimeForSmallWalk{5};
 
@@ -142,9 +144,16 @@ Disk::Use Disk::use(bool wait) const {
     struct statfs status{};
     sys::check(::fstatfs(filesystem.get(), &status), "measure the run's disk");
     use.bytes += (status.f_blocks - status.f_bfree) * static_cast<uint64_t>(status.f_bsize);
-    const uint64_t slack =
-        is_shared && in_image_ ? std::min(status.f_blocks / 16, kImageSlackBlocks) : 0;
-    use.full = use.full || (limit_ && (status.f_bavail <= slack || status.f_ffree == 0));
+    if (limit_) {
+      const uint64_t slack =
+          std::max(status.f_blocks / kLastPart,
+                   is_shared && in_image_ ? std::min(status.f_blocks / 16, kImageSlackBlocks) : 0);
+      use.full =
+          use.full || status.f_bavail <= slack || status.f_ffree <= status.f_files / kLastPart;
+      use.free_bytes =
+          std::min(use.free_bytes, status.f_bavail * static_cast<uint64_t>(status.f_bsize));
+      use.free_files = std::min(use.free_files, status.f_ffree);
+    }
   }
   return use;
 }

@@ -37,8 +37,13 @@ class Disk {
 
   struct Use {
     uint64_t bytes = 0;
-    bool full = false;
+    // Of the filesystem that has the least.
+    uint64_t free_bytes = UINT64_MAX;
+    uint64_t free_files = UINT64_MAX;
+    bool full = false;       // or so nearly that it may have been a moment ago
     bool overdrawn = false;  // past the limit, and the kernel stops no write
+
+    bool operator==(const Use&) const = default;
   };
   // A directory is measured on a thread, so unless `wait` this may be an earlier sample.
   [[nodiscard]] Use use(bool wait) const;

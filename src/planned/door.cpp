@@ -55,13 +55,14 @@ bool is_operator(int link) {
 }
 
 // Starts the relay, and gives what the hook is to expect of the process.
-json::Value take_session(Session& session, sys::Message<Word>& message, Meter& meter) {
+json::Value take_session(Session& session, sys::Message<Word>& message, Meter& meter,
+                         const SecretTexts& secrets) {
   Streams streams;
   std::vector<sys::Fd> places = spread_present(message, streams.descriptors().size() + 1);
   for (size_t place = 0; sys::Fd* end : streams.ends()) {
     *end = std::move(places.at(place++));
   }
-  session.carry(std::move(streams), meter);
+  session.carry(std::move(streams), meter, secrets);
   return json::Document("the process of exec", sys::read_all(places.back().get())).value();
 }
 
@@ -125,13 +126,14 @@ void send_session(int link, Streams& streams, const json::Value& expected_proces
 }
 
 Doorkeeper::Doorkeeper(sys::Fd door, Boundary boundary, json::Value oci_state,
-                       json::Value expected_boundary, Meter& meter,
+                       json::Value expected_boundary, Meter& meter, const SecretTexts& secrets,
                        std::function<void(pid_t)> shelter)
     : door_(std::move(door)),
       boundary_(std::move(boundary)),
       oci_state_(std::move(oci_state)),
       expected_boundary_(std::move(expected_boundary)),
       meter_(meter),
+      secrets_(secrets),
       shelter_(std::move(shelter)) {
   for (const auto& [kind, file] : boundary_.destination.namespaces) {
     namespaces_.add(std::string(kind.file), sys::stat_fd(file.get()).st_ino);
@@ -169,7 +171,7 @@ void Doorkeeper::attend(sys::Fd link) {
     if (!request) {
       return;
     }
-    const json::Value process = take_session(session, *request, meter_);
+    const json::Value process = take_session(session, *request, meter_, secrets_);
     std::optional<int> exit_code;
     try {
       if (session.await(Word::kHeld)) {

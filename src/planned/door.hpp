@@ -36,7 +36,7 @@ class Doorkeeper {
  public:
   // `shelter` gets each process while it is held, and may refuse it.
   Doorkeeper(sys::Fd door, Boundary boundary, json::Value oci_state, json::Value expected_boundary,
-             Meter& meter, std::function<void(pid_t)> shelter);
+             Meter& meter, const SecretTexts& secrets, std::function<void(pid_t)> shelter);
 
   // Once the container is empty: lets go of its namespaces, and admits no more.
   void close();
@@ -51,6 +51,7 @@ class Doorkeeper {
   json::Value expected_boundary_;
   json::Value namespaces_ = json::object();
   Meter& meter_;
+  const SecretTexts& secrets_;
   std::function<void(pid_t)> shelter_;
   Flag closed_;
   std::thread thread_;

@@ -20,6 +20,8 @@ constexpr size_t kChunkBytes = size_t{64} << 10;
 constexpr size_t kMaxRestBytes = size_t{4} << 20;
 // A stream that has carried this much gets pipes of this size, and is spliced.
 constexpr size_t kBulkPipeBytes = size_t{1} << 20;
+// Output that pauses this long within what may be a secret is taken for a prompt or an echo.
+constexpr std::chrono::milliseconds kTimeForRestOfSecret{20};
 
 // Not zeroed, so that an idle stream costs no memory.
 using Chunk = std::array<char, kChunkBytes>;
@@ -56,7 +58,7 @@ struct InputHash {
   digest::Hasher hasher;
 };
 
-void copy_input(int from, int to, int stopped, InputHash& hash) {
+void copy_input(int from, int to, int stopped, InputHash& hash, Activity& activity) {
   const auto chunk = std::make_unique_for_overwrite<Chunk>();
   while (first_readable({stopped, from}) == from) {
     const ssize_t count = ::read(from, chunk->data(), chunk->size());
@@ -66,6 +68,7 @@ void copy_input(int from, int to, int stopped, InputHash& hash) {
     if (count <= 0) {
       return;
     }
+    activity.note();
     const std::string_view bytes(chunk->data(), static_cast<size_t>(count));
     {
       // First, so that the workload never reads a byte that the digest lacks.
@@ -78,9 +81,10 @@ void copy_input(int from, int to, int stopped, InputHash& hash) {
   }
 }
 
-void feed_input(const policy::Stdin& strategy, int from, int to, int stopped, InputHash& hash) {
+void feed_input(const policy::Stdin& strategy, int from, int to, int stopped, InputHash& hash,
+                Activity& activity) {
   if (strategy.kind == Input::kInherit) {
-    copy_input(from, to, stopped, hash);
+    copy_input(from, to, stopped, hash, activity);
   } else if (strategy.kind == Input::kYes || strategy.kind == Input::kNo) {
     std::string answers;
     while (answers.size() < PIPE_BUF) {
@@ -166,34 +170,60 @@ struct Outlet {
     }
   }
 
+  // Passes on what there is, with the lock released meanwhile. False if nobody reads it.
+  bool pass_on(std::string_view bytes, Activity& activity, std::unique_lock<std::mutex>& lock) {
+    lock.unlock();
+    activity.begin_delivery();
+    const bool delivered = give(bytes);
+    activity.end_delivery();
+    lock.lock();
+    if (!delivered) {
+      // The workload is to learn that nobody reads, as it would without us.
+      from.reset();
+    }
+    return delivered;
+  }
+
+  // False if the stream paused instead, while the masker holds bytes that it could let go.
+  bool await_output(int stopped, std::unique_lock<std::mutex>& lock) const {
+    const bool is_holding = masker && masker->can_relent();
+    lock.unlock();
+    const int woken =
+        first_readable({from.get(), stopped},
+                       is_holding ? Deadline(Clock::now() + kTimeForRestOfSecret) : Deadline());
+    lock.lock();
+    return woken >= 0;
+  }
+
   void pump(Meter& meter, Activity& activity, int stopped) {
     const auto chunk = std::make_unique_for_overwrite<Chunk>();
     size_t carried = 0;
-    for (std::unique_lock lock(reading); !is_stopped; lock.lock()) {
+    for (std::unique_lock lock(reading); !is_stopped;) {
       const auto bytes = take(meter, *chunk);
       if (!bytes) {
         if (loss != 0) {
           from.reset();
         }
+        if (masker) {
+          pass_on(masker->finish(), activity, lock);
+        }
         return;
       }
-      lock.unlock();
       if (bytes->empty()) {
-        first_readable({from.get(), stopped});
+        if (!await_output(stopped, lock) && masker && !pass_on(masker->relent(), activity, lock)) {
+          return;
+        }
         continue;
       }
-      activity.begin_delivery();
-      const bool delivered = give(*bytes);
-      activity.end_delivery();
-      if (!delivered) {
-        // The workload is to learn that nobody reads, as it would without us.
-        lock.lock();
-        from.reset();
+      if (!(masker ? pass_on(masker->feed(*bytes), activity, lock)
+                   : pass_on(*bytes, activity, lock))) {
         return;
       }
       const size_t before = std::exchange(carried, carried + bytes->size());
-      if (before < kBulkPipeBytes && carried >= kBulkPipeBytes) {
+      if (!masker && before < kBulkPipeBytes && carried >= kBulkPipeBytes) {
+        lock.unlock();
         splice_bulk(meter, activity, stopped);
+        lock.lock();
       }
     }
   }
@@ -202,13 +232,15 @@ struct Outlet {
     const std::scoped_lock lock(reading);
     is_stopped = true;
     const auto chunk = std::make_unique_for_overwrite<Chunk>();
-    while (from && rest.size() < kMaxRestBytes) {
+    std::string taken;
+    while (from && taken.size() < kMaxRestBytes) {
       const std::string_view bytes = take(meter, *chunk).value_or("");
       if (bytes.empty()) {
         break;
       }
-      rest += bytes;
+      taken += bytes;
     }
+    rest += masker ? masker->finish(taken) : taken;
   }
 
   void finish() {
@@ -222,6 +254,7 @@ struct Outlet {
   sys::Fd from;
   sys::Fd to;
   std::mutex reading;
+  std::optional<Masker> masker;  // empty in a run without secrets
   bool is_stopped = false;
   std::atomic<int> loss = 0;  // the errno that cost part of the output
   std::string rest;
@@ -260,9 +293,11 @@ Clock::time_point Activity::last() const {
 }
 
 struct Relay::Shared {
-  explicit Shared(Meter& run_meter) : meter(run_meter) {}
+  Shared(Meter& run_meter, const SecretTexts& run_secrets)
+      : meter(run_meter), secrets(run_secrets) {}
 
   Meter& meter;
+  const SecretTexts& secrets;
   Activity activity;
   sys::Fd input_from;
   sys::Fd input_to;
@@ -273,7 +308,8 @@ struct Relay::Shared {
   Flag delivered;
 };
 
-Relay::Relay(Streams streams, Meter& meter) : shared_(std::make_shared<Shared>(meter)) {
+Relay::Relay(Streams streams, Meter& meter, const SecretTexts& secrets)
+    : shared_(std::make_shared<Shared>(meter, secrets)) {
   for (const sys::Fd& end : streams.workload) {
     stop_blocking(end);
   }
@@ -283,6 +319,9 @@ Relay::Relay(Streams streams, Meter& meter) : shared_(std::make_shared<Shared>(m
   for (size_t stream = STDOUT_FILENO; Outlet& outlet : shared_->outlets) {
     outlet.from = std::move(streams.workload.at(stream));
     outlet.to = std::move(streams.engine.at(stream++));
+    if (!secrets.empty()) {
+      outlet.masker.emplace(secrets);
+    }
     if (outlet.from) {
       outlet.thread = std::thread([shared = shared_, &outlet] {
         outlet.pump(shared->meter, shared->activity, shared->stopped.fd());
@@ -294,7 +333,8 @@ Relay::Relay(Streams streams, Meter& meter) : shared_(std::make_shared<Shared>(m
 void Relay::start_input(const policy::Stdin& strategy) {
   std::thread([shared = shared_, strategy, from = std::move(shared_->input_from),
                to = std::move(shared_->input_to)] {
-    feed_input(strategy, from.get(), to.get(), shared->stopped.fd(), shared->input_hash);
+    feed_input(strategy, from.get(), to.get(), shared->stopped.fd(), shared->input_hash,
+               shared->activity);
   }).detach();
 }
 
@@ -323,7 +363,7 @@ void Relay::stop() {
 int Relay::deliver(const std::string& note) {
   const bool terminal = static_cast<bool>(std::exchange(shared_->terminal, {}));
   Outlet& errors = shared_->outlets[shared_->outlets[1].to ? 1 : 0];
-  errors.rest += as_lines(note, terminal);
+  errors.rest += as_lines(Masker(shared_->secrets).finish(note), terminal);
   shared_->input_from.reset();
   std::thread([shared = shared_, &errors, terminal] {
     // Each on its own, so that the note is not held up behind a stdout that nobody reads.

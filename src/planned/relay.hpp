@@ -5,6 +5,7 @@
 #include <mutex>
 #include <string>
 
+#include "masking.hpp"
 #include "runwax/digest/digest.hpp"
 #include "streams.hpp"
 #include "waiting.hpp"
@@ -33,7 +34,8 @@ class Meter {
   Flag overflow_;
 };
 
-// When one process's streams last carried output. Output that waits for the engine counts too.
+// When one process's streams last carried output, or the engine's input. Output that waits for the
+// engine counts too.
 class Activity {
  public:
   void note() { last_ = Clock::now(); }
@@ -50,8 +52,8 @@ class Activity {
 // nothing else. The threads may outlive this object.
 class Relay {
  public:
-  // Starts with the output.
-  Relay(Streams streams, Meter& meter);
+  // Starts with the output, in which it masks the secrets.
+  Relay(Streams streams, Meter& meter, const SecretTexts& secrets);
 
   void start_input(const policy::Stdin& strategy);
   void copy_window_size();

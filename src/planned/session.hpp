@@ -20,7 +20,9 @@ class Session {
   void tell(Word word, int64_t value = 0, std::string_view text = {}) const;
   void kill() const;
 
-  void carry(Streams streams, Meter& meter) { relay_.emplace(std::move(streams), meter); }
+  void carry(Streams streams, Meter& meter, const SecretTexts& secrets) {
+    relay_.emplace(std::move(streams), meter, secrets);
+  }
   [[nodiscard]] Relay& relay();
   void release(const policy::Stdin& input);
   // Waits until the engine has the rest of the output, for as long as the guard lives.

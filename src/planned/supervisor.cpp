@@ -40,12 +40,14 @@ class Supervisor {
         open_run_(open_run(charge)),
         oci_state_(charge.container.oci_state(runtime::Status::kRunning, charge.guard)),
         meter_(charge.terms.limits.output),
-        session_(meet_guard(charge, meter_)),
+        secret_texts_(charge.secrets),
+        session_(meet_guard(charge, meter_, secret_texts_)),
         watch_({.terms = charge.terms,
                 .cgroup = charge.cgroup,
                 .disk = charge.disk,
                 .meter = meter_,
                 .activity = session_.relay().activity(),
+                .egress = charge.egress,
                 .created = charge.created,
                 .session = session_,
                 .guard_pid = charge.guard,
@@ -104,12 +106,12 @@ class Supervisor {
     return {charge.directories.data, charge.run.id};
   }
 
-  static Session meet_guard(Charge& charge, Meter& meter) {
+  static Session meet_guard(Charge& charge, Meter& meter, const SecretTexts& secrets) {
     Session session(std::move(charge.link));
     if (!session.await(Word::kBorn)) {
       sys::fail("the container's process died while it was set up");
     }
-    session.carry(std::move(charge.streams), meter);
+    session.carry(std::move(charge.streams), meter, secrets);
     return session;
   }
 
@@ -134,7 +136,7 @@ class Supervisor {
       doorkeeper_.emplace(
           std::move(handles_.door),
           Boundary::of(session_.pid(), charge_.ruleset, secret_variables(charge_.secrets)),
-          oci_state_, charge_.expected_boundary, meter_, shelter);
+          oci_state_, charge_.expected_boundary, meter_, secret_texts_, shelter);
     }
   }
 
@@ -241,13 +243,17 @@ class Supervisor {
                                               {"signal", status().signal()},
                                               {"limits_hit", json::array(verdict.limits_hit)}});
     const digest::Digest process = charge_.process_digest.finish(session_.relay().input_digest());
-    receipt::append(charge_.directories, charge_.run, receipt::Event::kExit,
-                    json::object({{"outcome", outcome},
-                                  {"process", process.text()},
-                                  {"usage", verdict.usage},
-                                  {"lowered", verdict.lowered},
-                                  {"egress", traffic_},
-                                  {"changes", changes.description}}),
+    json::Value fields = json::object({{"outcome", outcome},
+                                       {"process", process.text()},
+                                       {"usage", verdict.usage},
+                                       {"lowered", verdict.lowered},
+                                       {"egress", traffic_},
+                                       {"changes", changes.description}});
+    if (charge_.image_stamps.conclude_changed()) {
+      tell_user("the image's files were changed from outside after they were measured");
+      fields.add("image_changed", true);
+    }
+    receipt::append(charge_.directories, charge_.run, receipt::Event::kExit, fields,
                     changes.subjects);
     if (!clean) {
       return kExitUnaccounted;
@@ -261,6 +267,7 @@ class Supervisor {
   receipt::OpenRun open_run_;
   json::Value oci_state_;
   Meter meter_;
+  SecretTexts secret_texts_;
   Session session_;
   Watch watch_;
   std::optional<Doorkeeper> doorkeeper_;
@@ -279,6 +286,7 @@ void leave_creator(Charge& charge, const Handles& handles) {
                         charge.ruleset,
                         charge.link.get(),
                         charge.egress.descriptor(),
+                        charge.image_stamps.descriptor(),
                         handles.lock.get(),
                         handles.creator.get(),
                         handles.guard.get(),

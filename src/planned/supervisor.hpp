@@ -2,6 +2,7 @@
 
 #include "egress.hpp"
 #include "grants.hpp"
+#include "image_stamps.hpp"
 #include "process_digest.hpp"
 #include "runwax/runtime/container.hpp"
 #include "saved_plan.hpp"
@@ -20,6 +21,7 @@ struct Charge {
   const Grants& grants;
   const Secrets& secrets;
   Egress& egress;
+  ImageStamps& image_stamps;
   const ProcessDigest& process_digest;
   receipt::Run run;
   digest::Digest config_digest;

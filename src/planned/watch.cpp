@@ -15,9 +15,6 @@ namespace {
 using std::chrono::milliseconds;
 
 constexpr milliseconds kShortestPause{10};
-// tmpfs keeps no peak, and tells nobody when it fills. Samples come less often while it is quiet.
-constexpr milliseconds kShortestDiskPause{50};
-constexpr milliseconds kLongestDiskPause{2000};
 // On cgroup v1 the news of an OOM comes before the kill is counted.
 constexpr milliseconds kTimeToCountOom{500};
 // A guard that is killed cannot wait for the receipt, so it gets time to clear up by itself.
@@ -44,6 +41,7 @@ Watch::Watch(const Subject& subject)
       oom_(subject.terms.limits.memory ? subject.cgroup.watch_oom() : std::nullopt),
       stop_signals_(watch_stop_signals()),
       engine_(subject.creator),
+      disk_(subject.disk, subject.terms),
       thread_([this] { patrol(); }) {}
 
 bool Watch::begin() {
@@ -71,12 +69,12 @@ void Watch::patrol() {
       if (ending_) {
         break;
       }
+      const int disk_writes = disk_.writes();
       lock.unlock();
-      const int woken =
-          first_readable({stopped_.fd(), stop_signals_.get(), engine_,
-                          subject_.meter.overflow().fd(), oom_ ? oom_->fd() : -1,
-                          awaits_write_ ? disk_writes_.get() : -1, has_begun ? -1 : begun_.fd()},
-                         next);
+      const int woken = first_readable(
+          {stopped_.fd(), stop_signals_.get(), engine_, subject_.meter.overflow().fd(),
+           oom_ ? oom_->fd() : -1, disk_writes, has_begun ? -1 : begun_.fd()},
+          next);
       lock.lock();
       has_begun = running_;
       if (woken == stopped_.fd()) {
@@ -86,10 +84,8 @@ void Watch::patrol() {
         end_run();
       } else if (woken >= 0 && woken == engine_) {
         follow_engine();
-      } else if (woken >= 0 && woken == disk_writes_.get()) {
-        Disk::disarm(disk_writes_);
-        awaits_write_ = false;
-        disk_pause_ = {};
+      } else if (woken >= 0 && woken == disk_writes) {
+        disk_.note_write();
       }
     }
     if (first_readable({stopped_.fd()}, Clock::now() + kTimeForGuard) >= 0) {
@@ -171,6 +167,12 @@ Deadline Watch::end_of_time() const {
   return end;
 }
 
+// An agent that prints nothing may still be talking to its model.
+Clock::time_point Watch::last_activity() const {
+  const Clock::time_point streams = subject_.activity.last();
+  return std::max(streams, subject_.egress.last_traffic().value_or(streams));
+}
+
 Deadline Watch::check_time(Clock::time_point now) {
   const policy::Limits& limits = subject_.terms.limits;
   const Deadline end = end_of_time();
@@ -189,14 +191,14 @@ Deadline Watch::check_time(Clock::time_point now) {
   if (!limits.idle || !running_ || ended_at_) {
     return end;
   }
-  if (now >= subject_.activity.last() + *limits.idle) {
+  if (now >= last_activity() + *limits.idle) {
     if (subject_.cgroup.frozen()) {
       subject_.activity.note();
     } else {
       note_limit("idle");
     }
   }
-  return sooner(end, subject_.activity.last() + *limits.idle);
+  return sooner(end, last_activity() + *limits.idle);
 }
 
 Deadline Watch::check_cpu(Clock::time_point now) {
@@ -225,18 +227,7 @@ Deadline Watch::check_memory(Clock::time_point now) {
 }
 
 Deadline Watch::check_disk(Clock::time_point now) {
-  // Before the sample, so that no write falls between the two. Writes through an overlay raise no
-  // event on older kernels.
-  if (disk_pause_ == kLongestDiskPause && !awaits_write_ && !ended_at_ &&
-      subject_.terms.rootfs_mode != policy::RootfsMode::kScratch) {
-    awaits_write_ = subject_.disk.arm(disk_writes_);
-  }
-  const Disk::Use use = subject_.disk.use(/*wait=*/ended_at_.has_value());
-  disk_pause_ = std::clamp<Clock::duration>(
-      use.bytes == last_disk_use_.bytes ? disk_pause_ * 2 : Clock::duration(), kShortestDiskPause,
-      kLongestDiskPause);
-  last_disk_use_ = use;
-  disk_peak_ = std::max(disk_peak_, use.bytes);
+  const Disk::Use use = disk_.sample(/*is_last=*/ended_at_.has_value());
   if (use.full) {
     note_limit("disk");
   }
@@ -244,7 +235,8 @@ Deadline Watch::check_disk(Clock::time_point now) {
     verdict_.breach = {
         "disk", "the run was ended by its disk limit of " + subject_.terms.limits.text("disk")};
   }
-  return subject_.terms.limits.disk && !awaits_write_ ? Deadline(now + disk_pause_) : Deadline();
+  const auto pause = disk_.pause();
+  return pause ? Deadline(now + *pause) : Deadline();
 }
 
 Deadline Watch::inspect() {
@@ -277,7 +269,7 @@ Verdict Watch::conclude() {
        {"memory_peak", used.peak_memory},
        // Less the guard.
        {"pids_peak", used.peak_pids > 0U ? used.peak_pids.value_or(1) - 1 : json::Value()},
-       {"disk_peak", disk_peak_},
+       {"disk_peak", disk_.peak()},
        {"output", subject_.meter.admitted()}});
   verdict_.lowered = lowered_limits();
   return verdict_;

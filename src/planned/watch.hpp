@@ -5,7 +5,8 @@
 #include <thread>
 #include <vector>
 
-#include "disk.hpp"
+#include "disk_watch.hpp"
+#include "egress.hpp"
 #include "relay.hpp"
 #include "runwax/cgroup/cgroup.hpp"
 #include "runwax/policy/terms.hpp"
@@ -37,6 +38,7 @@ class Watch {
     const Disk& disk;
     Meter& meter;
     Activity& activity;  // of the workload alone, or a health check would keep it from idling
+    const Egress& egress;
     Clock::time_point created;
     const Session& session;
     pid_t guard_pid = 0;
@@ -64,6 +66,7 @@ class Watch {
   void patrol();
   // Ends the run on a breach, and otherwise says when to look again.
   Deadline inspect();
+  [[nodiscard]] Clock::time_point last_activity() const;
   Deadline check_time(Clock::time_point now);
   Deadline check_cpu(Clock::time_point now);
   Deadline check_memory(Clock::time_point now);
@@ -87,11 +90,7 @@ class Watch {
   bool ending_ = false;
   Deadline ended_at_;
   Deadline oom_suspected_until_;
-  Disk::Use last_disk_use_;
-  uint64_t disk_peak_ = 0;
-  Clock::duration disk_pause_{};
-  sys::Fd disk_writes_;
-  bool awaits_write_ = false;  // instead of sampling
+  DiskWatch disk_;
   std::thread thread_;
 };
 

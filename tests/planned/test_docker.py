@@ -43,3 +43,18 @@ def test_a_forged_sandbox_is_held_to_its_plan(run, site):
                  "-v", f"{site.project}:/mnt", IMAGE, "echo", "ran")
     assert result.code != 0 and result.stdout == ""
     assert "refused [mount-denied]" in result.stderr
+
+
+@pytest.mark.parametrize("inwards, changed", [(False, None), (True, True)], ids=["out", "in"])
+def test_cp_into_a_measured_image_is_in_the_receipt(run, docker, site, scratch, inwards, changed):
+    site.policy["paths"]["workspace"]["access"] = ["retain"]
+    site.template["images"] = "measure"
+    container = run(plan(grant_workspace="retain"), "--detach", "-v",
+                    f"{site.project}:/workspace:ro", IMAGE, "sleep", "3600").stdout.strip()
+    docker.call("cp", f"{container}:/etc/group", scratch / "group")
+    assert docker.call("cp", scratch / "group", f"{container}:/workspace/", check=False).code != 0
+    if inwards:
+        docker.call("cp", scratch / "group", f"{container}:/bin/")
+    docker.call("stop", container)
+    assert site.last("exit").get("image_changed") is changed
+    assert site.runtime.call("diff", "last").stdout == ""

@@ -191,7 +191,7 @@ def test_a_process_of_exec_has_egress_and_the_secrets(any_site, job, internet):
     for _ in range(2):
         assert any_site.runtime.call(
             "exec", "--env", "KEY=the engine's", container.id, "sh", "-c",
-            "echo $KEY $TOKEN | nc api.test 80").stdout == "hello one two three\n"
+            "echo $KEY $TOKEN | nc api.test 80 | tr a-z A-Z").stdout == "HELLO ONE TWO THREE\n"
     names = any_site.last("exec")["env"]
     assert "KEY" in names["passed"] and "KEY" not in names["dropped"]
 

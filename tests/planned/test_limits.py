@@ -5,10 +5,12 @@ A user has cgroups only under systemd, so tests/guest has the rootless cpu, memo
 
 import os
 import time
+from pathlib import Path
 
 import pytest
 
-from harness import IMAGE, cgroups, execute, wait_until
+from harness import IMAGE, cgroups, execute, linux, wait_until
+from harness.network import PUBLIC
 from planned.policy_site import plan, seconds
 
 MIB = 1 << 20
@@ -39,6 +41,31 @@ def test_idle_ends_a_silent_workload(engine, flags):
     result = engine.sh(script, *flags, check=False, annotations=plan(limit_idle=seconds(1.5)))
     assert_ended_by(engine, result, "idle")
     assert result.stdout.split()[:8] == list("12345678")
+
+
+def test_idle_spares_a_silent_workload_while_it_calls_its_model(engine, internet):
+    internet.serve(PUBLIC, 80)
+    engine.site.add_egress("api", "api.test:80")
+    annotations = plan(plan_egress="api", limit_idle=seconds(2))
+    calls = f"for i in $(seq 20); do echo | nc $0 80; sleep {seconds(0.25)}; done &>/dev/null"
+    engine.run(IMAGE, "sh", "-c", calls, "api.test", annotations=annotations)
+    for words in ([calls, "refused.test"], ["echo | nc api.test 80 >/dev/null; sleep 60"]):
+        result = engine.run(IMAGE, "sh", "-c", *words, annotations=annotations, check=False)
+        assert_ended_by(engine, result, "idle")
+
+
+@pytest.mark.parametrize("strategy, code", [("inherit", 0), ("yes", 137)])
+def test_idle_spares_a_silent_workload_while_someone_types(site, job, strategy, code):
+    site.template["stdin"] = strategy
+    stdin, keys = os.pipe()
+    job.annotate(plan(limit_idle=seconds(2))).sh("cat >/dev/null")
+    container = site.create(job, stdin=stdin).start()
+    for _ in range(16):
+        os.write(keys, b"x")
+        execute("sleep", seconds(0.25))
+    os.close(keys)
+    os.close(stdin)
+    assert container.wait() == code
 
 
 @TERMINAL
@@ -76,6 +103,45 @@ def test_a_disk_that_fills_for_a_while_after_a_quiet_spell_is_reported(site, job
     site.run(job)
     end = site.last("exit")
     assert end["outcome"]["limits_hit"] == ["disk"] and end["usage"]["disk_peak"] == MIB
+
+
+@pytest.mark.parametrize("rootfs", ["readonly", "scratch"])
+@pytest.mark.parametrize("limit, fill", [
+    ("256MiB", "dd if=/dev/zero of=big bs=1M"),
+    ("256MiB", "sleep 4; dd if=/dev/zero of=big bs=1M"),
+    ("256MiB", "while dd if=/dev/zero of=$((++n)) bs=256k count=1 status=none; do :; done"),
+    ("64MiB", "seq 40000 | xargs touch"),
+], ids=["at-once", "after-a-quiet-spell", "small-files", "out-of-inodes"])
+def test_a_disk_that_is_freed_right_after_a_write_failed_is_reported(any_site, job, rootfs, limit,
+                                                                     fill):
+    any_site.template["rootfs"] = rootfs
+    job.annotate(plan(limit_disk=limit)).sh(f"mkdir /tmp/x; cd /tmp/x; {fill}; rm -r /tmp/x")
+    assert "No space left" in any_site.run(job).stderr
+    assert any_site.last("exit")["outcome"]["limits_hit"] == ["disk"]
+
+
+def test_a_disk_that_keeps_some_room_is_no_hit(site, job):
+    site.run(job.annotate(plan(limit_disk="100MiB")).sh("dd if=/dev/zero of=/tmp/x bs=1M count=99"))
+    assert site.last("exit")["outcome"]["limits_hit"] == []
+
+
+def test_the_supervisor_of_an_idle_run_stops_waking(root_engine):
+    root_engine.site.add_secret("key", b"sk-0123456789abcdef", env="KEY")
+    container = root_engine.start(
+        IMAGE, "sh", "-c", "echo x >/tmp/x; printf sk-0123456; exec sleep 3600",
+        annotations=plan(plan_secrets="key", limit_idle="1h"))
+    threads = Path(f"/proc/{root_engine.processes(container).supervisor}/task")
+
+    def switches():
+        return [linux.status(int(thread.name))["voluntary_ctxt_switches"]
+                for thread in threads.iterdir()]
+
+    def sleeps_on():
+        before = switches()
+        time.sleep(3)
+        return switches() == before
+
+    wait_until(sleeps_on)
 
 
 def test_disk_bounds_the_number_of_files_too(site, job):

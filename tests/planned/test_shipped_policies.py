@@ -28,7 +28,7 @@ def test_it_runs_the_plan_that_its_comment_gives(root_engine, internet, name, ri
 
     result = root_engine.run(*root_engine.workspace, "-w", "/workspace", IMAGE, "sh", "-c", SCRIPT,
                              annotations=dict(word.split("=") for word in words))
-    assert result.lines == [".env.example", "file", "key-0123456789abcdef", "answer", rights]
+    assert result.lines == [".env.example", "file", "[secret model-key]", "answer", rights]
     assert len(site.last("exit")["changes"]) == changes
     assert (site.project / "file").read_text() == "content\n"
 

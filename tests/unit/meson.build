@@ -8,6 +8,7 @@ unit_tests = executable(
   'changes_test.cpp',
   'egress_test.cpp',
   'json_test.cpp',
+  'masking_test.cpp',
   'policy_test.cpp',
   'receipt_test.cpp',
   'screen_test.cpp',
