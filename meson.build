@@ -57,7 +57,7 @@ libresolv = cxx.find_library('resolv')
 threads = dependency('threads')
 
 doc_dir = get_option('datadir') / 'doc/runwax'
-install_data('README.md', install_dir: doc_dir)
+install_data('README.md', 'CHANGELOG.md', install_dir: doc_dir)
 install_subdir('docs', install_dir: doc_dir)
 
 subdir('src')

@@ -58,7 +58,7 @@ void fail_if_refused(const std::vector<changes::Demand>& unmet, const changes::A
     causes.back() += ", so its work may be half done";
   }
   if (!applied.protected_paths.empty()) {
-    causes.push_back("these protected paths can make this host or its CI run code: " +
+    causes.push_back("these protected paths can slip past a review, steer an agent or run code: " +
                      changes::list_paths(applied.protected_paths));
   }
   if (!causes.empty()) {

@@ -181,7 +181,7 @@ def test_a_run_is_named_in_many_ways(site, runtime, overlapped):
         result = runtime.call("receipt", "export", name, check=False)
         assert (result.code, result.stdout) == (1, "") and cause in result.stderr
     [_, newest] = runtime.call("receipt", "list", "--limit", 1).lines
-    assert newest.startswith(inner["run"][:12]) and newest.endswith("exited with 0")
+    assert newest.startswith(inner["run"][:12]) and "  exited with 0  " in newest
 
 
 def test_show_says_what_the_run_could_do_and_why_it_ended(site, runtime, job):
@@ -192,7 +192,7 @@ def test_show_says_what_the_run_could_do_and_why_it_ended(site, runtime, job):
     for fact in ("workspace (sealed): a copy of 8B", runtime.call("digest", site.project).lines[0],
                  "no file", "nothing but its own loopback", " of 10m", "Verified 2 receipts"):
         assert fact in shown.stdout
-    assert "NOT " not in shown.stdout and str(site.project) not in shown.stdout
+    assert "NOT " not in shown.stdout and str(site.project) not in json.dumps(site.receipts())
 
 
 def test_show_names_the_user_of_an_exec_if_it_is_another(site, runtime, job):

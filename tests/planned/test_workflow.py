@@ -130,14 +130,14 @@ def submodule(desk, place):
 def test_git_works_where_the_repository_lies_elsewhere(desk, make):
     checkout = make(desk, desk.site.within / "other")
     wanted = printed_tree(desk.run(checkout, WORK).stdout)
-    desk.runtime.call("apply", "last", cwd=desk.project)
+    desk.runtime.call("apply", "last", cwd=checkout)
     assert tree_at(checkout) == wanted
 
 
 def test_git_works_in_the_submodule_of_a_view(desk):
     outer = submodule(desk, desk.site.within / "other").parent
     wanted = printed_tree(desk.run(outer, f"git status >&2 && cd inner && {{ {WORK}; }}").stdout)
-    desk.runtime.call("apply", "last", cwd=desk.project)
+    desk.runtime.call("apply", "last", cwd=outer)
     assert tree_at(outer / "inner") == wanted
 
 
