@@ -69,6 +69,12 @@ class Judge {
       demand({"egress", "the relay died, so what the run reached is not known", "",
               "--allow-unknown-egress", request_.allow_unknown_egress});
     }
+    if (!exit_["image_changed"].is_null()) {
+      findings_.push_back(
+          {"image", false,
+           "the image's files were changed after they were measured; run it again, and "
+           "copy nothing into the container"});
+    }
     for (const Expectation& expectation : request_.expectations) {
       attempt(expectation.key, [&] {
         findings_.push_back(

@@ -148,8 +148,11 @@ void add_workload(Screen& screen, const std::vector<Receipt>& receipts) {
   const Value& image = start["image"];
   screen.row("image", fmt::format("{} ({})", or_else(image["claimed"].text(), "unnamed"),
                                   or_else(short_digest(image["digest"]), "not measured")));
+  const Value& last = receipts.back().predicate().value();
+  screen.row("",
+             is_true(last["image_changed"]) ? "CHANGED from outside after it was measured" : "");
   screen.row("program", describe_program(start["executable"]));
-  screen.row("process", receipts.back().predicate().value()["process"].text());
+  screen.row("process", last["process"].text());
   if (const Value& user = start["user"]; !user.is_null()) {
     screen.row("user", describe_user(user));
   }

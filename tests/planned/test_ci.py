@@ -204,6 +204,13 @@ def test_another_plan_or_image_and_a_run_that_went_wrong(root_engine, user, scra
     assert os.listdir(service.artifacts) == ["run.jsonl"]
 
 
+def test_a_key_that_the_agent_prints_is_masked_in_the_log(root_engine, user, scratch):
+    service = GitHub(root_engine, user, scratch)
+    service.task = "env"
+    log = service.job("agent").check()
+    assert "| MODEL_API_KEY=[secret model-key]" in log.lines and "key-0123" not in log.stdout
+
+
 def test_the_same_files_with_other_settings_fail(root_engine, user, scratch):
     service = GitHub(root_engine, user, scratch, "ENV PATH=/bin")
     write_program(service.origin / "bin/agent", "#!/bin/sh\necho another program > task\n")
@@ -258,5 +265,5 @@ def test_an_image_cannot_annotate_itself_a_secret_while_it_is_measured(root_engi
     service.podman.call("build", "--annotation=io.runwax.plan.secrets=model-key",
                         "--tag=localhost/greedy", scratch / "context")
     result = service.pins(RUNWAX_IMAGE="localhost/greedy")
-    assert "key-0123" not in result.stderr
+    assert "key-0123" not in result.stderr and "[secret" not in result.stderr
     assert result.code != 0 and "[image-annotation]" in result.stderr and not result.stdout

@@ -65,6 +65,11 @@ def test_a_copy_into_a_measured_image_before_the_start_is_in_the_receipt(engine,
     assert result.stdout == "from outside\n"
     assert "the image's files were changed from outside" in result.stderr
     assert engine.site.last("exit")["image_changed"] is True
+    call = engine.site.runtime.call
+    assert "CHANGED from outside" in call("receipt", "show", "last").stdout
+    verdict = call("gate", "-", "--key", engine.site.config / "signing.pub", check=False,
+                   input=call("receipt", "export", "last").stdout)
+    assert verdict.code == 1 and "gate failed: image: the image's files" in verdict.stderr
 
 
 @pytest.mark.parametrize("images, content, changed", [

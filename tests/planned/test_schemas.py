@@ -179,6 +179,7 @@ def receipts(runtime, bundle, internet):
     run = runtime.start(bundle.args("agent"))
     run.expect("ready")
     run.exec("true")
+    (bundle.rootfs / "copied").write_text("from outside")
     assert runtime.call("exec", "--cap", "CAP_SYS_ADMIN", run.id, "true", check=False).code != 0
     run.kill()
     run.wait()
@@ -217,7 +218,8 @@ def test_the_receipt_schema_describes_real_receipts_exactly(receipts, runtime_pa
         demanded = {key for rule in schema["allOf"] if "then" in rule
                     and receipt["event"] in rule["if"]["properties"]["event"]["enum"]
                     for key in rule["then"]["required"]}
-        assert set(receipt) - {"exec_in", "process"} == demanded | set(schema["required"])
+        assert set(receipt) - {"exec_in", "process", "image_changed"} == \
+            demanded | set(schema["required"])
         for value, part in objects_in(receipt, schema, schema):
             seen.setdefault(json.dumps(part), []).append(set(value))
     for text, key_sets in seen.items():
