@@ -46,7 +46,7 @@ std::vector<Address> look_up(const Lookup& lookup) {
 }
 
 // A connection from the host to itself passes by the firewall that guards it from outside. A public
-// address on the loopback device is not counted: it is put there to stand for a public server.
+// address on the loopback device is not counted: a shared address is put there to be served to all.
 Answer answer_with(std::vector<Address> addresses) {
   ifaddrs* list = nullptr;
   if (addresses.empty() || ::getifaddrs(&list) != 0) {
