@@ -24,8 +24,10 @@ std::vector<Demand> demand_good_end(const receipt::Receipt& exit, const Toleranc
 }
 
 Demand demand_every_change(const Claim& claim, const Tolerance& tolerance) {
-  const std::string fault =
-      fmt::format("the patch lacks {} of the run's changes to {}", claim.omitted, claim.alias);
+  const std::string fault = fmt::format(
+      "the patch lacks {} of the run's changes to {}: hidden paths, paths that git refuses, or "
+      "files past the disk limit",
+      claim.omitted, claim.alias);
   return {"omitted", claim.omitted == 0 ? "" : fault, "", "--allow-omitted", tolerance.omitted};
 }
 

@@ -63,11 +63,13 @@ class Taker {
     }
     const Entry* const old = views::find_entry(baseline_.entries, entry.path);
     const bool is_new = old == nullptr || old->is_directory() != entry.is_directory();
-    if (is_new && baseline_.hidden.match(entry.path, entry.is_directory())) {
-      return false;
-    }
     if (is_new && baseline_.ignored.exclude(entry.path, entry.is_directory())) {
       ignored_any_ = true;
+      return false;
+    }
+    // It could replace a file that the workload never saw. It is work all the same, so it counts.
+    if (is_new && baseline_.hidden.match(entry.path, entry.is_directory())) {
+      omitted_ += is_as_on_the_host(entry.path) ? 0 : 1;
       return false;
     }
     make_readable(entry);
@@ -76,6 +78,12 @@ class Taker {
       return false;
     }
     return true;
+  }
+
+  [[nodiscard]] bool is_as_on_the_host(const std::string& hidden_path) const {
+    const auto known = baseline_.hidden_files.find(hidden_path);
+    return known != baseline_.hidden_files.end() &&
+           known->second == views::digest_of_small_file(view_, hidden_path);
   }
 
   // pytest, mypy, ruff and virtual environments mark their directory, and make git ignore it whole.
@@ -96,7 +104,7 @@ class Taker {
 
   // A moved file is not new. Without these, renaming a directory would delete its ignored files.
   [[nodiscard]] views::Entries find_moved_into_ignored(const std::vector<Pair>& pairs,
-                                                       const views::Entries& now) const {
+                                                       const views::Entries& now) {
     std::unordered_set<uint64_t> inodes;
     for (const Pair& pair : pairs) {
       if (pair.after == nullptr) {
@@ -110,8 +118,12 @@ class Taker {
       const bool wanted = entry.is_directory() ||
                           (inodes.contains(entry.inode) &&
                            views::find_entry(now, entry.path) == nullptr && !born_later(entry));
-      if (!wanted || views::name_of(entry.path) == ".git" ||
-          baseline_.hidden.match(entry.path, entry.is_directory())) {
+      if (!wanted || views::name_of(entry.path) == ".git") {
+        return false;
+      }
+      if (baseline_.hidden.match(entry.path, entry.is_directory())) {
+        // Otherwise it has been counted.
+        omitted_ += !entry.is_directory() && baseline_.ignored.exclude(entry.path, false) ? 1 : 0;
         return false;
       }
       make_readable(entry);

@@ -55,7 +55,7 @@ void fail_if_refused(const std::vector<changes::Demand>& unmet, const changes::A
   std::vector<std::string> causes;
   std::ranges::transform(unmet, std::back_inserter(causes), &changes::Demand::fault);
   if (!causes.empty()) {
-    causes.back() += ", so its work may be half done";
+    causes.back() += "; its work may be half done";
   }
   if (!applied.protected_paths.empty()) {
     causes.push_back("these protected paths can slip past a review, steer an agent or run code: " +

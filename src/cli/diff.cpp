@@ -1,12 +1,12 @@
 #include <cstdlib>
 
+#include "runwax/changes/demands.hpp"
 #include "runwax/changes/protected.hpp"
 #include "runwax/changes/show.hpp"
 #include "runwax/changes/store.hpp"
 #include "runwax/cli/chosen_run.hpp"
 #include "runwax/cli/operator_verbs.hpp"
 #include "runwax/cli/receipts.hpp"
-#include "runwax/sys/log.hpp"
 #include "runwax/sys/text.hpp"
 
 namespace runwax::cli {
@@ -53,11 +53,8 @@ int diff_verb(const Globals& globals, Arguments& arguments) {
   if (!as_json) {
     print_note(summary.headline());
   }
-  if (set.claim.omitted > 0) {
-    sys::log_warning(fmt::format(
-        "the change set lacks {} of the run's changes: paths that git refuses, or files larger "
-        "than the disk limit",
-        set.claim.omitted));
+  if (const changes::Demand whole = changes::demand_every_change(set.claim, {}); !whole.holds()) {
+    print_note(whole.fault);
   }
   if (!stat && !as_json) {
     if (!set.claim.secrets.empty() && !allow_secrets) {

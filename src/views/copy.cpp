@@ -1,6 +1,7 @@
 #include "runwax/views/copy.hpp"
 
 #include <array>
+#include <mutex>
 #include <unordered_set>
 
 #include "runwax/policy/codes.hpp"
@@ -82,6 +83,7 @@ struct Copy {
   Measurement measurement;
   Entries entries;
   std::vector<std::string> moved;
+  std::vector<std::string> hidden_files;
 };
 
 Copy copy_one_file(const Transfer& transfer, Entry file, const CopyOptions& options) {
@@ -93,13 +95,22 @@ Copy copy_one_file(const Transfer& transfer, Entry file, const CopyOptions& opti
   return {{.digest = file.digest, .bytes = file.size, .entries = 1}, {file}};
 }
 
-Entries list_source(int source, int origin, const CopyOptions& options) {
+Entries list_source(int source, int origin, const CopyOptions& options,
+                    std::vector<std::string>& hidden_files) {
+  constexpr size_t kMostHiddenFiles = 256;
+  std::mutex noting;
   const Patterns hidden(options.hide);
   GitFilter git(origin, options);
   ListOptions listing{.label = options.label, .max_size = options.max_size};
   listing.keep = [&](const Entry& entry) {
-    return !hidden.match(entry.path, entry.is_directory()) &&
-           (!options.skip_ignored || git.keeps(entry));
+    if (!hidden.match(entry.path, entry.is_directory())) {
+      return !options.skip_ignored || git.keeps(entry);
+    }
+    const std::scoped_lock lock(noting);
+    if (entry.is_file() && hidden_files.size() < kMostHiddenFiles) {
+      hidden_files.push_back(entry.path);
+    }
+    return false;
   };
   if (!options.skip_ignored) {
     return list_tree(source, listing);
@@ -155,7 +166,8 @@ void require_no_secret_file(int source, const Entries& entries, const CopyOption
 
 Copy copy_tree(Transfer transfer, const Entry& root, const CopyOptions& options) {
   const int origin = options.origin == kTheSource ? transfer.source : options.origin;
-  Entries entries = list_source(transfer.source, origin, options);
+  std::vector<std::string> hidden_files;
+  Entries entries = list_source(transfer.source, origin, options, hidden_files);
   Repositories repositories;
   if (options.hash) {
     repositories = complete_repositories(transfer.source, origin, entries, options);
@@ -172,7 +184,8 @@ Copy copy_tree(Transfer transfer, const Entry& root, const CopyOptions& options)
   if (copy) {
     finish_copy(copy.get(), root, options);
   }
-  return {sum_up(entries, options.hash), std::move(entries), std::move(repositories.moved)};
+  return {sum_up(entries, options.hash), std::move(entries), std::move(repositories.moved),
+          std::move(hidden_files)};
 }
 
 [[noreturn]] void refuse_full_disk(const std::string& cause, std::optional<uint64_t> limit) {
@@ -248,6 +261,17 @@ Measurement measure(int source, const CopyOptions& options) {
   return copy_source({.source = source}, "", options).measurement;
 }
 
+std::optional<digest::Digest> digest_of_small_file(int root, std::string_view path) {
+  constexpr uint64_t kMaxBytes = uint64_t{1} << 20;
+  const sys::Fd file = try_open_regular(root, path);
+  digest::Hasher hasher;
+  if (!file || read_range(file.get(), 0, kMaxBytes + 1,
+                          [&](std::string_view bytes) { hasher.update(bytes); }) > kMaxBytes) {
+    return std::nullopt;
+  }
+  return hasher.finish();
+}
+
 Baseline copy_with_baseline(int source, int destination_directory, const std::string& name,
                             const CopyOptions& options, sys::Fd store) {
   Copy copy =
@@ -260,10 +284,17 @@ Baseline copy_with_baseline(int source, int destination_directory, const std::st
   IgnoreRules ignored = read_ignore_rules(destination_directory, copy.entries, options.label);
   std::erase_if(copy.entries, [](const Entry& entry) { return in_git(entry.path); });
   note_inodes_of_symlinks(destination_directory, copy.entries);
+  std::map<std::string, digest::Digest> hidden_files;
+  for (const std::string& path : copy.hidden_files) {
+    if (const auto digest = digest_of_small_file(source, path)) {
+      hidden_files.emplace(path, *digest);
+    }
+  }
   timespec now{};
   ::clock_gettime(CLOCK_REALTIME, &now);
-  return {copy.measurement, std::move(copy.entries), std::move(store),
-          Patterns(hidden), std::move(ignored),      now};
+  return {copy.measurement,       std::move(copy.entries), std::move(store),
+          Patterns(hidden),       std::move(ignored),      now,
+          std::move(hidden_files)};
 }
 
 digest::Digest measure_image(int rootfs, std::span<const std::string> mount_targets) {

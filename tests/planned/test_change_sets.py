@@ -197,6 +197,20 @@ def test_hidden_and_ignored_paths_stay_out(workspace):
     assert workspace.last("start")["grants"][0]["hide"] == [".env*", "!.env.example"]
 
 
+@pytest.mark.parametrize("script, omitted", [
+    ("echo new > .env.test", 1), ("echo edited > .env.shared", 1), ("mv file .env.test", 1),
+    ("mv file .env", 1), ("echo shared > .env.shared", 0), ("cp file .env", 0)])
+def test_work_under_a_hidden_name_is_counted_unless_it_is_ignored(workspace, script, omitted):
+    workspace.rule["hide"] = [".env*"]
+    write_files(workspace.project, {".env.shared": "shared\n", ".gitignore": ".env\n"})
+    before = tree_at(workspace.project)
+    workspace.sh(script)
+    assert workspace.last("exit")["changes"][0]["omitted"] == omitted
+    result = workspace.call("apply", "last", check=False)
+    assert (result.code, "--allow-omitted" in result.stderr) == (omitted, bool(omitted))
+    assert tree_at(workspace.project) == before
+
+
 @pytest.mark.parametrize("backing", ["memory", "disk"])
 def test_ignored_files_move_with_their_directory(workspace, backing):
     workspace.rule["backing"] = backing

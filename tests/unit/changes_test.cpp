@@ -164,7 +164,7 @@ TEST_CASE("a change set follows the input's ignore rules, not the workload's") {
   }
   workspace.write(".gitignore", "sneaked\n");
   CHECK(workspace.changed_paths() == ".gitignore build/tracked sneaked sub/keep.log ");
-  CHECK(workspace.taken.omitted == 0);
+  CHECK(workspace.taken.omitted == 1);  // .env
 }
 
 TEST_CASE("what a patch cannot carry is counted, and the rest is kept") {

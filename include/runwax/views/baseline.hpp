@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ctime>
+#include <map>
 #include <string>
 
 #include "runwax/views/copy.hpp"
@@ -16,7 +17,12 @@ struct Baseline {
   Patterns hidden;
   IgnoreRules ignored;
   timespec filled{};  // when the copy was complete
+  // Of small files that `hide` left out. git brings one back that is tracked, which is no change.
+  std::map<std::string, digest::Digest> hidden_files;
 };
+
+// Nothing unless it is a regular file of at most 1 MiB that can be opened.
+std::optional<digest::Digest> digest_of_small_file(int root, std::string_view path);
 
 // As `copy_into`, in the same single pass. `store` is an empty file. The baseline is of the
 // destination directory, so a tree takes no name.
