@@ -11,6 +11,9 @@ std::vector<Demand> demand_good_end(const receipt::Receipt& exit, const Toleranc
     failure = fmt::format("the run did not exit by itself: its cause is `{}`", cause);
   } else if (outcome["exit_code"] != json::Value(0)) {
     failure = "the run failed, with exit code " + outcome["exit_code"].text();
+  } else if (const json::Value& signal = outcome["interrupted_by"]; !signal.is_null()) {
+    // A program that shuts down in good order has not finished its work.
+    failure = "the run was told to stop, by signal " + signal.text();
   }
   std::vector<std::string> limits;
   for (const json::Value& limit : outcome["limits_hit"].items()) {

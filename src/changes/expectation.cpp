@@ -84,12 +84,17 @@ std::string Expectation::require_of(const receipt::Receipt& start,
                                     const receipt::Receipt& exit) const {
   std::string wanted(sys::trim(value));  // as annotations are
   std::string hint =
-      key == "process" ? "; its user, working directory, variables or stdin are others" : "";
+      key == "process"
+          ? "; its user, working directory, variables, private mounts or stdin are others"
+          : "";
   if (const auto digest = typed_digest(value); digest && !sys::contains(kTextKeys, key)) {
     wanted = digest->text();
   } else if (key.starts_with(kInputPrefix)) {
     wanted = measure_checkout(start.predicate(), *this).text();
-    hint = fmt::format("; {} must be the tree that the run began with, without the patch", value);
+    hint = fmt::format(
+        "; {} must be the tree that the run began with, without the patch. Ignored files and empty "
+        "directories count, unless the policy's path has \"skip_ignored\": true",
+        value);
   }
   const json::Value& found =
       recorded(start.predicate().value(), exit.predicate().value(), key, wanted);

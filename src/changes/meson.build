@@ -14,6 +14,7 @@ changes_lib = static_library(
   'store.cpp',
   'take.cpp',
   'transaction.cpp',
+  'unseen.cpp',
   'write_patch.cpp',
   include_directories: headers,
   dependencies: libgit2_headers,

@@ -45,14 +45,20 @@ jenkinsfile
 .githooks
 .husky
 .pre-commit-config.yaml
-lefthook.yml
-.lefthook.yml
+lefthook.*
+lefthook-local.*
+.lefthook*
+.lintstagedrc*
+lint-staged.config.*
 HEAD
 
 # Shells and editors.
 .envrc
 mise.toml
+mise.*.toml
 .mise.toml
+.mise.*.toml
+.mise
 .vscode
 *.code-workspace
 .idea
@@ -123,6 +129,8 @@ renovate.json
 renovate.json5
 .renovaterc*
 .mergify.yml
+.mergify
+**/.github/mergify.yml
 
 # Package managers' settings that choose a registry, or code to run.
 .npmrc
@@ -339,6 +347,12 @@ std::vector<std::string> protected_in_tree(std::span<const FileChange> changes,
     patterns.push_back(pattern_for(path));
   }
   return protected_paths(changes, patterns);
+}
+
+std::vector<std::string> patterns_for(const std::set<std::string>& paths) {
+  std::vector<std::string> patterns;
+  std::ranges::transform(paths, std::back_inserter(patterns), pattern_for);
+  return fit_in_receipt(patterns) ? patterns : std::vector<std::string>{"*"};
 }
 
 std::string list_paths(std::span<const std::string> paths) {

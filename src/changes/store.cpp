@@ -50,7 +50,10 @@ digest::Digest digest_of_patch(int patch) {
 
 Claim choose_claim(std::vector<Claim> claims, std::string_view alias, const std::string& run_id) {
   if (claims.empty()) {
-    sys::fail("run {} has no change set; only a grant with `retain` access leaves one", run_id);
+    sys::fail(
+        "run {} has no change set; only a grant with `retain` access leaves one. `runwax receipt "
+        "list` shows the other runs",
+        run_id);
   }
   std::vector<std::string> aliases;
   for (Claim& claim : claims) {
@@ -65,10 +68,13 @@ Claim choose_claim(std::vector<Claim> claims, std::string_view alias, const std:
 
 void require_exit(const receipt::Receipt& last) {
   if (last.event != receipt::Event::kExit) {
-    sys::fail("run {} has no change set: {}", last.run,
-              receipt::ends_run(last.event)
-                  ? fmt::format("its last receipt is `{}`", receipt::event_name(last.event))
-                  : "it has not ended");
+    sys::fail(
+        "run {0} has no change set: {1}; see `runwax receipt show {0:.12}`, or `runwax receipt "
+        "list` for another",
+        last.run,
+        receipt::ends_run(last.event)
+            ? fmt::format("its last receipt is `{}`", receipt::event_name(last.event))
+            : "it has not ended");
   }
 }
 
@@ -104,8 +110,7 @@ void record_projects(const policy::PrivateDirectory& data, const policy::Private
   }
   std::erase(projects, "");
   if (!projects.empty()) {
-    receipt::Records(data).change(run_id,
-                                  [&](receipt::Record& record) { record.projects = projects; });
+    receipt::Records(data).add(run_id, {.projects = projects});
   }
 }
 
@@ -163,19 +168,21 @@ std::vector<Claim> claims_of(const std::vector<receipt::Receipt>& run) {
       continue;
     }
     Claim claim{.alias = subject.name.substr(kPrefix.size()), .digest = subject.digest};
+    const auto protect_too = [&](const json::Node& patterns) {
+      std::ranges::copy(json::unescaped(patterns), std::back_inserter(claim.protect));
+    };
+    protect_too(run.front().predicate()["plan"]["grants"][claim.alias]["protect"]);
+    for (const json::Node& grant : run.front().predicate()["grants"].items()) {
+      if (grant["alias"].string() == claim.alias) {
+        protect_too(grant["protect_linked"]);
+      }
+    }
     for (const json::Node& entry : run.back().predicate()["changes"].items()) {
       if (entry["alias"].string() == claim.alias) {
         claim.files = entry["files"].optional_number<uint64_t>().value_or(0);
         claim.omitted = entry["omitted"].optional_number<uint64_t>().value_or(0);
         claim.secrets = entry["secrets"].strings();
-      }
-    }
-    claim.protect =
-        json::unescaped(run.front().predicate()["plan"]["grants"][claim.alias]["protect"]);
-    for (const json::Node& grant : run.front().predicate()["grants"].items()) {
-      if (grant["alias"].string() == claim.alias) {
-        const std::vector<std::string> linked = json::unescaped(grant["protect_linked"]);
-        claim.protect.insert(claim.protect.end(), linked.begin(), linked.end());
+        protect_too(entry["protect"]);
       }
     }
     claims.push_back(std::move(claim));

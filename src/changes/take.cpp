@@ -1,9 +1,11 @@
 #include "runwax/changes/take.hpp"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <unordered_set>
 
+#include "pair.hpp"
 #include "runwax/changes/patch.hpp"
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
@@ -17,18 +19,9 @@ using views::Entry;
 
 constexpr size_t kFilesWorthThreads = 256;
 constexpr size_t kMaxCacheIgnoreBytes = 4096;
-
-// One path's two versions, neither a directory. A missing one is null.
-struct Pair {
-  [[nodiscard]] const std::string& path() const {
-    return (after != nullptr ? after : before)->path;
-  }
-  [[nodiscard]] uint64_t new_size() const { return after != nullptr ? after->size : 0; }
-
-  const Entry* before = nullptr;
-  const Entry* after = nullptr;
-  bool dropped = false;
-};
+constexpr std::array<std::string_view, 10> kVirtualenvNames{
+    "bin",   "etc",        "include",      "lib",        "lib64",
+    "share", "pyvenv.cfg", "CACHEDIR.TAG", ".gitignore", ".lock"};
 
 class Taker {
  public:
@@ -42,10 +35,15 @@ class Taker {
     drop_unchanged(pairs);
     drop_unpatchable(pairs);
     drop_largest(pairs, max_bytes);
-    return {.digest = write_patch(pairs, patch),
-            .files = pairs.size(),
-            .omitted = omitted_,
-            .secrets = secrets_in(pairs, secrets)};
+    Taken taken{.digest = write_patch(pairs, patch),
+                .files = pairs.size(),
+                .omitted = omitted_,
+                .secrets = secrets_in(pairs, secrets)};
+    // Otherwise a path may hold a value, and the change set passes nowhere anyway.
+    if (taken.secrets.empty()) {
+      taken.protect = protect_unseen(baseline_, view_, pairs);
+    }
+    return taken;
   }
 
  private:
@@ -73,7 +71,7 @@ class Taker {
       return false;
     }
     make_readable(entry);
-    if (is_new && entry.is_directory() && is_tool_cache(entry.path)) {
+    if (is_new && is_tool_output(entry)) {
       ignored_any_ = true;
       return false;
     }
@@ -86,13 +84,25 @@ class Taker {
            known->second == views::digest_of_small_file(view_, hidden_path);
   }
 
+  // A virtual environment may share its directory with source, as after `python -m venv .`.
+  [[nodiscard]] bool is_tool_output(const Entry& entry) const {
+    const std::string parent(views::parent_of(entry.path));
+    if (sys::contains(kVirtualenvNames, views::name_of(entry.path)) && !parent.empty() &&
+        views::find_entry(baseline_.entries, parent) == nullptr &&
+        is_marked(parent, "pyvenv.cfg")) {
+      return true;
+    }
+    return entry.is_directory() && is_marked(entry.path, "CACHEDIR.TAG") &&
+           !is_marked(entry.path, "pyvenv.cfg");
+  }
+
   // pytest, mypy, ruff and virtual environments mark their directory, and make git ignore it whole.
-  [[nodiscard]] bool is_tool_cache(const std::string& directory) const {
+  [[nodiscard]] bool is_marked(const std::string& directory, const char* mark) const {
     const auto open = [&](const char* name) {
       return views::try_open_regular(view_, views::child_path(directory, name));
     };
-    const sys::Fd rules = open(".gitignore");
-    if (!rules || !(open("CACHEDIR.TAG") || open("pyvenv.cfg"))) {
+    const sys::Fd rules = open(mark) ? open(".gitignore") : sys::Fd();
+    if (!rules) {
       return false;
     }
     std::string text;

@@ -64,13 +64,17 @@ void sync_step(int fd) {
 }
 
 // Only root can give an entry away, and others only to a group of theirs. EINVAL is for an id that
-// the caller's user namespace lacks.
+// the caller's user namespace lacks, and network filesystems answer EACCES.
 void take_owner_from(const struct stat& model, int entry) {
+  if (const struct stat own = sys::stat_fd(entry);
+      own.st_uid == model.st_uid && own.st_gid == model.st_gid) {
+    return;
+  }
   for (const uid_t owner : {model.st_uid, static_cast<uid_t>(-1)}) {
     if (::fchownat(entry, "", owner, model.st_gid, AT_EMPTY_PATH) == 0) {
       return;
     }
-    if (errno != EPERM && errno != EINVAL && errno != ENOTSUP && errno != ENOSYS) {
+    if (!sys::contains(std::array{EPERM, EACCES, EINVAL, ENOTSUP, ENOSYS}, errno)) {
       sys::fail_with(errno, "give a file to user {}:{}", model.st_uid, model.st_gid);
     }
   }

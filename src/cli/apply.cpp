@@ -44,14 +44,15 @@ std::vector<std::string> needed_flags(const std::vector<changes::Demand>& unmet,
   return flags;
 }
 
-// Names every flag that is needed at once.
-void fail_if_refused(const std::vector<changes::Demand>& unmet, const changes::Applied& applied) {
-  if (!applied.conflicts.empty()) {
-    sys::fail(
-        "conflict: these are not as the run found them: {}; nothing was applied. Restore them, or "
-        "commit them and merge with `runwax diff RUN | git apply --3way`",
-        changes::list_paths(applied.conflicts));
-  }
+// The words after `runwax diff` that name this change set.
+std::string diff_operands(const changes::ChangeSet& set, const std::string& given_alias) {
+  return set.run_id.substr(0, receipt::kShortRunIdSize) +
+         (given_alias.empty() ? "" : " --grant " + set.claim.alias);
+}
+
+// The flags come first, all at once: git asks for none of them when it merges.
+void fail_if_refused(const std::vector<changes::Demand>& unmet, const changes::Applied& applied,
+                     const std::string& operands) {
   std::vector<std::string> causes;
   std::ranges::transform(unmet, std::back_inserter(causes), &changes::Demand::fault);
   if (!causes.empty()) {
@@ -61,19 +62,33 @@ void fail_if_refused(const std::vector<changes::Demand>& unmet, const changes::A
     causes.push_back("these protected paths can slip past a review, steer an agent or run code: " +
                      changes::list_paths(applied.protected_paths));
   }
+  const bool needs_flags = !causes.empty();
+  if (!applied.conflicts.empty()) {
+    causes.push_back("conflict: these are not as the run found them: " +
+                     changes::list_paths(applied.conflicts));
+  }
+  if (needs_flags) {
+    sys::fail("{}; nothing was applied. Read the changes with `runwax diff {}`, then add {}",
+              sys::join(causes, "; "), operands, sys::join(needed_flags(unmet, applied), " "));
+  }
   if (!causes.empty()) {
-    sys::fail("{}; nothing was applied. Read the changes with `runwax diff`, then add {}",
-              sys::join(causes, "; "), sys::join(needed_flags(unmet, applied), " "));
+    // Without --directory, git skips every file in a subdirectory of its repository.
+    sys::fail(
+        "{}; nothing was applied. Restore them, or commit them and merge in that directory with "
+        "`runwax diff {} | git apply --3way --directory=\"$(git rev-parse --show-prefix)\"`",
+        causes.front(), operands);
   }
 }
 
-// The tree has the changes, so a failure here is not one of `apply`: `prune` only keeps more.
-void note_as_applied(const policy::PrivateDirectory& data, const changes::ChangeSet& set) {
+// A trial in another directory does not count: the project still lacks the work. The tree has the
+// changes, so a failure here is not one of `apply`, and `prune` only keeps more.
+void note_if_in_project(const policy::PrivateDirectory& data, const changes::ChangeSet& set,
+                        int tree) {
   try {
-    receipt::Records(data).change(set.run_id, [&](receipt::Record& record) {
-      std::erase(record.applied, set.claim.alias);
-      record.applied.push_back(set.claim.alias);
-    });
+    if (set.host_directory.empty() ||
+        set.host_directory == sys::read_link(AT_FDCWD, sys::fd_path(tree))) {
+      receipt::Records(data).note_applied(set.run_id, set.claim.alias);
+    }
   } catch (const sys::Error& error) {
     sys::log_warning(fmt::format("record that the run was applied: {}", error.what()));
   }
@@ -137,8 +152,8 @@ int apply_verb(const Globals& globals, Arguments& arguments) {
   if (!set.claim.secrets.empty()) {
     sys::fail(
         "the change set holds the value of secret {}; nothing was applied. Save it with `runwax "
-        "diff --allow-secrets`, and take the value out",
-        sys::join(set.claim.secrets, ", "));
+        "diff {} --allow-secrets`, and take the value out",
+        sys::join(set.claim.secrets, ", "), diff_operands(set, flags.alias));
   }
   const sys::Fd tree = open_tree_to_patch(site, set, flags.to);
   const std::string shown = sys::printable(flags.to.value_or(set.host_directory));
@@ -149,7 +164,7 @@ int apply_verb(const Globals& globals, Arguments& arguments) {
   const changes::Applied applied =
       changes::apply_patch(site.data, set.patch.get(), tree.get(), options);
   if (!options.dry_run && !applied.refused()) {
-    note_as_applied(site.data, set);
+    note_if_in_project(site.data, set, tree.get());
   }
   if (flags.json) {
     json::Value report = set.to_json(run.summary);
@@ -163,7 +178,7 @@ int apply_verb(const Globals& globals, Arguments& arguments) {
     report.set("needs", json::array(needed_flags(unmet, applied)));
     print(json::pretty(receipt::with_printable_text(report)));
   }
-  fail_if_refused(unmet, applied);
+  fail_if_refused(unmet, applied, diff_operands(set, flags.alias));
   print(flags.json ? "" : describe_applied(applied, options.dry_run, shown));
   return 0;
 }

@@ -4,19 +4,28 @@
 
 #include "runwax/cli/verb.hpp"
 #include "runwax/receipt/record.hpp"
+#include "runwax/sys/path.hpp"
 #include "runwax/sys/text.hpp"
 
 namespace runwax::cli {
 namespace {
 
+// Empty if it was removed.
+std::filesystem::path working_directory() {
+  std::error_code removed;
+  return std::filesystem::current_path(removed);
+}
+
 // Of the nearest project at or above the working directory that has one.
 std::optional<receipt::FoundRun> find_last_run_here(const receipt::Records& records,
                                                     const receipt::Snapshot& journal) {
-  std::error_code removed;
-  std::filesystem::path here = std::filesystem::current_path(removed);
-  for (; !here.empty(); here = here.has_relative_path() ? here.parent_path() : "") {
+  const std::filesystem::path start = working_directory();
+  for (auto here = start; !here.empty();
+       here = here.has_relative_path() ? here.parent_path() : "") {
     const auto is_of_here = [&](const std::string& run_id) {
-      return sys::contains(records.of(run_id).projects, here.native());
+      const receipt::Record record = records.of(run_id);
+      return sys::contains(record.projects, here.native()) ||
+             (here == start && sys::contains(record.holders_of_files(), here.native()));
     };
     if (auto run =
             records.may_name(here) ? receipt::find_last_run(journal, is_of_here) : std::nullopt) {
@@ -24,6 +33,11 @@ std::optional<receipt::FoundRun> find_last_run_here(const receipt::Records& reco
     }
   }
   return std::nullopt;
+}
+
+// Whether a person in the project `own` may have started a run of `other` from here.
+bool is_close(const std::string& other, const std::string& own) {
+  return other.empty() || sys::path_within(other, own) || sys::path_within(own, other);
 }
 
 std::string short_id(const receipt::FoundRun& run) {
@@ -36,10 +50,9 @@ receipt::FoundRun choose_last_run(const policy::PrivateDirectory& data,
   const receipt::FoundRun newest = receipt::find_run(journal, "last");
   const std::string project = records.of(newest.id).project();
   if (const auto own = find_last_run_here(records, journal)) {
-    if (project.empty()) {
-      print_note(
-          fmt::format("`last` is this project's newest run; run {} is newer, and of no project",
-                      short_id(newest)));
+    if (own->id != newest.id && is_close(project, records.of(own->id).project())) {
+      print_note(fmt::format("`last` is this project's newest run; run {}, of {}, is newer",
+                             short_id(newest), project.empty() ? "no project" : project));
     }
     return *own;
   }

@@ -56,11 +56,19 @@ int diff_verb(const Globals& globals, Arguments& arguments) {
   if (const changes::Demand whole = changes::demand_every_change(set.claim, {}); !whole.holds()) {
     print_note(whole.fault);
   }
-  if (!stat && !as_json) {
-    if (!set.claim.secrets.empty() && !allow_secrets) {
+  // The name of a file may hold the value too.
+  if (!set.claim.secrets.empty() && !allow_secrets) {
+    if (!as_json) {
       sys::fail("the patch holds the value of secret {}; --allow-secrets prints it all the same",
                 sys::join(set.claim.secrets, ", "));
     }
+    json::Value report = set.to_json(summary);
+    report.set("files", nullptr);
+    report.set("protected", nullptr);
+    print(json::pretty(report));
+    return 0;
+  }
+  if (!stat && !as_json) {
     print_patch(set.patch.get());
     return 0;
   }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <csignal>
 
 #include "runwax/cli/verb.hpp"
 #include "runwax/sys/file.hpp"
@@ -21,11 +22,11 @@ void print(std::string_view text) {
 }
 
 void print_note(std::string_view text) {
-  try {
-    sys::write_all(STDERR_FILENO, fmt::format("runwax: {}\n", sys::printable(text)));
-  } catch (const sys::Error&) {
-    return;  // nobody reads it, and the output matters more
-  }
+  // If nobody reads it any more, the output must still be written.
+  const auto before = std::signal(SIGPIPE, SIG_IGN);
+  const std::string line = fmt::format("runwax: {}\n", sys::printable(text));
+  [[maybe_unused]] const ssize_t written = ::write(STDERR_FILENO, line.data(), line.size());
+  static_cast<void>(std::signal(SIGPIPE, before));
 }
 
 void print_table(std::span<const std::vector<std::string>> rows) {

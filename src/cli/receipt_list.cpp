@@ -17,8 +17,8 @@ void print_run_table(const std::deque<receipt::RunSummary>& runs) {
     const bool is_engines = run.container.size() == 64;
     rows.push_back({run.run.substr(0, receipt::kShortRunIdSize), receipt::short_time(run.time),
                     is_engines ? run.container.substr(0, 12) : run.container,
-                    or_dash(run.template_name), or_dash(run.label), run.result(),
-                    or_dash(run.project),
+                    or_dash(run.template_name), or_dash(run.label),
+                    run.result() + (run.applied.empty() ? "" : ", applied"), or_dash(run.project),
                     or_dash(receipt::short_task(run.task, kListedTaskWidth))});
   }
   print_table(rows);

@@ -203,7 +203,7 @@ runtime::Created create_planned(Request& request, const policy::Site& site, poli
                 .streams = std::move(streams)};
   request.supervised = true;
   start_supervisor(std::move(charge));
-  record_run(site, plan, saved.run.id);
+  record_run(site, plan, secrets, saved.run.id);
   return creation.commit();
 }
 

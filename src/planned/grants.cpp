@@ -160,11 +160,15 @@ void Grants::store_changes(const policy::PrivateDirectory& data, const std::stri
   for (const auto& [alias, view] : retained_) {
     const changes::Taken taken = view.store_changes(data, run_id, alias, disk_limit_, secrets);
     stored.subjects.push_back({"changes:" + alias, taken.digest});
-    stored.description.push(json::object({{"alias", alias},
-                                          {"digest", taken.digest.text()},
-                                          {"files", taken.files},
-                                          {"omitted", taken.omitted},
-                                          {"secrets", json::array(taken.secrets)}}));
+    json::Value description = json::object({{"alias", alias},
+                                            {"digest", taken.digest.text()},
+                                            {"files", taken.files},
+                                            {"omitted", taken.omitted},
+                                            {"secrets", json::array(taken.secrets)}});
+    if (!taken.protect.empty()) {
+      description.add("protect", json::escaped(taken.protect));
+    }
+    stored.description.push(std::move(description));
   }
 }
 

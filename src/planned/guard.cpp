@@ -20,6 +20,7 @@
 #include "runwax/sys/mount.hpp"
 #include "runwax/sys/process.hpp"
 #include "runwax/sys/socket.hpp"
+#include "runwax/sys/text.hpp"
 
 namespace runwax::planned {
 namespace {
@@ -27,6 +28,7 @@ namespace {
 using launch::Signal;
 
 constexpr int kSweepPauseMs = 2;
+constexpr std::array<int, 4> kStopRequests{SIGTERM, SIGINT, SIGHUP, SIGQUIT};
 constexpr int kExecStop = SIGTRAP | (PTRACE_EVENT_EXEC << 8);
 
 long trace(__ptrace_request request, pid_t process, long data) {
@@ -130,7 +132,7 @@ class Guard {
     released_ = true;
   }
 
-  void forward_signal(int signals) const {
+  void forward_signal(int signals) {
     signalfd_siginfo info{};
     sys::check(::read(signals, &info, sizeof info), "read a signal");
     const auto signal = static_cast<int>(info.ssi_signo);
@@ -138,6 +140,11 @@ class Guard {
     const bool resized = signal == SIGWINCH && post_.terminal >= 0;
     if (resized) {
       sys::send_message(post_.link, Word::kResized);
+    }
+    // Once, or a workload that signals us could fill the link.
+    if (workload_ != 0 && sys::contains(kStopRequests, signal) &&
+        !std::exchange(interrupted_, true)) {
+      sys::send_message(post_.link, Word::kInterrupted, signal);
     }
     if (signal != SIGCHLD && (!resized || info.ssi_code != SI_KERNEL)) {
       signal_workload(signal);
@@ -185,6 +192,7 @@ class Guard {
   sys::Fd report_;
   bool released_ = false;
   bool sweeping_ = false;
+  bool interrupted_ = false;
 };
 
 void await_partner(int partner) {

@@ -8,12 +8,13 @@ namespace runwax::planned {
 // `exec` that meets it, so a value never changes.
 enum class Word : uint32_t {
   // From the guard.
-  kBorn = 1,     // one descriptor: the workload's pidfd
-  kHeld = 2,     // the workload has been executed, and is stopped before its first instruction
-  kResized = 3,  // the engine's terminal has a new size
-  kEnded = 4,    // value: the workload's wait status
-  kEmptied = 5,  // no other process is left in the container
-  kFailed = 13,  // text: why the guard ends the container
+  kBorn = 1,          // one descriptor: the workload's pidfd
+  kHeld = 2,          // the workload has been executed, and is stopped before its first instruction
+  kResized = 3,       // the engine's terminal has a new size
+  kEnded = 4,         // value: the workload's wait status
+  kEmptied = 5,       // no other process is left in the container
+  kFailed = 13,       // text: why the guard ends the container
+  kInterrupted = 14,  // value: a signal that asks the workload to stop
 
   // From the workload, before it is executed.
   kSelfTests = 6,  // text: JSON

@@ -9,14 +9,38 @@ namespace runwax::planned {
 namespace {
 
 constexpr size_t kMostHarmlessBytes = 4;
-constexpr std::ptrdiff_t kLeastTellingCharacters = 8;
+constexpr std::ptrdiff_t kLeastInALine = 8;
+constexpr std::ptrdiff_t kLeastInAWord = 16;
+constexpr std::string_view kBetweenWords = " \t\"',;";
 
-// Braces, and the armour around a key, are in much other output too.
-bool is_telling(std::string_view line) {
-  return !line.starts_with("-----") &&
-         std::count_if(line.begin(), line.end(), [](unsigned char byte) {
+// Braces, the armour around a key, names of fields and short settings are in much other output too.
+bool is_telling(std::string_view part, std::ptrdiff_t least_characters) {
+  return !part.starts_with("-----") && !part.ends_with(':') &&
+         std::count_if(part.begin(), part.end(), [](unsigned char byte) {
            return std::isalnum(byte) != 0 || byte > INT8_MAX;
-         }) >= kLeastTellingCharacters;
+         }) >= least_characters;
+}
+
+// Of a value that is a file of settings, what would give it away if it were printed alone.
+std::vector<std::string_view> telling_parts(std::string_view value) {
+  std::vector<std::string_view> parts;
+  for (std::string_view line : sys::split(value, '\n')) {
+    line = sys::trim(line);
+    const bool is_one_word = line.find_first_of(kBetweenWords) == std::string_view::npos;
+    if (is_telling(line, is_one_word ? kLeastInALine : kLeastInAWord)) {
+      parts.push_back(line);
+    }
+    while (!line.empty()) {
+      const std::string_view word = line.substr(0, line.find_first_of(kBetweenWords));
+      for (const std::string_view part : {word, word.substr(word.find('=') + 1)}) {
+        if (is_telling(part, kLeastInAWord)) {
+          parts.push_back(part);
+        }
+      }
+      line.remove_prefix(std::min(word.size() + 1, line.size()));
+    }
+  }
+  return parts;
 }
 
 std::string as_a_terminal_prints(std::string_view text) {
@@ -39,10 +63,8 @@ SecretTexts::SecretTexts(std::span<const policy::SecretValue> secrets) : states_
     labels_.push_back("[secret " + secret.name + "]");
     add(secret.core(), number);
     add(as_a_terminal_prints(secret.core()), number);
-    for (const std::string_view line : sys::split(secret.core(), '\n')) {
-      if (is_telling(sys::trim(line))) {
-        add(sys::trim(line), number);
-      }
+    for (const std::string_view part : telling_parts(secret.core())) {
+      add(part, number);
     }
   }
   link_fallbacks();

@@ -17,6 +17,13 @@ std::string as_asked_for(const std::string& variable, const policy::Plan& plan) 
   return variable.starts_with("HOME=") ? "HOME=" + plan.home.asked : variable;
 }
 
+std::string describe(const policy::PrivateMount& mount) {
+  const auto text = [](const auto& number) { return number ? std::to_string(*number) : ""; };
+  return fmt::format("{} {} {}:{}:{}", mount.copy_image ? "copy" : "empty",
+                     mount.exec ? "exec" : "noexec", text(mount.uid), text(mount.gid),
+                     text(mount.mode));
+}
+
 }  // namespace
 
 ProcessDigest::ProcessDigest(const policy::Plan& plan) : input_(plan.stdin_strategy) {
@@ -27,6 +34,14 @@ ProcessDigest::ProcessDigest(const policy::Plan& plan) : input_(plan.stdin_strat
     words_.push_back(fmt::format("group {}", group));
   }
   words_.push_back("directory " + process.cwd);
+  // An empty or noexec one on PATH makes another program run.
+  for (const policy::PrivateMount& mount : plan.substitutes.directories) {
+    const std::string form = describe(mount);
+    // A plain copy of the working directory stands in for a grant where digests are taken.
+    if (mount.destination != process.cwd || form != describe({.copy_image = true})) {
+      words_.push_back(fmt::format("mount {} {}", form, mount.destination));
+    }
+  }
   for (const std::string& variable : process.env) {
     words_.push_back("variable " + as_asked_for(variable, plan));
   }

@@ -1,5 +1,7 @@
 #include "project.hpp"
 
+#include <algorithm>
+
 #include "runwax/policy/annotations.hpp"
 #include "runwax/receipt/record.hpp"
 #include "runwax/sys/file.hpp"
@@ -13,26 +15,33 @@ namespace {
 // The kernel executes no more by default, and a record must stay small enough to be read.
 constexpr size_t kMaxRecordedArgumentBytes = size_t{2} << 20;
 
-struct GrantedDirectory {
+struct Granted {
   std::string path;
   policy::Access access = policy::Access::kSealed;
 };
 
-void write_record(const policy::Site& site, const std::string& run_id,
-                  const std::vector<GrantedDirectory>& granted, const spec::Config& config) {
-  receipt::Records(site.data).change(run_id, [&](receipt::Record& record) {
-    for (const GrantedDirectory& directory : granted) {
-      if (directory.access == policy::Access::kRetain) {
-        record.projects.push_back(directory.path);
-      }
-    }
-    if (record.projects.empty() && !granted.empty()) {
-      record.projects.push_back(granted.front().path);
-    }
-    if (config.process && sys::join(config.process->args, " ").size() < kMaxRecordedArgumentBytes) {
-      record.arguments = config.process->args;
-    }
+// Several verbs print them, so they must not hold a secret's value.
+std::vector<std::string> arguments_to_record(const spec::Config& config, const Secrets& secrets) {
+  const std::string all = config.process ? sys::join(config.process->args, " ") : "";
+  const bool has_secret = std::ranges::any_of(secrets, [&](const policy::SecretValue& secret) {
+    return all.find(secret.core()) != std::string::npos;
   });
+  return config.process && all.size() <= kMaxRecordedArgumentBytes && !has_secret
+             ? config.process->args
+             : std::vector<std::string>();
+}
+
+std::vector<std::string> projects_among(const std::vector<Granted>& granted) {
+  std::vector<std::string> projects;
+  for (const Granted& one : granted) {
+    if (one.access == policy::Access::kRetain) {
+      projects.push_back(one.path);
+    }
+  }
+  if (projects.empty() && !granted.empty()) {
+    projects.push_back(granted.front().path);
+  }
+  return projects;
 }
 
 // Where the grant would have come from. Empty if that is not known.
@@ -53,20 +62,18 @@ std::string intended_source(const policy::Site& site, const policy::Policy& rule
   return "";
 }
 
-std::vector<GrantedDirectory> intended_directories(const policy::Site& site,
-                                                   const spec::Config& config) {
+std::vector<Granted> intended_grants(const policy::Site& site, const policy::Policy& rules,
+                                     const spec::Config& config) {
   policy::Problems ignored;
-  const policy::Request request = policy::read_request(config.annotations, ignored);
-  const auto rules = policy::parse_policy(site.policy_document, ignored = {});
-  std::vector<GrantedDirectory> granted;
+  std::vector<Granted> granted;
   const auto add = [&](const std::string& source, policy::Access access) {
-    if (const auto status = source.empty() ? std::nullopt : sys::try_stat_target(source)) {
-      const std::string path = sys::real_path(source);
-      granted.push_back({S_ISDIR(status->st_mode) ? path : sys::parent_path(path), access});
+    if (!source.empty() && sys::try_stat_target(source)) {
+      granted.push_back({sys::real_path(source), access});
     }
   };
+  const policy::Request request = policy::read_request(config.annotations, ignored);
   for (const auto& [alias, grant] : request.grants) {
-    add(rules ? intended_source(site, *rules, alias, config) : "", grant.access);
+    add(intended_source(site, rules, alias, config), grant.access);
   }
   // With a slip in the policy or in an annotation, the directory that it was to work in tells.
   for (const spec::Mount& mount : config.mounts) {
@@ -81,22 +88,34 @@ std::vector<GrantedDirectory> intended_directories(const policy::Site& site,
 
 }  // namespace
 
-void record_run(const policy::Site& site, const policy::Plan& plan, const std::string& run_id) {
-  std::vector<GrantedDirectory> granted;
+void record_run(const policy::Site& site, const policy::Plan& plan, const Secrets& secrets,
+                const std::string& run_id) {
+  std::vector<Granted> granted;
   for (const policy::Grant& grant : plan.grants) {
     if (grant.origin != policy::Origin::kLibrary) {
-      granted.push_back(
-          {grant.is_directory ? grant.source_path : sys::parent_path(grant.source_path),
-           grant.access});
+      granted.push_back({grant.source_path, grant.access});
     }
   }
-  write_record(site, run_id, granted, plan.config);
+  receipt::Records(site.data).add(
+      run_id, {projects_among(granted), arguments_to_record(plan.config, secrets)});
 }
 
 void record_refused_run(const policy::Site& site, const spec::Config& config,
                         const std::string& run_id) {
   try {
-    write_record(site, run_id, intended_directories(site, config), config);
+    policy::Problems ignored;
+    const auto rules = policy::parse_policy(site.policy_document, ignored);
+    receipt::Record record{
+        projects_among(intended_grants(site, rules.value_or(policy::Policy{}), config))};
+    if (rules) {
+      Secrets secrets;
+      for (const auto& secret : rules->secrets) {
+        ignored.attempt(
+            [&] { secrets.push_back(policy::read_secret(secret.first, secret.second)); });
+      }
+      record.arguments = arguments_to_record(config, secrets);
+    }
+    receipt::Records(site.data).add(run_id, record);
   } catch (const sys::Error& error) {
     // The refusal is what the caller needs to hear.
     sys::log_debug(error.what());

@@ -23,6 +23,8 @@ void Session::note(sys::Message<Word>& message) {
     relay_->copy_window_size();
   } else if (message.kind == Word::kEnded) {
     status_ = {static_cast<int>(message.value)};
+  } else if (message.kind == Word::kInterrupted) {
+    interruption_ = static_cast<int>(message.value);
   } else if (message.kind == Word::kFailed) {
     guards_failure_ = message.text;
   }

@@ -33,6 +33,8 @@ class Session {
   [[nodiscard]] pid_t pid() const;
   // Nothing if the guard did not live to report it.
   [[nodiscard]] const std::optional<sys::ExitStatus>& status() const { return status_; }
+  // The first signal that asked the process to stop.
+  [[nodiscard]] std::optional<int> interruption() const { return interruption_; }
   // Empty unless the guard gave up.
   [[nodiscard]] const std::string& guards_failure() const { return guards_failure_; }
   [[nodiscard]] bool guard_is_gone() const { return guard_is_gone_; }
@@ -45,6 +47,7 @@ class Session {
   json::Value self_tests_;
   std::optional<Relay> relay_;
   std::optional<sys::ExitStatus> status_;
+  std::optional<int> interruption_;
   std::string guards_failure_;
   bool guard_is_gone_ = false;
 };

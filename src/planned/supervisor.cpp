@@ -238,10 +238,13 @@ class Supervisor {
     if (verdict.breach || !clean) {
       cause = verdict.breach ? verdict.breach->cause : "cleanup_failed";
     }
-    const json::Value outcome = json::object({{"cause", cause},
-                                              {"exit_code", status().code()},
-                                              {"signal", status().signal()},
-                                              {"limits_hit", json::array(verdict.limits_hit)}});
+    json::Value outcome = json::object({{"cause", cause},
+                                        {"exit_code", status().code()},
+                                        {"signal", status().signal()},
+                                        {"limits_hit", json::array(verdict.limits_hit)}});
+    if (const auto signal = session_.interruption()) {
+      outcome.add("interrupted_by", *signal);
+    }
     const digest::Digest process = charge_.process_digest.finish(session_.relay().input_digest());
     json::Value fields = json::object({{"outcome", outcome},
                                        {"process", process.text()},

@@ -29,7 +29,8 @@ constexpr std::string_view kStarterText =
       // changes for `runwax apply`.
       "access": ["sealed", "scratch", "retain"],
       // Gitignore patterns of what a copy leaves out. A file that was committed is still in .git.
-      "hide": [".env", ".env.*", "!.env*.example", "!.env*.sample", "!.env*.template",
+      "hide": [".env", ".env[._~-]*", "..env*.sw?",
+               "!.env*.example", "!.env*.sample", "!.env*.template",
                ".netrc", ".git-credentials", ".pgpass", ".pypirc",
                "id_rsa", "id_dsa", "id_ecdsa", "id_ecdsa_sk", "id_ed25519", "id_ed25519_sk"],
       "max_size": "{max_size}"

@@ -2,6 +2,7 @@
 
 #include <sys/file.h>
 
+#include <algorithm>
 #include <set>
 
 #include "runwax/digest/digest.hpp"
@@ -9,7 +10,6 @@
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/log.hpp"
 #include "runwax/sys/path.hpp"
-#include "runwax/sys/temporary.hpp"
 #include "runwax/sys/text.hpp"
 
 namespace runwax::receipt {
@@ -18,37 +18,35 @@ namespace {
 constexpr const char* kRecordsDirectory = "runs";
 // An empty file for each project that has a record, named by the digest of its path.
 constexpr const char* kProjectsDirectory = "projects";
-constexpr std::string_view kRecordSuffix = ".json";
 constexpr int kRecordVersion = 1;
 
-std::string record_name(const std::string& run_id) {
-  return run_id + std::string(kRecordSuffix);
+std::string index_name(const std::string& directory) {
+  return digest::of_bytes(directory).hex();
 }
 
-std::string project_name(const std::string& project) {
-  return digest::of_bytes(project).hex();
-}
-
-std::string record_text(const Record& record) {
-  return json::dump(json::object({{"version", kRecordVersion},
-                                  {"projects", json::escaped(record.projects)},
-                                  {"arguments", json::escaped(record.arguments)},
-                                  {"applied", json::array(record.applied)}}));
+std::vector<std::string> index_names(const Record& record) {
+  std::vector<std::string> names = record.holders_of_files();
+  names.insert(names.end(), record.projects.begin(), record.projects.end());
+  std::ranges::transform(names, names.begin(), index_name);
+  return names;
 }
 
 Record read_record(const policy::PrivateDirectory& records, const std::string& run_id) {
-  const std::string name = record_name(run_id);
-  const sys::Fd file = records.try_open_file(name, O_RDONLY);
-  if (!file) {
+  const sys::Fd file = records.try_open_file(run_id, O_RDONLY);
+  const std::string text = file ? sys::read_all(file.get()) : "";
+  // A line without its end is still being written, or its writer was killed.
+  const auto lines = sys::split(std::string_view(text).substr(0, text.rfind('\n') + 1), '\n');
+  if (lines.empty()) {
     return {};
   }
-  const json::Document document(sys::join_path(records.path(), name), sys::read_all(file.get()));
+  const json::Document document(sys::join_path(records.path(), run_id), std::string(lines.front()));
   const json::Node root = document.root();
   if (root["version"].number<int>() != kRecordVersion) {
     root["version"].fail("a newer runwax wrote this; use that one");
   }
-  return {json::unescaped(root["projects"]), json::unescaped(root["arguments"]),
-          root["applied"].strings()};
+  return {json::unescaped(root["projects"]),
+          json::unescaped(root["arguments"]),
+          {lines.begin() + 1, lines.end()}};
 }
 
 policy::PrivateDirectory lock_records(const policy::PrivateDirectory& data) {
@@ -58,6 +56,16 @@ policy::PrivateDirectory lock_records(const policy::PrivateDirectory& data) {
 }
 
 }  // namespace
+
+std::vector<std::string> Record::holders_of_files() const {
+  std::vector<std::string> holders;
+  for (const std::string& path : projects) {
+    if (struct stat status{}; ::lstat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode)) {
+      holders.push_back(sys::parent_path(path));
+    }
+  }
+  return holders;
+}
 
 Record Records::of(const std::string& run_id) const {
   try {
@@ -70,36 +78,46 @@ Record Records::of(const std::string& run_id) const {
 }
 
 std::vector<std::string> Records::run_ids() const {
-  std::vector<std::string> ids;
-  if (const auto records = data_.try_subdirectory(kRecordsDirectory)) {
-    for (const std::string& name : sys::list_directory(records->fd())) {
-      if (name.ends_with(kRecordSuffix)) {
-        ids.push_back(name.substr(0, name.size() - kRecordSuffix.size()));
-      }
-    }
-  }
-  return ids;
+  const auto records = data_.try_subdirectory(kRecordsDirectory);
+  return records ? sys::list_directory(records->fd()) : std::vector<std::string>();
 }
 
-bool Records::may_name(const std::string& project) const {
-  return sys::try_stat(data_.fd(), sys::join_path(kProjectsDirectory, project_name(project)))
+bool Records::may_name(const std::string& directory) const {
+  return sys::try_stat(data_.fd(), sys::join_path(kProjectsDirectory, index_name(directory)))
       .has_value();
 }
 
-void Records::change(const std::string& run_id, const std::function<void(Record&)>& edit) const {
+void Records::add(const std::string& run_id, const Record& record) const {
   const policy::PrivateDirectory records = lock_records(data_);
-  Record record = of(run_id);
-  edit(record);
-  for (const std::string& project : record.projects) {
-    std::ignore =
-        data_.subdirectory(kProjectsDirectory).open_file(project_name(project), O_RDONLY | O_CREAT);
+  const sys::Fd file = records.open_file(run_id, O_WRONLY | O_CREAT);
+  if (sys::stat_fd(file.get()).st_size > 0) {
+    return;
   }
-  sys::replace_under_lock(records.fd(), record_name(run_id), record_text(record), 0600,
-                          sys::Durability::kCached);
+  try {
+    for (const std::string& name : index_names(record)) {
+      std::ignore = data_.subdirectory(kProjectsDirectory).open_file(name, O_RDONLY | O_CREAT);
+    }
+    const json::Value line = json::object({{"version", kRecordVersion},
+                                           {"projects", json::escaped(record.projects)},
+                                           {"arguments", json::escaped(record.arguments)}});
+    sys::with_context(sys::join_path(records.path(), run_id),
+                      [&] { sys::write_all(file.get(), json::dump(line) + "\n"); });
+  } catch (const sys::Error&) {
+    ::unlinkat(records.fd(), run_id.c_str(), 0);
+    throw;
+  }
+}
+
+void Records::note_applied(const std::string& run_id, const std::string& alias) const {
+  add(run_id, {});
+  const policy::PrivateDirectory records = lock_records(data_);
+  if (!sys::contains(of(run_id).applied, alias)) {
+    sys::write_all(records.open_file(run_id, O_WRONLY | O_APPEND).get(), alias + "\n");
+  }
 }
 
 void Records::try_sync(const std::string& run_id) const {
-  const std::string path = sys::join_path(kRecordsDirectory, record_name(run_id));
+  const std::string path = sys::join_path(kRecordsDirectory, run_id);
   if (const sys::Fd file = sys::try_open(data_.fd(), path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK)) {
     ::fsync(file.get());
   }
@@ -110,9 +128,8 @@ void Records::remove(const std::vector<std::string>& run_ids) const {
     return;
   }
   const policy::PrivateDirectory records = lock_records(data_);
-  sys::remove_unfinished_replacement(records.fd());
   for (const std::string& run_id : run_ids) {
-    sys::remove_tree(records.fd(), record_name(run_id));
+    sys::remove_tree(records.fd(), run_id);
   }
   const auto projects = data_.try_subdirectory(kProjectsDirectory);
   if (!projects) {
@@ -121,8 +138,8 @@ void Records::remove(const std::vector<std::string>& run_ids) const {
   const std::vector<std::string> names = sys::list_directory(projects->fd());
   std::set<std::string> unused(names.begin(), names.end());
   for (const std::string& run_id : this->run_ids()) {
-    for (const std::string& project : of(run_id).projects) {
-      unused.erase(project_name(project));
+    for (const std::string& name : index_names(of(run_id))) {
+      unused.erase(name);
     }
   }
   for (const std::string& name : unused) {

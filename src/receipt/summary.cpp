@@ -21,6 +21,9 @@ std::string describe_outcome(const json::Value& outcome) {
   std::string text;
   if (cause == "exited") {
     text = "exited with " + outcome["exit_code"].text();
+    if (const json::Value& signal = outcome["interrupted_by"]; !signal.is_null()) {
+      text += " after " + describe_signal(signal);
+    }
   } else if (cause == "signaled") {
     text = "killed by " + describe_signal(outcome["signal"]);
   } else if (cause == "ttl") {

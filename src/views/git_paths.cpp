@@ -20,6 +20,7 @@ namespace runwax::views {
 namespace {
 
 constexpr off_t kMaxConfigBytes = off_t{4} << 20;
+constexpr uint64_t kMaxHookBytes = uint64_t{64} << 10;
 constexpr size_t kMaxSteps = 2'000'000;  // parts of paths, and settings
 constexpr int kMaxIncludeDepth = 10;     // as in git
 
@@ -30,12 +31,17 @@ constexpr std::string_view kCommandKeys =
     "program receivepack sendmailcmd smtpserver smudge sshcommand textconv tocmd update uploadpack";
 constexpr std::string_view kPathKeys = "hookspath attributesfile excludesfile";
 constexpr std::string_view kInterpreters = "source sh bash dash zsh python python3 node perl ruby";
+constexpr std::string_view kGitVerbsOfFiles =
+    "add blame checkout commit diff log restore rm status";
 constexpr std::string_view kSeparators = " \t\n;&|()<>`=!";
 constexpr std::string_view kHookNames =
     "applypatch-msg pre-applypatch post-applypatch pre-commit pre-merge-commit prepare-commit-msg "
     "commit-msg post-commit pre-rebase post-checkout post-merge pre-push pre-receive update "
     "proc-receive post-receive post-update reference-transaction push-to-checkout pre-auto-gc "
     "post-rewrite sendemail-validate post-index-change";
+
+// What must be at a path for a word that names it to count.
+enum class Needs { kNothing, kFile, kProgram };
 
 struct Setting {
   std::string name;
@@ -179,7 +185,7 @@ class GitSurvey {
       reach(directory);
       reach(directory + "/info/attributes");
       reach(directory + "/info/exclude");
-      reach_hooks(reach(directory + "/hooks"));
+      reach_hooks(top, reach(directory + "/hooks"));
       read_config(directory, "config", kMaxIncludeDepth, settings);
       read_config(directory, "config.worktree", kMaxIncludeDepth, settings);
     }
@@ -190,12 +196,12 @@ class GitSurvey {
         for (const std::string& path : expand(top, value)) {
           const std::string end = reach(path);
           if (key == "hookspath") {
-            reach_hooks(end);
+            reach_hooks(top, end);
           }
         }
       } else if (is_listed(key, kCommandKeys) || name.starts_with("alias.") ||
                  name.starts_with("pager.")) {
-        reach_command(top, value);
+        reach_command(top, value, /*programs_only=*/false);
       }
     }
   }
@@ -230,13 +236,35 @@ class GitSurvey {
   }
 
   // The whole directory, since hooks keep their helpers there; at the tree's top, only the hooks.
-  void reach_hooks(const std::string& directory) {
+  void reach_hooks(const std::string& top, const std::string& directory) {
+    for (const std::string_view name : sys::split(kHookNames, ' ')) {
+      reach_programs_of(top, sys::join_path(directory, name));
+    }
     if (directory != tree_.top()) {
       reach_links(directory, /*depth_left=*/1);
       return;
     }
     for (const std::string_view name : sys::split(kHookNames, ' ')) {
       reach(sys::join_path(directory, name));
+    }
+  }
+
+  // A hook often only calls a script of the project's. It names many other files, as data.
+  void reach_programs_of(const std::string& top, const std::string& hook) {
+    const std::string end =
+        hook.starts_with('/') && type_at(hook) != 0 ? tree_.follow(hook).end : "";
+    const sys::Fd file = end.empty() ? sys::Fd() : try_open_regular(root_.get(), end.substr(1));
+    std::string text;
+    if (file) {
+      read_range(file.get(), 0, kMaxHookBytes, [&](std::string_view bytes) { text += bytes; });
+    }
+    if (!text.starts_with("#!")) {
+      return;
+    }
+    for (const std::string_view line : sys::split(text, '\n')) {
+      if (!sys::trim(line).starts_with('#')) {
+        reach_command(top, std::string(line), /*programs_only=*/true);
+      }
     }
   }
 
@@ -256,11 +284,14 @@ class GitSurvey {
 
   // A word counts if it names a file. If nothing is there yet, it must plainly be a path: any other
   // word could be a password.
-  void reach_command(const std::string& top, const std::string& command) {
+  void reach_command(const std::string& top, const std::string& command, bool programs_only) {
     std::vector<std::string> words;
     add_words(command, /*depth_left=*/2, words);
     std::set<std::string> bases{top};
-    reach_file(sys::resolve_path(top, command), /*missing_too=*/false);  // some keys use no shell
+    if (!programs_only) {
+      reach_file(sys::resolve_path(top, command), Needs::kFile);  // some keys use no shell
+    }
+    bool are_gits_operands = false;
     for (size_t at = 0; at < words.size(); ++at) {
       const std::string& word = words[at];
       const size_t slash = word.find('/');
@@ -269,15 +300,21 @@ class GitSurvey {
       const bool is_path = word.find_first_of(kSeparators) == std::string::npos &&
                            (is_run || slash == 0 || word.starts_with("./") ||
                             word.starts_with("../") || word.starts_with("~/"));
+      // As in `git add README.md`, until a word that is neither a flag nor a file.
+      are_gits_operands =
+          (at > 0 && words[at - 1] == "git" && is_listed(word, kGitVerbsOfFiles)) ||
+          (are_gits_operands && (word[0] == '-' || type_at(sys::resolve_path(top, word)) != 0));
+      const Needs needs =
+          !is_run && (programs_only || are_gits_operands) ? Needs::kProgram : Needs::kFile;
       for (const std::string& base : bases) {
         for (const std::string& path : expand(base, word)) {
-          reach_file(path, is_path);
+          reach_file(path, is_path && !programs_only ? Needs::kNothing : needs);
         }
       }
       // As in $PWD/tool, $GIT_DIR/../tool and $(git rev-parse --show-toplevel)/tool.
       if (slash == 0 || (slash != std::string::npos && word[0] == '$')) {
-        reach_file(top + word.substr(slash), /*missing_too=*/false);
-        reach_file(top + "/.git" + word.substr(slash), /*missing_too=*/false);
+        reach_file(top + word.substr(slash), needs);
+        reach_file(top + "/.git" + word.substr(slash), needs);
       }
       if (at > 0 && words[at - 1] == "cd") {
         bases.insert(sys::resolve_path(top, word));
@@ -285,9 +322,13 @@ class GitSurvey {
     }
   }
 
-  void reach_file(const std::string& path, bool missing_too) {
+  void reach_file(const std::string& path, Needs needs) {
     spend(1);
-    if (const mode_t type = type_at(path); type == S_IFREG || (type == 0 && missing_too)) {
+    struct stat status{};
+    if (::stat(path.c_str(), &status) != 0
+            ? needs == Needs::kNothing
+            : S_ISREG(status.st_mode) &&
+                  (needs != Needs::kProgram || (status.st_mode & S_IXUSR) != 0)) {
       reach(path);
     }
   }

@@ -3,13 +3,15 @@
 import contextlib
 import json
 import os
+import re
+import shlex
 import signal
 
 import pytest
 
-from harness import linux, process, wait_until
+from harness import execute, linux, process, wait_until
 from planned.policy_site import plan, seconds
-from planned.workspace import Workspace, tree_at, write_files
+from planned.workspace import GIT_ENV, Workspace, commit_all, git, tree_at, write_files
 
 
 @pytest.fixture
@@ -33,6 +35,22 @@ def test_a_conflict_names_the_files_and_changes_nothing(workspace):
     assert tree_at(workspace.project) == {"unrelated": ("f", b"mine")} | dict.fromkeys(
         ["file", "calm", "added"], ("f", b"new\n"))
     assert "already has every change" in workspace.call("apply", "last").stdout
+
+
+@pytest.mark.parametrize("is_top", [True, False], ids=["repository", "subdirectory"])
+def test_the_command_that_a_conflict_names_merges(workspace, is_top):
+    lines = "".join(f"{number}\n" for number in range(20))
+    write_files(workspace.project, {"file": lines})
+    commit_all(workspace.project if is_top else workspace.within)
+    workspace.sh("sed -i 1s/.*/agent/ file; exit 3", check=False)
+    write_files(workspace.project, {"file": lines + "mine\n"})
+    git(workspace.project, "commit", "-qam", "mine")
+    first = workspace.failure("apply", "last")
+    assert "conflict" in first and "--allow-failure" in first and "git apply" not in first
+    command = re.search("`runwax (.*)`", workspace.failure("apply", "last", "--allow-failure"))[1]
+    execute("sh", "-c", f"{shlex.join(workspace.runtime.command())} {command}",
+            cwd=workspace.project, env=GIT_ENV)
+    assert (workspace.project / "file").read_text() == "agent" + lines[1:] + "mine\n"
 
 
 @pytest.mark.parametrize("script, keys, flags", [

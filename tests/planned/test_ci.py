@@ -20,7 +20,7 @@ AGENT = r"""#!/bin/sh
 printf '%s' "$1" > task
 printf '::error::a\n x\r::error::b\n##[error]c\n\033[0Ksection_end:1:d\n'
 case $1 in leak) echo "$MODEL_API_KEY" > file ;; fail) exit 3 ;; env) env ;;
-  hang) trap 'exit 0' INT TERM; echo working; while :; do sleep 0.1; done ;; esac
+  hang) trap 'exit 0' INT TERM; while :; do echo working; sleep 0.1; done ;; esac
 """
 
 
@@ -66,7 +66,8 @@ class Service:
         # From a file, as runners do: with -c, bash would execute the last command in its own place.
         script = self.scratch / f"step{next(self.numbers)}.sh"
         script.write_text("\n".join(lines) + "\n")
-        step = process.spawn(["bash", "-e", script], **options | {"cwd": directory})
+        step = process.spawn(["env", "--default-signal", "bash", "-e", script],
+                             **options | {"cwd": directory})
         self.meanwhile(step)
         return process.finish(step)
 
@@ -231,11 +232,12 @@ def test_an_honest_image_passes_with_any_user_and_home(root_engine, user, scratc
     assert service.failed_checks() == []
 
 
-@pytest.mark.parametrize("number, prefix", [
-    (signal.SIGINT, "exec "), (signal.SIGTERM, "exec "), (signal.SIGKILL, "exec "),
-    (signal.SIGTERM, "")], ids=["interrupted", "terminated", "killed", "only its shell"])
+@pytest.mark.parametrize("number, prefix, reads_on", [
+    (signal.SIGINT, "exec ", True), (signal.SIGTERM, "exec ", False),
+    (signal.SIGKILL, "exec ", True), (signal.SIGTERM, "", True)],
+    ids=["interrupted", "with its log closed", "killed", "only its shell"])
 def test_a_cancelled_job_ends_the_agent_and_keeps_its_work(root_engine, user, scratch, number,
-                                                           prefix):
+                                                           prefix, reads_on):
     class Cancelled(GitHub):
         def shell(self, job, lines, directory, env):
             assert lines[0].startswith("exec ")
@@ -244,6 +246,11 @@ def test_a_cancelled_job_ends_the_agent_and_keeps_its_work(root_engine, user, sc
         def meanwhile(self, step):
             while step.stdout.readline() not in ("| working\n", ""):
                 pass
+            if not reads_on:
+                os.dup2(os.open(os.devnull, os.O_RDONLY), step.stdout.fileno())
+                written = len(root_engine.podman.call("logs", "--latest").lines)
+                wait_until(lambda: len(
+                    root_engine.podman.call("logs", "--latest", check=False).lines) != written)
             step.send_signal(number)
 
     service = Cancelled(root_engine, user, scratch)

@@ -53,11 +53,11 @@ def reviewer(workspace, rootless_runtime):
 
 def test_each_expectation_holds_for_a_run_that_overlapped_others(workspace, reviewer):
     runs = [workspace.runtime.start(workspace.prepare(
-        f"echo {label} > file; trap exit TERM; echo ready; while :; do sleep 0.05 || :; done",
+        f"echo {label} > file; trap exit USR1; echo ready; while :; do sleep 0.05 || :; done",
         plan_label=label)) for label in ("before", "ours", "after")]
     for run in runs:
         run.expect("ready")
-        run.kill("TERM")
+        run.kill("USR1")
         assert run.wait() == 0
     reviewer.receive("ours")
     start = workspace.receipts()[1]
@@ -193,6 +193,22 @@ def test_a_run_that_went_wrong_needs_a_flag(workspace, reviewer, script, keys, f
     reviewer.receive()
     assert reviewer.failures() == failed
     assert reviewer.failures(*flags) == []
+
+
+@pytest.mark.parametrize("name, failed", [("TERM", ["outcome"]), ("INT", ["outcome"]),
+                                          ("HUP", ["outcome"]), ("USR1", [])])
+def test_a_run_that_was_told_to_stop_has_not_finished(workspace, reviewer, name, failed):
+    run = workspace.runtime.start(workspace.prepare(
+        f": > file; trap 'exit 0' {name}; echo ready; while :; do sleep 0.05; done"))
+    run.expect("ready")
+    run.kill(name)
+    assert run.wait() == 0
+    reviewer.receive()
+    assert reviewer.failures() == failed
+    assert reviewer.failures("--allow-failure") == []
+    result = workspace.call("apply", "last", check=False)
+    assert (result.code, f"exited with 0 after SIG{name}" in result.stdout) == (
+        len(failed), bool(failed))
 
 
 def test_what_a_protected_symlink_leads_to_is_protected(workspace, reviewer):

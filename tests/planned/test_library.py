@@ -53,7 +53,7 @@ def test_an_enrolment_has_a_generation_and_can_be_revoked(workspace, shop):
         enroll(workspace, shop)
         workspace.sh(f"echo {generation} >> file", "", grant_shop="retain")
         assert workspace.last("start")["grants"][0]["generation"] == generation
-        workspace.call("apply", "last")
+        workspace.call("apply", "last", cwd=shop)
         workspace.call("enroll", "--revoke", "shop")
         assert "is revoked" in workspace.refusal("", grant_shop="retain")
     listed, = json.loads(workspace.call("enroll", "--list", "--json").stdout)

@@ -19,6 +19,8 @@ def test_each_setting_that_steers_the_program_changes_it(engine):
     others = [digest("-e", "PATH=/tmp:/bin"), digest("-e", "LD_PRELOAD=/tmp/x.so"),
               digest("--user=1"), digest("--group-add=7"), digest("-w", "/tmp"),
               digest("-e", "HOME=/tmp"), digest("-e", "HOSTNAME=$(other)"),
+              digest("--tmpfs=/etc/x"), digest("--tmpfs=/etc/x:notmpcopyup"),
+              digest("--tmpfs=/etc/x:noexec"), digest("--tmpfs=/etc/x:mode=0"),
               digest("-i", input="one"), digest("-i", input="two")]
     assert len({usual, *others}) == 1 + len(others)
 
@@ -29,13 +31,15 @@ def test_each_setting_that_steers_the_program_changes_it(engine):
 def test_it_follows_the_documented_rule_and_not_a_secrets_value(site, job, strategy, carried):
     site.template.update(stdin=strategy, env=["PATH", "HOSTNAME", "MODE=a b"])
     site.add_secret("key", b"key-0123456789abcdef", env="KEY")
+    job.config["mounts"].append(
+        {"destination": "/cache", "type": "tmpfs", "options": ["noexec", "mode=700"]})
     job.config["hostname"] = "drawn"
     job.process["env"] += ["HOSTNAME=drawn", "DROPPED=1"]
     job.process["user"]["additionalGids"] = [10, 9]
     site.run(job.annotate(plan(plan_secrets="key")).args("head", "-c5"), input="typed")
     variables = ["CI=true", "HOME=/root", "HOSTNAME", "MODE=a b", "NO_COLOR=1", "PATH=/bin",
                  "TERM=dumb"]
-    texts = ["user 0:0", "group 9", "group 10", "directory /",
+    texts = ["user 0:0", "group 9", "group 10", "directory /", "mount empty noexec ::448 /cache",
              *(f"variable {one}" for one in variables), f"stdin {carried}"]
     assert site.last("exit")["process"] == \
         "sha256:" + sha256("".join(text + "\0" for text in texts).encode())

@@ -98,6 +98,42 @@ def test_a_newer_run_of_no_project_is_pointed_out(workspace, new_bundle):
     assert ours in shown.stdout and workspace.last("exit")["run"][:12] in shown.stderr
 
 
+def test_a_newer_run_of_an_enclosing_project_is_pointed_out(workspace):
+    inner = workspace.project / "inner"
+    run_in(workspace, inner, "true")
+    outer = run_in(workspace, workspace.project, "true")
+    assert outer[:12] in workspace.call("apply", "last", cwd=inner).stderr
+    run_in(workspace, workspace.within / "unrelated", "true")
+    assert workspace.call("apply", "last").stderr == ""
+
+
+def test_a_project_that_is_one_file_counts_in_its_own_directory_alone(workspace):
+    write_files(workspace.within, {"todo": "old\n"})
+    workspace.add_path("todo", source=workspace.within / "todo", access=["retain"])
+    workspace.sh("echo new > /todo", "sealed", grant_todo="retain")
+    assert "no project that has runs" in workspace.failure("apply", "last")
+    workspace.call("apply", "last", cwd=workspace.within)
+    assert (workspace.within / "todo").read_text() == "new\n"
+
+
+def test_arguments_that_hold_a_secret_are_not_recorded(workspace):
+    workspace.add_secret("key", b"key-0123456789abcdef\n", env="KEY")
+    for key in ("key-0123456789abcdef", "harmless"):
+        workspace.sh(f": --key={key}", plan_secrets="key")
+        workspace.runtime.refuse(workspace.prepare(f": --key={key}", limit_wall="1000h"))
+    assert [run["task"] for run in report(workspace, "receipt", "list")] == \
+        [None] * 2 + ["sh -c ': --key=harmless'"] * 2
+    assert not any("key-0123" in path.read_text() for path in workspace.data.glob("runs/*"))
+
+
+def test_the_patch_is_printed_even_if_nobody_reads_stderr(workspace):
+    workspace.sh("touch new")
+    unread, stderr = os.pipe()
+    os.close(unread)
+    assert "diff --git a/new" in workspace.call("diff", "last", stderr=stderr).stdout
+    os.close(stderr)
+
+
 def test_each_verb_says_which_project_and_task_and_no_receipt_does(workspace):
     script = "echo new > file # \033[2J it's due"
     workspace.sh(script)
@@ -135,12 +171,13 @@ def acknowledge_all(workspace):
     workspace.call("receipt", "ack", workspace.call("receipt", "verify").stdout)
 
 
-def test_prune_spares_work_that_nobody_applied_with_its_receipts(workspace):
+def test_prune_spares_work_that_nobody_applied_with_its_receipts(workspace, scratch):
     applied, empty, waiting, later = (
         run_in(workspace, workspace.project, script)
         for script in ("touch a", "true", "touch b", "touch c"))
     workspace.call("apply", applied)
     workspace.call("apply", waiting, "--dry-run")
+    workspace.call("apply", waiting, "--to", shutil.copytree(workspace.project, scratch / "trial"))
     acknowledge_all(workspace)
     fresh = report(workspace, "prune")
     assert (fresh["change_sets"], fresh["receipts_kept_for"]) == ([], applied)

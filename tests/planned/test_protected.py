@@ -100,6 +100,8 @@ RUN_BY_GIT = {
     "by a link": ("ln -s $PWD/tools ../way; git config core.hooksPath ../way", "tools/pre-commit",
                   COMMIT),
     "linked hook": ("ln -s ../../tools/run .git/hooks/pre-commit", "tools/run", COMMIT),
+    "calling hook": ("printf '#!/bin/sh\\ngrep -q x file\\nexec sh tools/run\\n' > "
+                     ".git/hooks/pre-commit; chmod +x .git/hooks/pre-commit", "tools/run", COMMIT),
     "dangling hook": ("ln -s $PWD/later .git/hooks/pre-commit", "later", COMMIT),
     "linked hooks": ("rm -r .git/hooks; ln -s ../tools .git/hooks", "tools/pre-commit", COMMIT),
     "link in hooks path": ("mkdir h; ln -s ../tools/run h/pre-commit; git config core.hooksPath h",
@@ -196,12 +198,13 @@ def test_ordinary_settings_protect_nothing_and_no_value_reaches_a_receipt(worksp
     write_files(workspace.project, {"tests/old": ""})
     commit_all(workspace.project)
     os.mkfifo(workspace.within / "fifo")
-    for key, value in {"alias.t": "!git add . && pytest tests/ log", "core.fsmonitor": "false",
+    for key, value in {"alias.t": "!git add . file && pytest tests/ log", "core.fsmonitor": "false",
                        "credential.helper": "!f() { echo password=SE/CRET; }; f",
                        "core.sshCommand": "sh -c './wrap -p SE/CRET'", "core.editor": "vim",
                        "include.path": "../../fifo"}.items():
         git(workspace.project, "config", key, value)
-    workspace.sh("touch tests/new log vim git")
+    write_files(workspace.project, {".git/hooks/pre-commit": "#!/bin/sh\ngrep -q x ./file\n"})
+    workspace.sh("touch tests/new log vim git; echo more >> file")
     assert workspace.last("start")["grants"][0]["protect_linked"] == ["/wrap"]
     assert refused(workspace) == []
 
@@ -326,6 +329,32 @@ def test_a_tools_own_cache_is_left_out_and_needs_no_flag(workspace):
         printf '# Created by a tool.\\n*\\n' | tee .pytest_cache/.gitignore env/.gitignore""")
     assert refused(workspace) == []
     assert set(tree_at(workspace.project)) == {"file", "new"}
+
+
+def test_source_beside_a_new_virtualenv_is_carried(workspace):
+    workspace.sh("mkdir -p tool/bin tool/src; cd tool; echo '*' > .gitignore; "
+                 "touch pyvenv.cfg CACHEDIR.TAG bin/pip main.py src/lib")
+    assert refused(workspace) == []
+    assert set(tree_at(workspace.project)) == {"file", "tool/main.py", "tool/src/lib"}
+
+
+@pytest.mark.parametrize("script, paths", [
+    ("echo build > .gitignore", [".gitignore"]), ("rm .gitignore", [".gitignore"]),
+    ("echo '!.env' >> .gitignore", [".gitignore"]), ("mv svc api", ["svc/.gitignore"]),
+    ("echo '*.o' >> .gitignore; echo 'secret.*' > svc/.gitignore", []),
+    ("ln -s ../.env svc/page", ["svc/page"]), ("ln -s ../file svc/page", []),
+    ("mkdir build; mv file build/tool.pth", ["build/tool.pth"])])
+def test_what_would_expose_a_hidden_file_or_leave_gits_sight(workspace, scratch, script, paths):
+    workspace.rule["hide"] = [".env", "secret.key"]
+    write_files(workspace.project, {".gitignore": ".env\nbuild\n", ".env": "real",
+                                    "svc/.gitignore": "*.key\n", "svc/secret.key": "real"})
+    commit_all(workspace.project)
+    workspace.sh(script)
+    assert gate_objects(workspace, scratch) == bool(paths)
+    assert refused(workspace) == paths
+    allow(workspace)
+    staged = git(workspace.project, "add", "-An").stdout
+    assert (".env'" in staged or "secret.key" in staged) == (".gitignore" in "".join(paths))
 
 
 def test_a_file_that_is_moved_into_a_cache_is_not_lost(workspace):

@@ -117,6 +117,8 @@ def test_a_change_set_that_holds_a_value_is_refused(site, job, scratch, value, s
     withheld = call("diff", "last", check=False)
     assert (withheld.code, withheld.stdout == "") == (marked, marked)
     assert ("--allow-secrets" in withheld.stderr) == marked
+    assert call("diff", "last", "--stat", check=False).code == marked
+    assert (json.loads(call("diff", "last", "--json").stdout)["files"] is None) == marked
     (scratch / "patch").write_text(call("diff", "last", "--allow-secrets").stdout)
     before = sorted(site.project.iterdir())
     gate = ["gate", scratch / "run", "--key", site.config / "signing.pub", "--allow-any-input"]

@@ -139,6 +139,17 @@ TEST_CASE("masking knows a value of several lines whole, and by each telling lin
         "1 -----BEGIN KEY-----\n2 [secret pem]\n3 }\n[secret pem]\n");
 }
 
+TEST_CASE("masking knows the tokens in a file of settings, and spares its other lines") {
+  const SecretValues secrets{
+      {"kube", "",
+       "apiVersion: v1\nkind: Config\nclusters:\n  token: 0123456789abcdefgh\n"
+       "PASSWORD=zyxwvutsrqponmlk\n\"key\": \"ZYXWVUTSRQPONMLK\",\n"}};
+  const std::string innocent = "apiVersion: v1\nkind: ConfigMap\nclusters:\n";
+  CHECK(masked_whole(secrets, innocent) == innocent);
+  CHECK(masked_whole(secrets, "0123456789abcdefgh zyxwvutsrqponmlk ZYXWVUTSRQPONMLK\n") ==
+        "[secret kube] [secret kube] [secret kube]\n");
+}
+
 TEST_CASE("masking gets through output that keeps almost being the longest value") {
   const SecretTexts texts(
       SecretValues{{"key", "", std::string(policy::kMaxSecretBytes, 'a') + "b"}});

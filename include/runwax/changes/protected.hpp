@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -25,6 +26,9 @@ std::vector<std::string> protected_by_input(const views::Baseline& baseline, int
 // As `protected_paths`, with what the tree's links and git configuration, the user's too, add now.
 std::vector<std::string> protected_in_tree(std::span<const FileChange> changes,
                                            std::span<const std::string> additions, int tree);
+
+// Additions for just these paths, or for every path if a receipt has no room for them.
+std::vector<std::string> patterns_for(const std::set<std::string>& paths);
 
 // The first few, printable, for a message.
 std::string list_paths(std::span<const std::string> paths);

@@ -13,7 +13,8 @@ struct Taken {
   uint64_t files = 0;
   // Changes that the patch lacks: paths that git refuses, and files past the bound.
   uint64_t omitted = 0;
-  std::set<std::string> secrets;  // in a changed file or its path, before or after
+  std::set<std::string> secrets;     // in a changed file or its path, before or after
+  std::vector<std::string> protect;  // additions to the protected paths
 };
 
 // Writes the patch from the baseline to the view, which no process may be writing any more. Nothing

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <functional>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,31 +7,37 @@
 
 // What people need to know of a run and no receipt may hold: its project, its arguments, and
 // whether it was applied. `create` writes a record, and the verbs that name a run read it. It is
-// not signed and never leaves the host: runs/RUN.json in the data directory.
+// not signed and never leaves the host. In the data directory, runs/RUN has one line of JSON, and
+// then a line for each alias that was applied.
 namespace runwax::receipt {
 
 struct Record {
   // Empty if the run had no grant of the host's.
   [[nodiscard]] std::string project() const { return projects.empty() ? "" : projects.front(); }
+  // For each project that is one file, the directory that holds it.
+  [[nodiscard]] std::vector<std::string> holders_of_files() const;
 
-  std::vector<std::string> projects;   // directories; one for each retained grant, if there are any
+  std::vector<std::string> projects;   // one for each retained grant, if there are any
   std::vector<std::string> arguments;  // empty if they are not known
   std::vector<std::string> applied;    // the aliases of change sets
 };
 
 class Records {
  public:
-  // Borrows the directory, and makes nothing in it before the first change.
+  // Borrows the directory, and makes nothing in it before the first record.
   explicit Records(const policy::PrivateDirectory& data) : data_(data) {}
 
   // An empty one if the run has none. Warns of one that cannot be read.
   [[nodiscard]] Record of(const std::string& run_id) const;
   [[nodiscard]] std::vector<std::string> run_ids() const;
-  // False if no record names this project. It takes the same time for any number of records.
-  [[nodiscard]] bool may_name(const std::string& project) const;
+  // False if no record has this directory as a project, or as the holder of one. It takes the same
+  // time for any number of records.
+  [[nodiscard]] bool may_name(const std::string& directory) const;
 
-  void change(const std::string& run_id, const std::function<void(Record&)>& edit) const;
-  // `change` does not wait for the disk, since a start would. A failure here must cost no work.
+  // Leaves a record that is there as it is.
+  void add(const std::string& run_id, const Record& record) const;
+  void note_applied(const std::string& run_id, const std::string& alias) const;
+  // `add` does not wait for the disk, since a start would. A failure here must cost no work.
   void try_sync(const std::string& run_id) const;
   void remove(const std::vector<std::string>& run_ids) const;
 

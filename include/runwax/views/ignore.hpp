@@ -22,6 +22,8 @@ class IgnoreRules {
   // Reads the rules of the directory at `path`. `git_directory` is that of the repository which
   // begins there, or -1.
   void read(const std::string& path, int directory, int git_directory, std::string_view label);
+  // Puts these in place of the .gitignore of the directory at `path`.
+  void replace(const std::string& path, Patterns rules) { levels_[path].ignore = std::move(rules); }
   // Whether the path, or a directory above it, is ignored.
   [[nodiscard]] bool exclude(std::string_view path, bool is_directory) const;
 

@@ -69,7 +69,7 @@ def gate_run(trial: Trial, script: str) -> list[Word]:
     workspace.sh(script)
     workspace.save_output(trial.scratch / "patch", "diff", "last")
     export = workspace.save_output(trial.scratch / "export", "receipt", "export", "last")
-    return ["gate", export, "--key", workspace.config / "signing.pub", "--allow-any-input",
+    return ["gate", export, "--allow-any-input", "--key", workspace.config / "signing.pub",
             "--patch"]
 
 

@@ -17,7 +17,7 @@ from planned.workspace import Workspace
 _LASTING = re.compile(r"""
     config/(policy\.json|signing\.key|signing\.pub|retired-\w+\.pub)
   | data/(layout|changes|open-runs|scratch|applying(/lock)?)
-  | data/runs(/[0-9a-f]{32}\.json)? | data/projects(/[0-9a-f]{64})?
+  | data/runs(/[0-9a-f]{32})? | data/projects(/[0-9a-f]{64})?
   | data/journal(/(\d{16}\.jsonl|acknowledged|last-segment|readers\.lock|torn-[\w-]+))?
   | state/@cache(/seccomp-\w\w)?""", re.VERBOSE)
 
@@ -61,7 +61,7 @@ def stray_files(site: Site, runs_with_changes: Sequence[str] = ()) -> list[str]:
 
 class History:
     """Four runs in three segments. The first two are acknowledged, and their change sets old and
-    applied elsewhere."""
+    once applied."""
 
     def __init__(self, site: Workspace) -> None:
         self.site = site
@@ -72,8 +72,9 @@ class History:
         self.runs = [predicate(line)["run"] for line in self.lines[::2]]
         site.call("receipt", "ack", anchor_of(self.lines[3]))
         for run in self.runs[:2]:
-            elsewhere = shutil.copytree(site.project, site.within / run)
-            site.call("apply", run, "--to", elsewhere)
+            site.call("apply", run)
+            (site.project / "added").unlink()
+            (site.project / "file").write_text("content\n")
             os.utime(site.data / "changes" / run, (0, 0))
         self._copies = {top: shutil.copytree(top, top.with_suffix(".saved"))
                         for top in (site.config, site.data, site.project)}

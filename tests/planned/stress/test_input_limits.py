@@ -466,6 +466,11 @@ CONSTANTS = {
     "output of a hook": ("src/sys/command.cpp", "kMaxCommandOutput"),
     "a text in a change set": ("include/runwax/changes/patch.hpp", "kMaxTextBytes"),
     "lines of a text in a change set": ("include/runwax/changes/patch.hpp", "kMaxTextLines"),
+    "the hunks of one `.gitignore` or symlink in a patch":
+        ("src/changes/read_patch.cpp", "kMaxExcerptBytes"),
+    "the paths of `protect_linked`": ("src/changes/protected.cpp", "kMaxLinkedBytes"),
+    "a run's arguments in its record": ("src/planned/project.cpp", "kMaxRecordedArgumentBytes"),
+    "the head of an HTTP request without TLS": ("include/runwax/egress/http.hpp", "kMaxHeadBytes"),
     "open connections": ("include/runwax/egress/server.hpp", "kMaxConnections"),
     "names in use": ("include/runwax/egress/allowlist.hpp", "kMaxAliases"),
     "a TLS hello": ("include/runwax/egress/hello.hpp", "kMaxHelloBytes"),

@@ -189,9 +189,9 @@ def test_annotations(full_site):
 
 def test_a_secret(site, job):
     path = site.add_secret("key", b"", env="KEY")
-    job.annotate(plan(plan_secrets="key")).sh('echo "[$KEY]"')
+    job.annotate(plan(plan_secrets="key")).sh('echo "[$KEY]" | tr a-z A-Z')
     assert require_same(path, "pass wörd\n".encode(), lambda: outcome(site.run(job))) == (
-        0, "[pass wörd]\n", "")
+        0, "[PASS WöRD]\n", "")
 
 
 def test_a_private_key(site, scratch):
@@ -323,7 +323,7 @@ def test_paths_with_spaces_accents_and_a_trailing_slash(runtime, bundle, scratch
         bundle.without_mount(*(mount["destination"] for mount in bundle.config["mounts"][5:]))
         bundle.bind(f"{project}{end}", f"/{name}{end}", "ro").process["cwd"] = f"/{name}{end}"
         bundle.annotate(plan(grant_work="retain", grant_task="read", plan_secrets="key"))
-        bundle.sh("cat /task/*/file; echo $KEY; echo new > file")
+        bundle.sh("cat /task/*/file; echo $KEY | tr a-z A-Z; echo new > file")
         printed = [call("run", "--bundle", f"{bundle.save()}{end}", runtime.new_id()),
                    call("diff", "last"), call("digest", f"{project}{end}"),
                    call("library", "add", f"{project}{end}"),
@@ -333,5 +333,5 @@ def test_paths_with_spaces_accents_and_a_trailing_slash(runtime, bundle, scratch
         return [text.replace(name, "NAME") for text in printed], tree_at(project), tree_at(copy)
 
     clean = work("ordinary", "")
-    assert clean[0][0] == "old\nhidden value\n" and clean[1] == {"file": ("f", b"new\n")}
+    assert clean[0][0] == "old\nHIDDEN VALUE\n" and clean[1] == {"file": ("f", b"new\n")}
     assert work("Zoë's «café» 1", "/") == clean
