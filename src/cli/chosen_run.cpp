@@ -47,7 +47,7 @@ std::string short_id(const receipt::FoundRun& run) {
 receipt::FoundRun choose_last_run(const policy::PrivateDirectory& data,
                                   const receipt::Snapshot& journal, Elsewhere elsewhere) {
   const receipt::Records records(data);
-  const receipt::FoundRun newest = receipt::find_run(journal, "last");
+  receipt::FoundRun newest = receipt::find_run(journal, "last");
   const std::string project = records.of(newest.id).project();
   if (const auto own = find_last_run_here(records, journal)) {
     if (own->id != newest.id && is_close(project, records.of(own->id).project())) {

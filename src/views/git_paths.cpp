@@ -40,7 +40,7 @@ constexpr std::string_view kHookNames =
     "proc-receive post-receive post-update reference-transaction push-to-checkout pre-auto-gc "
     "post-rewrite sendemail-validate post-index-change";
 
-// What must be at a path for a word that names it to count.
+// What must be at a path for a word that names it to count, from least to most.
 enum class Needs { kNothing, kFile, kProgram };
 
 struct Setting {
@@ -50,6 +50,21 @@ struct Setting {
 
 bool is_listed(std::string_view word, std::string_view list) {
   return sys::contains(sys::split(list, ' '), word);
+}
+
+// A word counts if it names a file. If nothing is there yet, it must plainly be a path: any other
+// word could be a password. `previous` is empty for the first word.
+Needs needs_of(std::string_view previous, const std::string& word, bool may_be_data) {
+  const size_t slash = word.find('/');
+  const bool is_run = previous.empty() ? slash != std::string::npos
+                                       : is_listed(previous, kInterpreters) && word[0] != '-';
+  if (may_be_data) {
+    return is_run ? Needs::kFile : Needs::kProgram;
+  }
+  const bool is_path = word.find_first_of(kSeparators) == std::string::npos &&
+                       (is_run || slash == 0 || word.starts_with("./") || word.starts_with("../") ||
+                        word.starts_with("~/"));
+  return is_path ? Needs::kNothing : Needs::kFile;
 }
 
 // Most configs have none of these keys, and so need not wait for libgit2 to load.
@@ -282,8 +297,6 @@ class GitSurvey {
     }
   }
 
-  // A word counts if it names a file. If nothing is there yet, it must plainly be a path: any other
-  // word could be a password.
   void reach_command(const std::string& top, const std::string& command, bool programs_only) {
     std::vector<std::string> words;
     add_words(command, /*depth_left=*/2, words);
@@ -292,33 +305,32 @@ class GitSurvey {
       reach_file(sys::resolve_path(top, command), Needs::kFile);  // some keys use no shell
     }
     bool are_gits_operands = false;
-    for (size_t at = 0; at < words.size(); ++at) {
-      const std::string& word = words[at];
-      const size_t slash = word.find('/');
-      const bool is_run = at == 0 ? slash != std::string::npos
-                                  : is_listed(words[at - 1], kInterpreters) && word[0] != '-';
-      const bool is_path = word.find_first_of(kSeparators) == std::string::npos &&
-                           (is_run || slash == 0 || word.starts_with("./") ||
-                            word.starts_with("../") || word.starts_with("~/"));
+    std::string_view previous;
+    for (const std::string& word : words) {
       // As in `git add README.md`, until a word that is neither a flag nor a file.
       are_gits_operands =
-          (at > 0 && words[at - 1] == "git" && is_listed(word, kGitVerbsOfFiles)) ||
+          (previous == "git" && is_listed(word, kGitVerbsOfFiles)) ||
           (are_gits_operands && (word[0] == '-' || type_at(sys::resolve_path(top, word)) != 0));
-      const Needs needs =
-          !is_run && (programs_only || are_gits_operands) ? Needs::kProgram : Needs::kFile;
-      for (const std::string& base : bases) {
-        for (const std::string& path : expand(base, word)) {
-          reach_file(path, is_path && !programs_only ? Needs::kNothing : needs);
-        }
-      }
-      // As in $PWD/tool, $GIT_DIR/../tool and $(git rev-parse --show-toplevel)/tool.
-      if (slash == 0 || (slash != std::string::npos && word[0] == '$')) {
-        reach_file(top + word.substr(slash), needs);
-        reach_file(top + "/.git" + word.substr(slash), needs);
-      }
-      if (at > 0 && words[at - 1] == "cd") {
+      reach_word(top, bases, word, needs_of(previous, word, programs_only || are_gits_operands));
+      if (previous == "cd") {
         bases.insert(sys::resolve_path(top, word));
       }
+      previous = word;
+    }
+  }
+
+  void reach_word(const std::string& top, const std::set<std::string>& bases,
+                  const std::string& word, Needs needs) {
+    for (const std::string& base : bases) {
+      for (const std::string& path : expand(base, word)) {
+        reach_file(path, needs);
+      }
+    }
+    // As in $PWD/tool, $GIT_DIR/../tool and $(git rev-parse --show-toplevel)/tool.
+    if (const size_t slash = word.find('/');
+        slash == 0 || (slash != std::string::npos && word[0] == '$')) {
+      reach_file(top + word.substr(slash), std::max(needs, Needs::kFile));
+      reach_file(top + "/.git" + word.substr(slash), std::max(needs, Needs::kFile));
     }
   }
 

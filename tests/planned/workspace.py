@@ -136,7 +136,8 @@ class Workspace(Site):
 
     def call(self, *words: Word, **options: Any) -> Result:
         """In the project, unless `cwd` says otherwise."""
-        return self.runtime.call(*words, **{"cwd": self.project} | options)
+        options.setdefault("cwd", self.project)
+        return self.runtime.call(*words, **options)
 
     def failure(self, *words: Word) -> str:
         result = self.call(*words, check=False)
