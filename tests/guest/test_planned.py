@@ -8,6 +8,7 @@ import pytest
 from harness import Podman, Runtime
 from planned.engine import Engine
 from planned.policy_site import Site, plan
+from planned.shipped import parse_commented
 
 pytestmark = pytest.mark.usefixtures("systemd")
 
@@ -40,3 +41,19 @@ def test_the_limits_of_a_cgroup_hold(engine):
         assert (end["outcome"]["cause"], end["outcome"]["limits_hit"]) == (cause, [limit])
     checks = json.loads(engine.site.runtime.call("doctor", "--json").stdout)["checks"]
     assert all(checks[f"limit.{name}"]["available"] for name in ("cpu", "memory", "pids"))
+
+
+def test_the_starter_policy_limits_memory_and_pids_and_its_run_passes_the_gate(engine, scratch):
+    site, call = engine.site, engine.site.runtime.call
+    site.policy_file.unlink()
+    call("setup", "--within", site.within, "--data", site.data)
+    site.policy = parse_commented(site.policy_file.read_text())
+    engine.sh("echo new > /workspace/file", *engine.workspace,
+              annotations=plan(grant_workspace="retain"))
+    controls = site.last("start")["controls"]
+    assert controls["limit.memory"]["achieved"] and controls["limit.pids"]["achieved"]
+    (scratch / "patch").write_text(call("diff", "last").stdout)
+    call("gate", "-", "--key", site.config / "signing.pub", "--patch", scratch / "patch",
+         f"--expect=input:workspace={site.project}", input=call("receipt", "export", "last").stdout)
+    call("apply", "last", cwd=site.project)
+    assert (site.project / "file").read_text() == "new\n"
