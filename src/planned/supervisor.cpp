@@ -242,7 +242,7 @@ class Supervisor {
                                         {"exit_code", status().code()},
                                         {"signal", status().signal()},
                                         {"limits_hit", json::array(verdict.limits_hit)}});
-    if (const auto signal = session_.interruption()) {
+    if (const auto signal = session_.interruption(); signal && status().code()) {
       outcome.add("interrupted_by", *signal);
     }
     const digest::Digest process = charge_.process_digest.finish(session_.relay().input_digest());

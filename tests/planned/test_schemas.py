@@ -173,7 +173,7 @@ def receipts(runtime, bundle, internet):
     script = bundle.rootfs / "bin/agent"
     script.write_text("""#!/bin/sh
         for name in api gone other; do nc $name.test 80 </dev/null; done
-        echo $KEY > file; trap : TERM; echo ready; sleep 3600 & wait; echo told; exec sleep 3600""")
+        echo $KEY > file; trap "exit 0" TERM; echo ready; sleep 3600 & wait""")
     script.chmod(0o755)
     bundle.linux["resources"].update(memory={"limit": 1 << 26, "swap": 1 << 26}, pids={"limit": 50})
     run = runtime.start(bundle.args("agent"))
@@ -182,13 +182,11 @@ def receipts(runtime, bundle, internet):
     (bundle.rootfs / "copied").write_text("from outside")
     assert runtime.call("exec", "--cap", "CAP_SYS_ADMIN", run.id, "true", check=False).code != 0
     run.kill("TERM")
-    run.expect("told")
-    run.kill()
     run.wait()
     run.delete()
 
     bundle.linux["resources"].update(memory={}, pids={"limit": 1000})
-    site.sh("true", "sealed")
+    site.sh("kill -KILL $$", "sealed", check=False)
     site.rule["hide"] = [".env"]
     site.sh("ln -s .env link")
     run = runtime.start(site.prepare("exec sleep 3600", "sealed"))
