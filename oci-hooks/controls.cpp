@@ -7,9 +7,9 @@
 
 #include "runwax/cgroup/cgroup.hpp"
 #include "runwax/digest/digest.hpp"
-#include "runwax/policy/codes.hpp"
 #include "runwax/policy/limits.hpp"
-#include "runwax/policy/refusal.hpp"
+#include "runwax/refusal/codes.hpp"
+#include "runwax/refusal/refusal.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/text.hpp"
 
@@ -61,9 +61,8 @@ void Controls::record(const std::string& name, std::string_view mechanism, std::
                       Evidence evidence) {
   const bool required = !sys::contains(optional_, name);
   if (required && !fault.empty()) {
-    throw policy::Refusal(
-        policy::code::kControlMissing, fmt::format("{} is not in force: {}", name, fault),
-        "see `runwax doctor`, and look at the engine's hooks and the image's links");
+    throw Refusal(code::kControlMissing, fmt::format("{} is not in force: {}", name, fault),
+                  "see `runwax doctor`, and look at the engine's hooks and the image's links");
   }
   recorded_.add(
       name,

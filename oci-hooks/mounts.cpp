@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "controls.hpp"
-#include "runwax/planned/hook.hpp"
+#include "runwax/messages/hook.hpp"
 #include "runwax/policy/limits.hpp"
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
@@ -197,7 +197,7 @@ class MountCheck {
   }
 
   [[nodiscard]] bool is_covered_spare(const Mount& mount) const {
-    return nested_sandbox_ && mount.type == "proc" && mount.point == planned::kSpareProcfs &&
+    return nested_sandbox_ && mount.type == "proc" && mount.point == messages::kSpareProcfs &&
            !process_.root().try_open(mount.point, O_PATH);
   }
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "runwax/planned/hook.hpp"
-#include "runwax/policy/codes.hpp"
-#include "runwax/policy/refusal.hpp"
+#include "runwax/messages/hook.hpp"
+#include "runwax/refusal/codes.hpp"
+#include "runwax/refusal/refusal.hpp"
 #include "runwax/runtime/id_maps.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/path.hpp"
@@ -22,8 +22,8 @@ json::Value describe_file(const std::string& path, const sys::Fd& place) {
     sys::fail("the program is not a regular file");
   }
   if (status.st_size > kMaxProgramGiB << 30) {
-    throw policy::Refusal(
-        policy::code::kTooLarge,
+    throw Refusal(
+        code::kTooLarge,
         fmt::format("the entry program is larger than the limit of {} GiB", kMaxProgramGiB),
         "start it from a script");
   }
@@ -49,7 +49,7 @@ json::Value describe_script(const HeldProcess& process, const json::Node& expect
   }
   const std::vector<std::string_view> words = split_words(command_line);
   const auto count = expected["argument_count"].number<size_t>();
-  if (words.size() <= count || planned::digest_words(std::span(words).last(count - 1)).text() !=
+  if (words.size() <= count || messages::digest_words(std::span(words).last(count - 1)).text() !=
                                    expected["later_arguments"].string()) {
     sys::fail("the process has other arguments than it was given");
   }
@@ -71,9 +71,9 @@ json::Value measure_program(const HeldProcess& process, const json::Node& expect
   const json::Value script = describe_script(process, expected);
   const std::string entry = (script.is_null() ? program : script)["digest"].text();
   if (!allowed.empty() && !sys::contains(allowed, entry)) {
-    throw policy::Refusal(policy::code::kExecutableMismatch,
-                          fmt::format("the entry program has the digest {}", entry),
-                          "run one that the template's \"executables\" lists, or add this one");
+    throw Refusal(code::kExecutableMismatch,
+                  fmt::format("the entry program has the digest {}", entry),
+                  "run one that the template's \"executables\" lists, or add this one");
   }
   program.add("script", script);
   return program;

@@ -5,10 +5,10 @@
 
 #include "controls.hpp"
 #include "program.hpp"
-#include "runwax/planned/hook.hpp"
-#include "runwax/policy/codes.hpp"
+#include "runwax/messages/hook.hpp"
 #include "runwax/receipt/journal.hpp"
 #include "runwax/receipt/run.hpp"
+#include "runwax/refusal/codes.hpp"
 #include "runwax/spec/process.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/log.hpp"
@@ -19,9 +19,9 @@ namespace {
 // Only the masks of /proc and the read-only cgroups stand between uid 0 and the host.
 void require_fit_to_nest(const json::Node& boundary, const json::Value& user) {
   if (boundary["nested_sandbox"].boolean_or(false) && user["host_root"] != json::Value(false)) {
-    throw policy::Refusal(policy::code::kSettingDenied,
-                          "nested-sandbox would let the host's root mount an unmasked /proc",
-                          "run rootless, with --user and no --cap-add, or with --uidmap");
+    throw Refusal(code::kSettingDenied,
+                  "nested-sandbox would let the host's root mount an unmasked /proc",
+                  "run rootless, with --user and no --cap-add, or with --uidmap");
   }
 }
 
@@ -60,17 +60,17 @@ receipt::Anchor attest(const json::Node& expectation) {
   json::Value fields;
   try {
     fields = observe(expectation);
-  } catch (const policy::Refusal&) {
+  } catch (const Refusal&) {
     throw;
   } catch (const sys::Error& error) {
-    throw policy::Refusal(policy::code::kHookFailed,
-                          fmt::format("the process could not be measured: {}", error.what()),
-                          "see `runwax doctor`", "the process could not be measured");
+    throw Refusal(code::kHookFailed,
+                  fmt::format("the process could not be measured: {}", error.what()),
+                  "see `runwax doctor`", "the process could not be measured");
   }
   const json::Node boundary = expectation["boundary"];
   try {
     return receipt::append(
-        policy::Directories::reopen(boundary["config_dir"].string(), boundary["data_dir"].string()),
+        site::Directories::reopen(boundary["config_dir"].string(), boundary["data_dir"].string()),
         receipt::Run::from_json(boundary["run"]),
         expectation["start"] ? receipt::Event::kStart : receipt::Event::kExec, fields);
   } catch (const sys::Error& error) {
@@ -88,7 +88,7 @@ int run_hook() {
   // OpenSSL takes a millisecond to set itself up, which is free before the state has come.
   digest::of_bytes({});
   const json::Document state("the container's state", sys::read_all(STDIN_FILENO));
-  const json::Node expectation = state.root()[planned::kExpectationKey];
+  const json::Node expectation = state.root()[messages::kExpectationKey];
   if (!expectation) {
     sys::fail(
         "this container carries a plan (io.runwax.*), and its runtime is not runwax, so nothing "
@@ -96,7 +96,7 @@ int run_hook() {
   }
   try {
     return answer(json::object({{"anchor", attest(expectation).text()}}), 0);
-  } catch (const policy::Refusal& refusal) {
+  } catch (const Refusal& refusal) {
     return answer(json::object({{"refusal", json::object({{"code", refusal.reason_code()},
                                                           {"cause", refusal.cause()},
                                                           {"remedy", refusal.remedy()},

@@ -9,11 +9,17 @@ subdir('seccomp')
 subdir('state')
 subdir('runtime')
 subdir('digest')
+subdir('site')
 subdir('policy')
+subdir('plan')
 subdir('views')
 subdir('receipt')
 subdir('egress')
 subdir('changes')
+subdir('messages')
+subdir('layout')
+subdir('guard')
+subdir('supervisor')
 subdir('planned')
 subdir('cli')
 
@@ -21,7 +27,10 @@ subdir('cli')
 core_libraries = [
   runtime_lib, state_lib, seccomp_lib, cgroup_lib, init_lib, launch_lib, spec_lib, json_lib, sys_lib,
 ]
-plan_libraries = [planned_lib, changes_lib, egress_lib, receipt_lib, views_lib, policy_lib, digest_lib]
+plan_libraries = [
+  planned_lib, supervisor_lib, guard_lib, layout_lib, messages_lib, changes_lib, egress_lib,
+  receipt_lib, views_lib, plan_lib, policy_lib, site_lib, digest_lib,
+]
 plan_libraries += core_libraries
 plan_dependencies = [libmount, threads]
 if get_option('static')

@@ -15,7 +15,8 @@ def folders_in_order():
 
 def test_the_map_has_every_folder():
     assert sorted(folders_in_order()) == sorted(
-        path.name for path in (TOP / "src").iterdir() if path.is_dir())
+        {path.name for path in [*TOP.glob("src/*/"), *TOP.glob("include/runwax/*/")]
+         if path.is_dir()})
 
 
 def test_a_folder_includes_only_those_above_it():
@@ -23,5 +24,5 @@ def test_a_folder_includes_only_those_above_it():
     uses = {(folder, used) for folder in order
             for path in [*TOP.glob(f"src/{folder}/*pp"), *TOP.glob(f"include/runwax/{folder}/*pp")]
             for used in re.findall(r'#include "(?:runwax|\.\.)/(\w+)/', path.read_text())}
-    assert ("planned", "policy") in uses
+    assert ("planned", "plan") in uses
     assert not {(folder, used) for folder, used in uses if order.index(used) > order.index(folder)}

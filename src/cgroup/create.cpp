@@ -213,10 +213,10 @@ void start_unit(const Places& places, const Unit& unit, const spec::Config& conf
 
 }  // namespace
 
-Entrance Cgroup::create(const spec::Config& config) {
+JoinHandles Cgroup::create(const spec::Config& config) {
   Places& places = *places_;
   const std::vector<Setting> settings = settings_of(places, config);
-  Entrance entrance;
+  JoinHandles handles;
   if (places.own.empty()) {
     apply_settings(places, settings);
   } else if (places.unit) {
@@ -224,7 +224,7 @@ Entrance Cgroup::create(const spec::Config& config) {
       refuse_if_used(hierarchy);
       refuse_if_frozen(hierarchy);
     }
-    entrance.needs_admission = true;
+    handles.needs_admission = true;
   } else {
     if (places.unified()) {
       enable_controllers(places.v2_directory());
@@ -235,14 +235,14 @@ Entrance Cgroup::create(const spec::Config& config) {
     restrict_devices(places, config, is_new);
     delegate_to_workload(places, config);
     for (const Hierarchy& hierarchy : places.own) {
-      add_way_in(entrance, hierarchy, hierarchy.directory);
+      add_way_in(handles, hierarchy, hierarchy.directory);
     }
   }
   if (places.rdt && config.intel_rdt) {
     places.rdt->create(*config.intel_rdt);
-    places.rdt->open_tasks(entrance.tasks);
+    places.rdt->open_tasks(handles.tasks);
   }
-  return entrance;
+  return handles;
 }
 
 void Cgroup::remove_unmarked() const {

@@ -82,30 +82,30 @@ void enter_user_manager(const Places& places, const Unit& unit) {
 
 }  // namespace
 
-void add_way_in(Entrance& entrance, const Hierarchy& hierarchy, const std::string& directory) {
+void add_way_in(JoinHandles& handles, const Hierarchy& hierarchy, const std::string& directory) {
   if (hierarchy.options.empty()) {
-    entrance.unified = sys::open_directory(AT_FDCWD, directory);
+    handles.unified = sys::open_directory(AT_FDCWD, directory);
   } else {
-    entrance.tasks.push_back(sys::open_file(AT_FDCWD, directory + "/tasks", O_WRONLY));
+    handles.tasks.push_back(sys::open_file(AT_FDCWD, directory + "/tasks", O_WRONLY));
   }
 }
 
-Entrance Cgroup::entrance_beside(pid_t first, const std::vector<std::string>& below) const {
+JoinHandles Cgroup::handles_beside(pid_t first, const std::vector<std::string>& below) const {
   const Places& places = *places_;
   check_chosen_controllers(places, below);
   if (places.unit && places.unit->user) {
     enter_user_manager(places, *places.unit);
   }
   const std::vector<Membership> memberships = read_memberships(std::to_string(first));
-  Entrance entrance;
+  JoinHandles handles;
   for (const Hierarchy& hierarchy : places.own) {
     const auto chosen = chosen_child(hierarchy, below);
-    add_way_in(entrance, hierarchy, chosen ? *chosen : present_directory(hierarchy, memberships));
+    add_way_in(handles, hierarchy, chosen ? *chosen : present_directory(hierarchy, memberships));
   }
   if (places.rdt) {
-    places.rdt->open_tasks(entrance.tasks);
+    places.rdt->open_tasks(handles.tasks);
   }
-  return entrance;
+  return handles;
 }
 
 }  // namespace runwax::cgroup

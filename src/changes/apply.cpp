@@ -258,7 +258,7 @@ class Applier {
 
 }  // namespace
 
-Applied apply_patch(const policy::PrivateDirectory& data, int patch, int tree,
+Applied apply_patch(const site::PrivateDirectory& data, int patch, int tree,
                     const ApplyOptions& options) {
   Applied result{.changes = PatchReader(patch).summarize()};
   if (!options.allow_protected) {

@@ -3,9 +3,9 @@
 #include <array>
 
 #include "runwax/json/escaped.hpp"
-#include "runwax/policy/wording.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/text.hpp"
+#include "runwax/sys/wording.hpp"
 #include "runwax/views/copy.hpp"
 
 namespace runwax::changes {
@@ -28,7 +28,7 @@ const json::Value& grant_of(const json::Value& start, std::string_view key) {
       return grant;
     }
   }
-  sys::fail("the run had no grant {}", policy::quoted(key));
+  sys::fail("the run had no grant {}", sys::quoted(key));
 }
 
 const json::Value& recorded(const json::Value& start, const json::Value& exit,
@@ -61,7 +61,7 @@ digest::Digest measure_checkout(const json::Node& start, const Expectation& expe
 Expectation Expectation::parse(std::string_view text) {
   const size_t equals = text.find('=');
   if (equals == std::string_view::npos || equals + 1 == text.size()) {
-    sys::fail("{} is not KEY=VALUE", policy::quoted(text));
+    sys::fail("{} is not KEY=VALUE", sys::quoted(text));
   }
   Expectation expectation{std::string(sys::trim(text.substr(0, equals))),
                           std::string(text.substr(equals + 1))};
@@ -71,11 +71,11 @@ Expectation Expectation::parse(std::string_view text) {
     sys::fail(
         "unknown key {}; use template, label, policy, plan, executable, command, process, image or "
         "input:ALIAS",
-        policy::quoted(key));
+        sys::quoted(key));
   }
   if ((is_input ? value.starts_with("sha256:") : sys::contains(kDigestKeys, key)) &&
       !typed_digest(value)) {
-    sys::fail("{} takes a digest, sha256: and 64 hex digits, not {}", key, policy::quoted(value));
+    sys::fail("{} takes a digest, sha256: and 64 hex digits, not {}", key, sys::quoted(value));
   }
   return expectation;
 }

@@ -7,9 +7,9 @@
 #include "runwax/changes/show.hpp"
 #include "runwax/changes/store.hpp"
 #include "runwax/policy/reading.hpp"
-#include "runwax/policy/wording.hpp"
 #include "runwax/receipt/verify.hpp"
 #include "runwax/sys/text.hpp"
+#include "runwax/sys/wording.hpp"
 
 namespace runwax::changes {
 namespace {
@@ -224,7 +224,7 @@ class Judge {
                   [&](const Claim& claim) { return !alias.empty() && claim.alias != alias; });
     if (claims.empty()) {
       sys::fail("{} cannot be checked: the run has no change set{}", path,
-                alias.empty() ? "" : " of " + policy::quoted(alias));
+                alias.empty() ? "" : " of " + sys::quoted(alias));
     }
     const sys::Fd file = open_given(path);
     PatchReader reader(file.get());

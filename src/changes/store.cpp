@@ -8,7 +8,6 @@
 
 #include "runwax/changes/encoding.hpp"
 #include "runwax/json/escaped.hpp"
-#include "runwax/policy/wording.hpp"
 #include "runwax/receipt/journal.hpp"
 #include "runwax/receipt/record.hpp"
 #include "runwax/receipt/run.hpp"
@@ -17,6 +16,7 @@
 #include "runwax/sys/root.hpp"
 #include "runwax/sys/temporary.hpp"
 #include "runwax/sys/text.hpp"
+#include "runwax/sys/wording.hpp"
 #include "runwax/views/libgit2.hpp"
 #include "runwax/views/work.hpp"
 
@@ -28,8 +28,8 @@ constexpr const char* kOutgoingChanges = "outgoing";
 constexpr int kChangeSetVersion = 1;
 
 // On disk and without a name, so it takes no memory and cannot outlive us.
-sys::Fd make_baseline_store(const policy::PrivateDirectory& data) {
-  const policy::PrivateDirectory changes = data.subdirectory(kChangesDirectory);
+sys::Fd make_baseline_store(const site::PrivateDirectory& data) {
+  const site::PrivateDirectory changes = data.subdirectory(kChangesDirectory);
   return sys::with_context(changes.path(), [&] { return sys::make_nameless_file(changes.fd()); });
 }
 
@@ -62,8 +62,7 @@ Claim choose_claim(std::vector<Claim> claims, std::string_view alias, const std:
     }
     aliases.push_back(claim.alias);
   }
-  sys::fail("run {} has change sets of {}; choose one with --grant", run_id,
-            policy::listed(aliases));
+  sys::fail("run {} has change sets of {}; choose one with --grant", run_id, sys::listed(aliases));
 }
 
 void require_exit(const receipt::Receipt& last) {
@@ -78,7 +77,7 @@ void require_exit(const receipt::Receipt& last) {
   }
 }
 
-std::string read_host_directory(const policy::PrivateDirectory& stored, const std::string& alias) {
+std::string read_host_directory(const site::PrivateDirectory& stored, const std::string& alias) {
   const std::string name = alias + ".json";
   const json::Document note(stored.path() + "/" + name,
                             sys::read_all(stored.open_file(name, O_RDONLY).get()));
@@ -90,8 +89,7 @@ std::string read_host_directory(const policy::PrivateDirectory& stored, const st
 }
 
 // Sorted, of the files in a run's directory that end in `suffix`.
-std::vector<std::string> aliases_in(const policy::PrivateDirectory& stored,
-                                    std::string_view suffix) {
+std::vector<std::string> aliases_in(const site::PrivateDirectory& stored, std::string_view suffix) {
   std::vector<std::string> aliases;
   for (const std::string& name : sys::list_directory(stored.fd())) {
     if (name.ends_with(suffix)) {
@@ -102,7 +100,7 @@ std::vector<std::string> aliases_in(const policy::PrivateDirectory& stored,
   return aliases;
 }
 
-void record_projects(const policy::PrivateDirectory& data, const policy::PrivateDirectory& stored,
+void record_projects(const site::PrivateDirectory& data, const site::PrivateDirectory& stored,
                      const std::string& run_id) {
   std::vector<std::string> projects;
   for (const std::string& alias : aliases_in(stored, ".json")) {
@@ -114,8 +112,8 @@ void record_projects(const policy::PrivateDirectory& data, const policy::Private
   }
 }
 
-bool holds_unapplied_work(const policy::PrivateDirectory& data,
-                          const policy::PrivateDirectory& stored, const std::string& run_id) {
+bool holds_unapplied_work(const site::PrivateDirectory& data, const site::PrivateDirectory& stored,
+                          const std::string& run_id) {
   const std::vector<std::string> applied = receipt::Records(data).of(run_id).applied;
   return std::ranges::any_of(aliases_in(stored, ".patch"), [&](const std::string& alias) {
     const auto status = sys::try_stat(stored.fd(), alias + ".patch");
@@ -125,7 +123,7 @@ bool holds_unapplied_work(const policy::PrivateDirectory& data,
 
 }  // namespace
 
-RetainedView::RetainedView(const policy::PrivateDirectory& data, int source, int view,
+RetainedView::RetainedView(const site::PrivateDirectory& data, int source, int view,
                            const std::string& name, const views::CopyOptions& options,
                            std::string host_directory)
     : baseline_(views::copy_with_baseline(source, view, name, options, make_baseline_store(data))),
@@ -134,11 +132,11 @@ RetainedView::RetainedView(const policy::PrivateDirectory& data, int source, int
   views::require_libgit2();  // now, and not when the work is done
 }
 
-Taken RetainedView::store_changes(const policy::PrivateDirectory& data, const std::string& run_id,
+Taken RetainedView::store_changes(const site::PrivateDirectory& data, const std::string& run_id,
                                   const std::string& alias, uint64_t max_bytes,
                                   Secrets secrets) const {
-  const policy::PrivateDirectory changes = data.subdirectory(kChangesDirectory);
-  const policy::PrivateDirectory run = changes.subdirectory(run_id);
+  const site::PrivateDirectory changes = data.subdirectory(kChangesDirectory);
+  const site::PrivateDirectory run = changes.subdirectory(run_id);
   const std::string name = alias + ".patch";
   try {
     const sys::Fd patch = run.open_file(name, O_WRONLY | O_CREAT | O_EXCL);
@@ -190,7 +188,7 @@ std::vector<Claim> claims_of(const std::vector<receipt::Receipt>& run) {
   return claims;
 }
 
-ChangeSet open_change_set(const policy::PrivateDirectory& data,
+ChangeSet open_change_set(const site::PrivateDirectory& data,
                           const std::vector<receipt::Receipt>& receipts, std::string_view alias) {
   require_exit(receipts.back());
   ChangeSet set{.run_id = receipts.back().run};
@@ -234,7 +232,7 @@ sys::Fd open_host_directory(const ChangeSet& set) {
   return tree;
 }
 
-void remove_changes_if_lost(const policy::PrivateDirectory& data, const std::string& run_id) {
+void remove_changes_if_lost(const site::PrivateDirectory& data, const std::string& run_id) {
   const auto changes = data.try_subdirectory(kChangesDirectory);
   if (!changes || !sys::try_stat(changes->fd(), run_id)) {
     return;
@@ -249,7 +247,7 @@ void remove_changes_if_lost(const policy::PrivateDirectory& data, const std::str
   }
 }
 
-void record_projects_of_change_sets(const policy::PrivateDirectory& data) {
+void record_projects_of_change_sets(const site::PrivateDirectory& data) {
   const auto changes = data.try_subdirectory(kChangesDirectory);
   if (!changes) {
     return;
@@ -272,11 +270,11 @@ void record_projects_of_change_sets(const policy::PrivateDirectory& data) {
   }
 }
 
-bool has_change_sets(const policy::PrivateDirectory& data, const std::string& run_id) {
+bool has_change_sets(const site::PrivateDirectory& data, const std::string& run_id) {
   return sys::try_stat(data.fd(), sys::join_path(kChangesDirectory, run_id)).has_value();
 }
 
-PrunedChangeSets prune_change_sets(const policy::PrivateDirectory& data,
+PrunedChangeSets prune_change_sets(const site::PrivateDirectory& data,
                                    const ChangeSetPruning& options) {
   const auto changes = data.try_subdirectory(kChangesDirectory);
   if (!changes) {

@@ -89,7 +89,7 @@ void detach() {
 
 }  // namespace
 
-Transaction::Transaction(const policy::PrivateDirectory& data, int tree)
+Transaction::Transaction(const site::PrivateDirectory& data, int tree)
     : tree_(tree), records_(data.subdirectory("applying")) {
   // Without the device's number, which may not survive the reboot that cut a transaction short.
   const std::string path = sys::read_link(AT_FDCWD, sys::fd_path(tree));

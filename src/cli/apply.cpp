@@ -7,7 +7,7 @@
 #include "runwax/cli/chosen_run.hpp"
 #include "runwax/cli/operator_verbs.hpp"
 #include "runwax/cli/receipts.hpp"
-#include "runwax/policy/sources.hpp"
+#include "runwax/plan/sources.hpp"
 #include "runwax/receipt/record.hpp"
 #include "runwax/sys/log.hpp"
 #include "runwax/sys/text.hpp"
@@ -15,12 +15,12 @@
 namespace runwax::cli {
 namespace {
 
-sys::Fd open_tree_to_patch(const policy::Site& site, const changes::ChangeSet& set,
+sys::Fd open_tree_to_patch(const site::Site& site, const changes::ChangeSet& set,
                            const std::optional<std::string>& given) {
   sys::Fd tree = given ? sys::open_file(AT_FDCWD, *given, O_RDONLY | O_DIRECTORY)
                        : changes::open_host_directory(set);
   if (given) {
-    policy::Fence(site).require_apart(tree.get(), "the directory to patch");
+    plan::Fence(site).require_apart(tree.get(), "the directory to patch");
   }
   return tree;
 }
@@ -82,7 +82,7 @@ void fail_if_refused(const std::vector<changes::Demand>& unmet, const changes::A
 
 // A trial in another directory does not count: the project still lacks the work. The tree has the
 // changes, so a failure here is not one of `apply`, and `prune` only keeps more.
-void note_if_in_project(const policy::PrivateDirectory& data, const changes::ChangeSet& set,
+void note_if_in_project(const site::PrivateDirectory& data, const changes::ChangeSet& set,
                         int tree) {
   try {
     if (set.host_directory.empty() ||
@@ -144,7 +144,7 @@ ApplyFlags parse_apply_flags(Arguments& arguments) {
 
 int apply_verb(const Globals& globals, Arguments& arguments) {
   const ApplyFlags flags = parse_apply_flags(arguments);
-  const policy::Site site = open_settled_site(globals);
+  const site::Site site = open_settled_site(globals);
   const VerifiedRun run =
       open_run(site, flags.run, flags.to ? Elsewhere::kNewestOfAll : Elsewhere::kRefused);
   const changes::ChangeSet set = changes::open_change_set(site.data, run.receipts, flags.alias);

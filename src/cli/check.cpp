@@ -1,12 +1,12 @@
 #include "runwax/cli/operator_verbs.hpp"
-#include "runwax/policy/annotations.hpp"
-#include "runwax/policy/codes.hpp"
-#include "runwax/policy/plan.hpp"
-#include "runwax/policy/pod.hpp"
+#include "runwax/plan/accepted_plan.hpp"
+#include "runwax/plan/annotations.hpp"
+#include "runwax/plan/pod.hpp"
+#include "runwax/plan/sources.hpp"
 #include "runwax/policy/reading.hpp"
 #include "runwax/policy/secrets.hpp"
-#include "runwax/policy/sources.hpp"
 #include "runwax/receipt/journal.hpp"
+#include "runwax/refusal/codes.hpp"
 #include "runwax/sys/log.hpp"
 #include "runwax/sys/path.hpp"
 #include "runwax/sys/text.hpp"
@@ -24,9 +24,9 @@ struct CheckFlags {
 struct Findings {
   std::optional<policy::PolicyVersion> version;
   std::optional<policy::Policy> policy;
-  std::optional<policy::Terms> terms;  // if the policy and the annotations alone are in order
+  std::optional<plan::Plan> plan;  // if the policy and the annotations alone are in order
   bool plain = false;
-  policy::Problems problems;
+  Problems problems;
   std::vector<std::string> warnings;
 };
 
@@ -53,11 +53,11 @@ CheckFlags parse_check_flags(Arguments& arguments) {
   for (const std::string& pair : pairs) {
     const size_t equals = pair.find('=');
     if (equals == std::string::npos || equals == 0) {
-      throw UsageError(fmt::format("-a {} is not of the form KEY=VALUE", policy::quoted(pair)));
+      throw UsageError(fmt::format("-a {} is not of the form KEY=VALUE", sys::quoted(pair)));
     }
     set_annotation(flags.annotations, pair.substr(0, equals), pair.substr(equals + 1));
   }
-  const auto is_ours = [](const auto& pair) { return pair.starts_with(policy::kAnnotationPrefix); };
+  const auto is_ours = [](const auto& pair) { return pair.starts_with(plan::kAnnotationPrefix); };
   if (!flags.bundle && !pairs.empty() && std::none_of(pairs.begin(), pairs.end(), is_ours)) {
     throw UsageError(
         "no -a has a key that starts with \"io.runwax.\", so there is no plan to check");
@@ -79,11 +79,10 @@ CheckedBundle read_checked_bundle(const std::string& given, const spec::StringPa
     try {
       return spec::read_config(path);
     } catch (const sys::Error& error) {
-      throw policy::Refusal(policy::code::kConfigInvalid, error.what(),
-                            "it must hold a valid config.json");
+      throw Refusal(code::kConfigInvalid, error.what(), "it must hold a valid config.json");
     }
   }();
-  spec::Config config = policy::parse_planned_config(document, path);
+  spec::Config config = plan::parse_planned_config(document, path);
   for (const auto& [key, value] : annotations) {
     set_annotation(config.annotations, key, value);
   }
@@ -91,18 +90,17 @@ CheckedBundle read_checked_bundle(const std::string& given, const spec::StringPa
 }
 
 // Such a path stops only the plans that ask for it.
-void warn_of_unusable_paths(const policy::Site& site, const policy::Policy& valid,
-                            Findings& found) {
-  const policy::Fence fence(site);
+void warn_of_unusable_paths(const site::Site& site, const policy::Policy& valid, Findings& found) {
+  const plan::Fence fence(site);
   for (const auto& [alias, rule] : valid.paths) {
-    policy::Grant grant{.alias = alias, .origin = rule.origin, .origin_path = rule.host_path};
+    plan::Grant grant{.alias = alias, .origin = rule.origin, .origin_path = rule.host_path};
     try {
       if (rule.origin != policy::Origin::kLibrary) {
-        policy::open_origin(grant, site.data, fence);
+        plan::open_origin(grant, site.data, fence);
       }
-    } catch (const policy::Refusal& refusal) {
-      found.warnings.push_back(fmt::format("a plan that asks for {} would be {}",
-                                           policy::quoted(alias), refusal.what()));
+    } catch (const Refusal& refusal) {
+      found.warnings.push_back(
+          fmt::format("a plan that asks for {} would be {}", sys::quoted(alias), refusal.what()));
     }
   }
 }
@@ -111,24 +109,24 @@ void warn_of_unusable_secrets(const policy::Policy& valid, Findings& found) {
   for (const auto& [name, secret] : valid.secrets) {
     try {
       policy::read_secret(name, secret);
-    } catch (const policy::Refusal& refusal) {
+    } catch (const Refusal& refusal) {
       found.warnings.push_back(fmt::format("a plan that asks for secret {} would be {}",
-                                           policy::quoted(name), refusal.what()));
+                                           sys::quoted(name), refusal.what()));
     }
   }
 }
 
 void examine(const Globals& globals, const CheckFlags& flags, Findings& found) {
   const json::Document document =
-      policy::read_policy_file(policy::PrivateDirectory::open(globals.config_dir()));
+      site::read_policy_file(site::PrivateDirectory::open(globals.config_dir()));
   found.version = policy::version_of(document);
-  policy::Problems on_paper;
+  Problems on_paper;
   found.policy = policy::parse_policy(document, on_paper);
 
-  std::optional<policy::Site> site;
+  std::optional<site::Site> site;
   std::optional<CheckedBundle> bundle;
   found.problems.attempt(
-      [&] { site = policy::Site::open(globals.config_dir(), globals.state_root); });
+      [&] { site = site::Site::open(globals.config_dir(), globals.state_root); });
   if (flags.bundle) {
     found.problems.attempt([&] { bundle = read_checked_bundle(*flags.bundle, flags.annotations); });
   }
@@ -136,25 +134,25 @@ void examine(const Globals& globals, const CheckFlags& flags, Findings& found) {
   bool has_plan = !flags.annotations.empty() && !bundle;
   if (bundle) {
     found.problems.attempt([&] {
-      found.plain = policy::runs_plain(bundle->config, document);
+      found.plain = plan::runs_plain(bundle->config, document);
       has_plan = !found.plain;
     });
   }
 
   // The plan digest needs only the policy, so a machine with no key or journal still prints it.
   if (found.policy && has_plan) {
-    found.terms =
-        policy::resolve_terms(*found.policy, site ? &site->data : nullptr, annotations, on_paper);
+    found.plan =
+        plan::resolve_plan(*found.policy, site ? &site->data : nullptr, annotations, on_paper);
   }
   if (on_paper.count() > 0) {
-    found.terms.reset();
+    found.plan.reset();
   }
   if (site && has_plan && bundle) {
-    policy::judge(*site, bundle->document, bundle->config, found.problems);
+    plan::judge(*site, bundle->document, bundle->config, found.problems);
   } else if (site && has_plan) {
-    policy::judge_annotations(*site, annotations, found.problems);
+    plan::judge_annotations(*site, annotations, found.problems);
   } else {
-    for (const policy::Refusal& refusal : on_paper.all()) {
+    for (const Refusal& refusal : on_paper.all()) {
       found.problems.add(refusal);
     }
   }
@@ -169,30 +167,30 @@ void examine(const Globals& globals, const CheckFlags& flags, Findings& found) {
 
 json::Value findings_json(const Findings& found) {
   json::Value problems = json::array();
-  for (const policy::Refusal& refusal : found.problems.all()) {
+  for (const Refusal& refusal : found.problems.all()) {
     problems.push(json::object({{"code", refusal.reason_code()}, {"message", refusal.what()}}));
   }
   return json::object({{"ok", found.problems.count() == 0},
                        {"policy", found.version ? found.version->to_json() : json::Value()},
-                       {"plan", found.terms ? found.terms->to_json() : json::Value()},
+                       {"plan", found.plan ? found.plan->to_json() : json::Value()},
                        {"problems", problems},
                        {"warnings", json::array(found.warnings)}});
 }
 
-void add_plan_rows(const policy::Terms& terms, std::vector<std::vector<std::string>>& rows) {
-  rows.push_back({"plan", terms.digest.text()});
-  rows.push_back({"template", terms.template_name});
+void add_plan_rows(const plan::Plan& plan, std::vector<std::vector<std::string>>& rows) {
+  rows.push_back({"plan", plan.digest.text()});
+  rows.push_back({"template", plan.template_name});
   std::vector<std::string> limits;
   for (const std::string& name : policy::limit_names()) {
-    limits.push_back(fmt::format("{} {}", name, terms.limits.text(name)));
+    limits.push_back(fmt::format("{} {}", name, plan.limits.text(name)));
   }
   rows.push_back({"limits", sys::join(limits, ", ")});
-  for (const policy::Grant& grant : terms.grants) {
+  for (const plan::Grant& grant : plan.grants) {
     rows.push_back({"grant", fmt::format("{}, {}, at {}", grant.alias,
                                          policy::access_name(grant.access), grant.target)});
   }
-  rows.push_back({"egress", policy::listed(policy::names_of(terms.egress))});
-  rows.push_back({"secrets", policy::listed(policy::names_of(terms.secrets))});
+  rows.push_back({"egress", sys::listed(policy::names_of(plan.egress))});
+  rows.push_back({"secrets", sys::listed(policy::names_of(plan.secrets))});
 }
 
 void print_findings(const Findings& found) {
@@ -201,10 +199,10 @@ void print_findings(const Findings& found) {
     const auto& [revision, digest] = found.policy->version;
     rows.push_back(
         {"policy", digest.text() + (revision ? fmt::format(", revision {}", *revision) : "")});
-    if (found.terms) {
-      add_plan_rows(*found.terms, rows);
+    if (found.plan) {
+      add_plan_rows(*found.plan, rows);
     } else {
-      rows.push_back({"templates", policy::listed(policy::names_of(found.policy->templates))});
+      rows.push_back({"templates", sys::listed(policy::names_of(found.policy->templates))});
     }
   }
   if (found.plain) {
@@ -229,19 +227,19 @@ int check_verb(const Globals& globals, Arguments& arguments) {
   }
   if (!flags.canonical) {
     print_findings(found);
-  } else if (found.terms) {
-    print(found.terms->canonical_form());
+  } else if (found.plan) {
+    print(found.plan->canonical_form());
   } else if (code == 0) {
     sys::fail("the bundle has no plan; name one with -a io.runwax.plan=TEMPLATE");
   }
   for (const std::string& warning : found.warnings) {
     sys::log_warning(warning);
   }
-  for (const policy::Refusal& refusal : found.problems.all()) {
+  for (const Refusal& refusal : found.problems.all()) {
     sys::log_error(refusal.what());
   }
   if (found.problems.full()) {
-    sys::log_error(fmt::format("stopped after {} problems", policy::Problems::kMost));
+    sys::log_error(fmt::format("stopped after {} problems", Problems::kMost));
   }
   return code;
 }

@@ -44,7 +44,7 @@ std::string short_id(const receipt::FoundRun& run) {
   return run.id.substr(0, receipt::kShortRunIdSize);
 }
 
-receipt::FoundRun choose_last_run(const policy::PrivateDirectory& data,
+receipt::FoundRun choose_last_run(const site::PrivateDirectory& data,
                                   const receipt::Snapshot& journal, Elsewhere elsewhere) {
   const receipt::Records records(data);
   receipt::FoundRun newest = receipt::find_run(journal, "last");
@@ -72,13 +72,13 @@ receipt::FoundRun choose_last_run(const policy::PrivateDirectory& data,
 
 }  // namespace
 
-receipt::FoundRun choose_run(const policy::PrivateDirectory& data, const receipt::Snapshot& journal,
+receipt::FoundRun choose_run(const site::PrivateDirectory& data, const receipt::Snapshot& journal,
                              std::string_view name, Elsewhere elsewhere) {
   return name == "last" ? choose_last_run(data, journal, elsewhere)
                         : receipt::find_run(journal, name);
 }
 
-VerifiedRun open_run(const policy::Directories& directories, std::string_view name,
+VerifiedRun open_run(const site::Directories& directories, std::string_view name,
                      Elsewhere elsewhere) {
   const receipt::Snapshot journal(directories);
   VerifiedRun run{

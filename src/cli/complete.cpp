@@ -166,7 +166,7 @@ class Completer {
   void offer_runs() {
     offer("last", "this project's newest run");
     try {
-      const auto site = policy::Site::open(globals_.config_dir(), globals_.state_root);
+      const auto site = site::Site::open(globals_.config_dir(), globals_.state_root);
       const receipt::Snapshot journal(site.data);
       const auto& last = journal.tail().last;
       const uint64_t end = last ? last->anchor.sequence : 0;

@@ -47,7 +47,7 @@ int diff_verb(const Globals& globals, Arguments& arguments) {
   arguments.example("Keep its patch", "runwax diff last > run.patch");
   arguments.parse();
 
-  const policy::Site site = open_settled_site(globals);
+  const site::Site site = open_settled_site(globals);
   const auto [receipts, summary] = open_run(site, run);
   const changes::ChangeSet set = changes::open_change_set(site.data, receipts, alias);
   if (!as_json) {

@@ -5,16 +5,16 @@
 
 #include "host_checks.hpp"
 #include "runwax/cli/operator_verbs.hpp"
-#include "runwax/policy/directories.hpp"
 #include "runwax/policy/policy.hpp"
-#include "runwax/policy/wording.hpp"
 #include "runwax/receipt/journal.hpp"
+#include "runwax/site/directories.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/install.hpp"
 #include "runwax/sys/path.hpp"
 #include "runwax/sys/process.hpp"
 #include "runwax/sys/procfs.hpp"
 #include "runwax/sys/text.hpp"
+#include "runwax/sys/wording.hpp"
 
 // Nothing here asks whether a control should work. It runs a plan that wants them all, under a key
 // and a journal that it throws away, and reads the start receipt.
@@ -64,7 +64,7 @@ std::vector<Obstacle> obstacles() {
       {"kernel/apparmor_restrict_unprivileged_userns", "1", true,
        fmt::format("run under podman, or load runwax's AppArmor profile: sudo cp -R {} /etc && "
                    "sudo apparmor_parser --replace /etc/apparmor.d/runwax",
-                   policy::shell_word(sys::share_path("runwax/apparmor.d")))},
+                   sys::shell_word(sys::share_path("runwax/apparmor.d")))},
   };
 }
 
@@ -117,7 +117,7 @@ class Trial {
                       fmt::format(kTrialConfig, fmt::arg("plan", plan), fmt::arg("more", more)),
                       0600);
     call({"run", "--bundle", path("bundle"), std::string(sys::base_name(top_))});
-    const auto data = policy::open_data_directory(path("data"));
+    const auto data = site::open_data_directory(path("data"));
     const receipt::Snapshot journal(data);
     json::Value controls;
     receipt::ReceiptStream receipts = journal.from(0);
@@ -200,7 +200,7 @@ void diagnose_controls(const Globals& globals, std::vector<Diagnosis>& found) {
 
 Diagnosis diagnose_site(const Globals& globals) {
   try {
-    const auto site = policy::Site::open(globals.config_dir(), globals.state_root);
+    const auto site = site::Site::open(globals.config_dir(), globals.state_root);
     policy::parse_policy(site.policy_document);
     receipt::check_signing(site);
     return {"setup", true, false, site.config.path()};

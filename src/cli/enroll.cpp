@@ -1,5 +1,5 @@
 #include "runwax/cli/operator_verbs.hpp"
-#include "runwax/policy/enrolment.hpp"
+#include "runwax/plan/enrolment.hpp"
 #include "runwax/policy/reading.hpp"
 #include "runwax/sys/text.hpp"
 #include "runwax/sys/time.hpp"
@@ -7,7 +7,7 @@
 namespace runwax::cli {
 namespace {
 
-std::optional<policy::Duration> enrolment_ttl(const std::optional<std::string>& text) {
+std::optional<sys::Duration> enrolment_ttl(const std::optional<std::string>& text) {
   try {
     return text ? std::optional(policy::parse_lifetime(*text)) : std::nullopt;
   } catch (const sys::Error& error) {
@@ -15,17 +15,17 @@ std::optional<policy::Duration> enrolment_ttl(const std::optional<std::string>& 
   }
 }
 
-json::Value enrolment_to_json(const policy::Enrolment& enrolment) {
+json::Value enrolment_to_json(const plan::Enrolment& enrolment) {
   json::Value report = enrolment.to_json();
   report.set("state", enrolment.state());
   return report;
 }
 
-void print_enrolments(const std::vector<policy::Enrolment>& enrolments, bool as_json) {
+void print_enrolments(const std::vector<plan::Enrolment>& enrolments, bool as_json) {
   json::Value list = json::array();
   std::vector<std::vector<std::string>> rows{
       {"NAME", "UNDER", "GENERATION", "STATE", "EXPIRES", "DIRECTORY"}};
-  for (const policy::Enrolment& one : enrolments) {
+  for (const plan::Enrolment& one : enrolments) {
     const std::string time = one.expires ? sys::format_time(*one.expires) : "";
     list.push(enrolment_to_json(one));
     rows.push_back({one.name, one.under, std::to_string(one.generation), std::string(one.state()),
@@ -70,14 +70,13 @@ int enroll_verb(const Globals& globals, Arguments& arguments) {
   }
   const auto lifetime = enrolment_ttl(ttl);
 
-  const policy::Site site = policy::Site::open(globals.config_dir(), globals.state_root);
+  const site::Site site = site::Site::open(globals.config_dir(), globals.state_root);
   if (list) {
-    print_enrolments(policy::list_enrolments(site.data), as_json);
+    print_enrolments(plan::list_enrolments(site.data), as_json);
     return 0;
   }
-  const policy::Enrolment enrolment = revoke
-                                          ? policy::revoke_enrolment(site.data, *revoke)
-                                          : policy::enroll(site, directory, under, name, lifetime);
+  const plan::Enrolment enrolment = revoke ? plan::revoke_enrolment(site.data, *revoke)
+                                           : plan::enroll(site, directory, under, name, lifetime);
   print(as_json ? json::pretty(enrolment_to_json(enrolment))
                 : fmt::format("{} {} as {}, generation {}\n", revoke ? "revoked" : "enrolled",
                               sys::printable(enrolment.directory), enrolment.name,

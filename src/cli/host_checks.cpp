@@ -6,11 +6,11 @@
 #include "runwax/cgroup/files.hpp"
 #include "runwax/cgroup/host.hpp"
 #include "runwax/cgroup/places.hpp"
-#include "runwax/policy/wording.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/install.hpp"
 #include "runwax/sys/path.hpp"
 #include "runwax/sys/procfs.hpp"
+#include "runwax/sys/wording.hpp"
 
 namespace runwax::cli {
 namespace {
@@ -74,7 +74,7 @@ HooksFile find_hooks_file() {
   return {
       false,
       fmt::format("another runtime would ignore a plan: sudo install -m 644 -Dt {} {}", directory,
-                  policy::shell_word(sys::share_path("containers/oci/hooks.d/runwax.json")))};
+                  sys::shell_word(sys::share_path("containers/oci/hooks.d/runwax.json")))};
 }
 
 }  // namespace runwax::cli

@@ -16,7 +16,7 @@ int key_rotate_verb(const Globals& globals, Arguments& arguments) {
                     "cat ~/.config/runwax/signing.pub");
   arguments.parse();
 
-  const policy::Site site = open_settled_site(globals);
+  const site::Site site = open_settled_site(globals);
   const receipt::Rotation rotation = receipt::rotate_key(site);
   const std::string new_path = sys::join_path(site.config.path(), receipt::kPublicKeyFile);
   if (as_json) {

@@ -1,5 +1,5 @@
 #include "runwax/cli/operator_verbs.hpp"
-#include "runwax/policy/sources.hpp"
+#include "runwax/plan/sources.hpp"
 #include "runwax/sys/path.hpp"
 #include "runwax/sys/text.hpp"
 #include "runwax/views/library.hpp"
@@ -18,10 +18,10 @@ int library_add_verb(const Globals& globals, Arguments& arguments) {
                     "runwax library add ~/src/shop --hide '*.log'");
   arguments.parse();
 
-  const policy::Site site = policy::Site::open(globals.config_dir(), globals.state_root);
+  const site::Site site = site::Site::open(globals.config_dir(), globals.state_root);
   const sys::Fd tree = sys::open_file(AT_FDCWD, path, O_PATH | O_DIRECTORY);
   options.label = sys::printable(path);
-  const policy::Fence fence(site);
+  const plan::Fence fence(site);
   fence.require_apart(tree.get(), options.label);
   options.secret_files = fence.secret_files();
   const views::LibraryItem item = views::add_to_library(

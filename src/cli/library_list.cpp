@@ -10,7 +10,7 @@ int library_list_verb(const Globals& globals, Arguments& arguments) {
   arguments.example("What is stored?", "runwax library list");
   arguments.parse();
 
-  const policy::Site site = policy::Site::open(globals.config_dir(), globals.state_root);
+  const site::Site site = site::Site::open(globals.config_dir(), globals.state_root);
   json::Value list = json::array();
   std::vector<std::vector<std::string>> rows{{"DIGEST", "SIZE", "ADDED", "NAME"}};
   for (const views::LibraryItem& item : views::list_library(site.data)) {

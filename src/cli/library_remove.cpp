@@ -20,7 +20,7 @@ int library_remove_verb(const Globals& globals, Arguments& arguments) {
     throw UsageError(error.what());
   }
 
-  views::remove_from_library(policy::Site::open(globals.config_dir(), globals.state_root).data,
+  views::remove_from_library(site::Site::open(globals.config_dir(), globals.state_root).data,
                              digest);
   print(as_json ? json::pretty(json::object({{"removed", digest.text()}}))
                 : fmt::format("removed {}\n", digest.text()));

@@ -1,7 +1,7 @@
 #include "runwax/cli/plan_requirement.hpp"
 
-#include "runwax/policy/directories.hpp"
 #include "runwax/policy/requirement.hpp"
+#include "runwax/site/directories.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/path.hpp"
 
@@ -21,7 +21,7 @@ json::Document read_opened_policy(const std::string& path, int file) {
 }  // namespace
 
 bool policy_requires_plan(const std::string& config_dir) {
-  const std::string path = sys::join_path(config_dir, policy::kPolicyFile);
+  const std::string path = sys::join_path(config_dir, site::kPolicyFile);
   const sys::Fd file = sys::try_open(AT_FDCWD, path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
   if (!file && (errno == ENOENT || errno == ENOTDIR)) {
     return false;

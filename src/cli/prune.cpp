@@ -2,12 +2,12 @@
 #include "runwax/cli/operator_verbs.hpp"
 #include "runwax/cli/plan_support.hpp"
 #include "runwax/cli/receipts.hpp"
-#include "runwax/policy/units.hpp"
 #include "runwax/receipt/upkeep.hpp"
 #include "runwax/sys/log.hpp"
 #include "runwax/sys/path.hpp"
 #include "runwax/sys/text.hpp"
 #include "runwax/sys/time.hpp"
+#include "runwax/sys/units.hpp"
 #include "runwax/views/backing.hpp"
 
 namespace runwax::cli {
@@ -77,12 +77,12 @@ void prune_containers(const Globals& globals, const receipt::PruneOptions& optio
 // Receipts come last: whatever else the data directory keeps for a run is found through them.
 void prune_data(const Globals& globals, receipt::PruneOptions options, bool unapplied_too,
                 PruneReport& report) {
-  const policy::Site site = policy::Site::open(globals.config_dir(), globals.state_root);
+  const site::Site site = site::Site::open(globals.config_dir(), globals.state_root);
   if (!options.dry_run) {
     settle_journal(site);
   }
   try_prune_step(report, [&] {
-    const policy::Time before =
+    const sys::Time before =
         options.before.value_or(std::chrono::system_clock::now() - kChangeSetLife);
     report.change_sets =
         changes::prune_change_sets(site.data, {before, unapplied_too, options.dry_run});
@@ -102,7 +102,7 @@ void prune_data(const Globals& globals, receipt::PruneOptions options, bool unap
 
 bool has_only_plain_containers(const Globals& globals) {
   return globals.given_config_dir.empty() &&
-         !sys::try_stat(AT_FDCWD, sys::join_path(globals.config_dir(), policy::kPolicyFile));
+         !sys::try_stat(AT_FDCWD, sys::join_path(globals.config_dir(), site::kPolicyFile));
 }
 
 json::Value prune_report_to_json(const PruneReport& report, bool dry_run) {
@@ -147,11 +147,11 @@ std::string describe_prune_report(const PruneReport& report, bool dry_run) {
   return text.empty() && !report.failed ? "nothing to prune\n" : text;
 }
 
-policy::Time time_ago(const std::string& duration) {
-  const policy::Time now = std::chrono::system_clock::now();
+sys::Time time_ago(const std::string& duration) {
+  const sys::Time now = std::chrono::system_clock::now();
   try {
-    return now - std::min(policy::parse_duration(duration),
-                          std::chrono::floor<policy::Duration>(now.time_since_epoch()));
+    return now - std::min(sys::parse_duration(duration),
+                          std::chrono::floor<sys::Duration>(now.time_since_epoch()));
   } catch (const sys::Error& error) {
     throw UsageError(fmt::format("--older-than: {}", error.what()));
   }

@@ -24,7 +24,7 @@ int export_journal(const receipt::Snapshot& journal, const Page& page) {
   return receipts.met_damage() ? 1 : 0;
 }
 
-int export_run(const policy::Site& site, const receipt::Snapshot& journal, const std::string& name,
+int export_run(const site::Site& site, const receipt::Snapshot& journal, const std::string& name,
                const Page& page) {
   auto receipts = receipt::read_run(journal, choose_run(site.data, journal, name));
   try {
@@ -59,7 +59,7 @@ int receipt_export_verb(const Globals& globals, Arguments& arguments) {
   const auto anchor = since ? std::optional(parse_anchor(*since)) : std::nullopt;
   const Page page{anchor ? anchor->sequence + 1 : 0, parse_limit(limit)};
 
-  const policy::Site site = open_settled_site(globals);
+  const site::Site site = open_settled_site(globals);
   const receipt::Snapshot journal(site.data);
   if (anchor) {
     journal.require(*anchor);

@@ -38,7 +38,7 @@ int receipt_list_verb(const Globals& globals, Arguments& arguments) {
   arguments.parse();
   const uint64_t limit = parse_limit(given_limit);
 
-  const policy::Site site = open_settled_site(globals);
+  const site::Site site = open_settled_site(globals);
   auto [runs, whole] = receipt::list_runs(receipt::Snapshot(site), limit);
   for (receipt::RunSummary& run : runs) {
     run.complete(site.data);

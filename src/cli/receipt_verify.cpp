@@ -25,7 +25,7 @@ struct VerifyRequest {
 };
 
 struct Verified {
-  receipt::Verdict verdict;
+  receipt::Verification verdict;
   std::vector<std::string> set_aside;
 };
 
@@ -36,7 +36,7 @@ receipt::Verifier read_export(const VerifyRequest& request, const receipt::Given
   return verifier;
 }
 
-receipt::GivenKeys key_of_host(const policy::Site& site, const receipt::PublicKey& key) {
+receipt::GivenKeys key_of_host(const site::Site& site, const receipt::PublicKey& key) {
   return {.keys = {{key, sys::join_path(site.config.path(), receipt::kPublicKeyFile)}}};
 }
 
@@ -44,7 +44,7 @@ Verified verify_requested(const Globals& globals, const VerifyRequest& request) 
   if (!request.files.empty() && request.key_path) {
     return {read_export(request, receipt::GivenKeys::read(*request.key_path)).finish()};
   }
-  const policy::Site site = open_settled_site(globals);
+  const site::Site site = open_settled_site(globals);
   if (!request.files.empty()) {
     const receipt::GivenKeys keys = key_of_host(site, receipt::load_public_key(site.config));
     receipt::Verifier verifier = read_export(request, keys);
@@ -58,7 +58,7 @@ Verified verify_requested(const Globals& globals, const VerifyRequest& request) 
           journal.segments().list_set_aside()};
 }
 
-json::Value with_extent(json::Value report, const receipt::Verdict& verdict) {
+json::Value with_extent(json::Value report, const receipt::Verification& verdict) {
   report.add("receipts", verdict.count);
   report.add("first", verdict.last ? json::Value(verdict.first_sequence) : nullptr);
   report.add("anchor", verdict.last ? json::Value(verdict.last->text()) : nullptr);
@@ -67,7 +67,7 @@ json::Value with_extent(json::Value report, const receipt::Verdict& verdict) {
   return report;
 }
 
-json::Value with_verdict(json::Value head, const receipt::Verdict& verdict) {
+json::Value with_verdict(json::Value head, const receipt::Verification& verdict) {
   const bool one_run = !verdict.run.empty();
   json::Value report = with_extent(std::move(head), verdict);
   report.add("run", one_run ? json::Value(sys::printable(verdict.run)) : nullptr);
@@ -75,11 +75,11 @@ json::Value with_verdict(json::Value head, const receipt::Verdict& verdict) {
   return report;
 }
 
-std::string describe_count(const receipt::Verdict& verdict) {
+std::string describe_count(const receipt::Verification& verdict) {
   return "verified " + sys::counted(verdict.count, "receipt");
 }
 
-std::string describe_extent(const receipt::Verdict& verdict) {
+std::string describe_extent(const receipt::Verification& verdict) {
   if (!verdict.run.empty()) {
     return fmt::format("run {}, {}", sys::printable(verdict.run),
                        verdict.run_ended ? "from start to end" : "whose end is not among them");
@@ -89,7 +89,7 @@ std::string describe_extent(const receipt::Verdict& verdict) {
 }
 
 void report_one(const VerifyRequest& request, const Verified& verified, bool as_json) {
-  const receipt::Verdict& verdict = verified.verdict;
+  const receipt::Verification& verdict = verified.verdict;
   if (as_json) {
     json::Value report = with_verdict(json::object({{"ok", true}}), verdict);
     report.add("set_aside", json::array(verified.set_aside));
@@ -139,7 +139,7 @@ json::Value fleet_to_json(const VerifiedFleet& fleet) {
     exports.push(with_verdict(json::object({{"file", one.file}}), one.verdict));
   }
   json::Value nodes = json::array();
-  for (const receipt::Verdict& node : fleet.nodes) {
+  for (const receipt::Verification& node : fleet.nodes) {
     nodes.push(with_extent(json::object(), node));
   }
   return receipt::with_printable_text(
@@ -160,7 +160,7 @@ void report_many(const VerifiedFleet& fleet, bool as_json) {
   }
   print_table(rows);
   std::string text;
-  for (const receipt::Verdict& node : fleet.nodes) {
+  for (const receipt::Verification& node : fleet.nodes) {
     text += fmt::format("{} of {}: {}\n", describe_count(node), sys::printable(node.signer->file),
                         describe_extent(node));
   }

@@ -1,15 +1,15 @@
 #include "runwax/cli/receipts.hpp"
 
 #include "runwax/changes/store.hpp"
-#include "runwax/policy/wording.hpp"
 #include "runwax/receipt/journal.hpp"
 #include "runwax/receipt/run.hpp"
 #include "runwax/sys/log.hpp"
 #include "runwax/sys/text.hpp"
+#include "runwax/sys/wording.hpp"
 
 namespace runwax::cli {
 
-void settle_journal(const policy::Directories& directories) {
+void settle_journal(const site::Directories& directories) {
   const receipt::Segments segments(directories.data);
   try {
     receipt::mend_journal(segments);
@@ -19,8 +19,8 @@ void settle_journal(const policy::Directories& directories) {
   receipt::sign_lost(directories);
 }
 
-policy::Site open_settled_site(const Globals& globals) {
-  policy::Site site = policy::Site::open(globals.config_dir(), globals.state_root);
+site::Site open_settled_site(const Globals& globals) {
+  site::Site site = site::Site::open(globals.config_dir(), globals.state_root);
   settle_journal(site);
   changes::record_projects_of_change_sets(site.data);
   return site;
@@ -31,7 +31,7 @@ receipt::Anchor parse_anchor(const std::string& text) {
   if (!anchor) {
     throw UsageError(
         fmt::format("{} is no anchor; give SEQUENCE:sha256:HEX, as `runwax receipt verify` prints",
-                    policy::quoted(text)));
+                    sys::quoted(text)));
   }
   return *anchor;
 }

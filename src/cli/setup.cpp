@@ -3,17 +3,17 @@
 
 #include "host_checks.hpp"
 #include "runwax/cli/operator_verbs.hpp"
-#include "runwax/policy/directories.hpp"
 #include "runwax/policy/policy.hpp"
 #include "runwax/policy/starter.hpp"
-#include "runwax/policy/wording.hpp"
 #include "runwax/receipt/journal.hpp"
 #include "runwax/receipt/key_files.hpp"
+#include "runwax/site/directories.hpp"
 #include "runwax/state/directories.hpp"
 #include "runwax/sys/install.hpp"
 #include "runwax/sys/log.hpp"
 #include "runwax/sys/path.hpp"
 #include "runwax/sys/text.hpp"
+#include "runwax/sys/wording.hpp"
 
 namespace runwax::cli {
 namespace {
@@ -65,7 +65,7 @@ std::string draft_policy(const Globals& globals, const SetupFlags& flags,
 }
 
 void warn_of_unused_flags(const SetupFlags& flags, const json::Document& kept) {
-  if (flags.data && sys::absolute_path(*flags.data) != policy::data_dir_of(kept)) {
+  if (flags.data && sys::absolute_path(*flags.data) != site::data_dir_of(kept)) {
     sys::log_warning("--data was not applied, since there is a policy; edit its data_dir");
   }
   const auto paths = policy::parse_policy(kept).paths;
@@ -134,9 +134,7 @@ void print_setup(const std::vector<SetupItem>& items) {
 
 void print_first_run(const Globals& globals, const std::string& within) {
   const bool moved = !globals.given_config_dir.empty();
-  const auto word = [](const std::string& text) {
-    return sys::printable(policy::shell_word(text));
-  };
+  const auto word = [](const std::string& text) { return sys::printable(sys::shell_word(text)); };
   const std::string config = word(globals.given_config_dir);
   print(fmt::format(
       "\nTry it in a project at or beneath {}:\n"
@@ -156,7 +154,7 @@ void print_first_run(const Globals& globals, const std::string& within) {
 int setup_verb(const Globals& globals, Arguments& arguments) {
   const SetupFlags flags = parse_setup_flags(arguments);
   const std::string config_dir = globals.config_dir();
-  const std::string policy_path = sys::join_path(config_dir, policy::kPolicyFile);
+  const std::string policy_path = sys::join_path(config_dir, site::kPolicyFile);
   const std::string within = project_directory(flags);
 
   // Whatever can be found wrong is found before anything is made.
@@ -164,13 +162,13 @@ int setup_verb(const Globals& globals, Arguments& arguments) {
   const json::Document document =
       is_new ? json::Document(policy_path, draft_policy(globals, flags, within),
                               json::Comments::kAllowed)
-             : policy::read_policy_file(policy::PrivateDirectory::open(config_dir));
-  const std::string data_dir = policy::data_dir_of(document);
-  policy::require_separate(config_dir, data_dir, globals.state_root);
+             : site::read_policy_file(site::PrivateDirectory::open(config_dir));
+  const std::string data_dir = site::data_dir_of(document);
+  site::require_separate(config_dir, data_dir, globals.state_root);
   warn_of_unused_flags(flags, document);
 
-  const policy::Directories directories{policy::PrivateDirectory::ensure(config_dir),
-                                        policy::ensure_data_directory(data_dir)};
+  const site::Directories directories{site::PrivateDirectory::ensure(config_dir),
+                                      site::ensure_data_directory(data_dir)};
   const receipt::KeySetup key = receipt::ensure_key(directories.config, flags.key.value_or(""));
   const bool made_journal = receipt::start_journal(directories.data);
   // Before the policy is written, so that another --data can still be given.

@@ -38,24 +38,24 @@ Allowlist::Allowlist(std::vector<EgressRule> rules) : rules_(std::move(rules)) {
 void Allowlist::add_host(const EgressRule& rule) {
   // The first block is the resolver's. Some programs take an address that ends in 0 for a network.
   const uint32_t first = kResolverAddress + ++blocks_ * kBlockSize;
-  Door door{{Address::from_ipv4(first)}};
+  AllowedEndpoint endpoint{{Address::from_ipv4(first)}};
   std::string example = rule.host;
   if (rule.kind == EgressRule::Kind::kSuffix) {
     suffixes_[rule.host] = {first};
-    door = {{Address::from_ipv4(first & ~(kBlockSize - 1))}, /*is_block=*/true};
+    endpoint = {{Address::from_ipv4(first & ~(kBlockSize - 1))}, /*is_block=*/true};
     example = "*." + rule.host;
   } else if (rule.kind == EgressRule::Kind::kAddress) {
-    door.place.address = assign(rule.host, Address::parse(rule.host).value());
+    endpoint.place.address = assign(rule.host, Address::parse(rule.host).value());
   } else if (rule.host == "localhost") {
     // Programs know this name without asking.
-    door.place.address = assign(rule.host, Address::from_ipv4(INADDR_LOOPBACK));
+    endpoint.place.address = assign(rule.host, Address::from_ipv4(INADDR_LOOPBACK));
   } else {
-    assign(rule.host, door.place.address);
+    assign(rule.host, endpoint.place.address);
   }
   for (const EgressRule& other : rules_) {
     if (rule_covers(other, example)) {
-      door.place.port = other.port;
-      doors_.push_back(door);
+      endpoint.place.port = other.port;
+      endpoints_.push_back(endpoint);
     }
   }
 }

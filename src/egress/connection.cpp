@@ -20,7 +20,7 @@ bool has_condition(int socket, short condition) {
 
 }  // namespace
 
-void Commons::watch(int socket, uint64_t token) const {
+void RelayContext::watch(int socket, uint64_t token) const {
   epoll_event event{EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET, {.u64 = token}};
   sys::check(::epoll_ctl(epoll.get(), EPOLL_CTL_ADD, socket, &event), "watch a socket");
 }
@@ -30,18 +30,18 @@ void reset_on_close(int socket) {
   ::setsockopt(socket, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
 }
 
-Connection::Connection(Commons& commons, uint64_t id, sys::Fd inside, std::string name,
+Connection::Connection(RelayContext& context, uint64_t id, sys::Fd inside, std::string name,
                        const policy::EgressRule& rule)
-    : commons_(commons),
+    : context_(context),
       id_(id),
       inside_(std::move(inside)),
       name_(std::move(name)),
       rule_(rule),
       deadline_(Clock::now() + kConnectTimeout),
       screen_(name_),
-      outbound_(commons.buffers, &screen_),
-      inbound_(commons.buffers) {
-  commons_.watch(inside_.get(), id_);
+      outbound_(context.buffers, &screen_),
+      inbound_(context.buffers) {
+  context_.watch(inside_.get(), id_);
 }
 
 // The way out is made without waiting for the workload's first bytes, since with some protocols
@@ -61,7 +61,7 @@ void Connection::advance() {
     if (stage_ == Stage::kDialing) {
       dial();
     }
-    if (stage_ == Stage::kTunnelling && is_tunnel_open(outside_.get(), commons_.buffers.scratch)) {
+    if (stage_ == Stage::kTunnelling && is_tunnel_open(outside_.get(), context_.buffers.scratch)) {
       open();
     }
     if (stage_ == Stage::kOpen) {
@@ -82,7 +82,7 @@ void Connection::screen_opening() {
 }
 
 void Connection::resolve() {
-  const auto& proxy = commons_.settings.proxy;
+  const auto& proxy = context_.settings.proxy;
   const auto literal = Address::parse(name_);
   if (proxy && proxy->resolves_names && !literal && !rule_.may_be_private) {
     tunnel_place_ = fmt::format("{}:{}", name_, rule_.port);
@@ -91,7 +91,7 @@ void Connection::resolve() {
   }
   const bool is_chosen = rule_.kind == policy::EgressRule::Kind::kSuffix;
   const Answer* found =
-      literal ? nullptr : commons_.lookups.find({name_, /*is_complete=*/is_chosen}, id_);
+      literal ? nullptr : context_.lookups.find({name_, /*is_complete=*/is_chosen}, id_);
   if (!literal && found == nullptr) {
     return;
   }
@@ -120,15 +120,15 @@ void Connection::resolve() {
 }
 
 void Connection::find_proxy() {
-  const policy::Proxy& proxy = *commons_.settings.proxy;
-  if (const Answer* answer = commons_.lookups.find({proxy.host}, id_)) {
+  const policy::Proxy& proxy = *context_.settings.proxy;
+  if (const Answer* answer = context_.lookups.find({proxy.host}, id_)) {
     dial_.emplace(answer->addresses, proxy.port);
     stage_ = Stage::kDialing;
   }
 }
 
 void Connection::dial() {
-  outside_ = dial_->advance([&](int socket) { commons_.watch(socket, id_); });
+  outside_ = dial_->advance([&](int socket) { context_.watch(socket, id_); });
   if (!outside_) {
     return;
   }
@@ -136,12 +136,12 @@ void Connection::dial() {
   if (tunnel_place_.empty()) {
     return open();
   }
-  request_tunnel(outside_.get(), tunnel_place_, commons_.settings.proxy_authorization);
+  request_tunnel(outside_.get(), tunnel_place_, context_.settings.proxy_authorization);
   stage_ = Stage::kTunnelling;
 }
 
 void Connection::open() {
-  traffic_ = &commons_.ledger.traffic(name_, rule_);
+  traffic_ = &context_.ledger.traffic(name_, rule_);
   ++traffic_->connections;
   stage_ = Stage::kOpen;
   if (!inside_) {
@@ -169,7 +169,7 @@ void Connection::relay() {
   pump(outbound_, inbound_, inside_.get(), outside_.get(), traffic_->sent);
   pump(inbound_, outbound_, outside_.get(), inside_.get(), traffic_->received);
   if (traffic_->sent + traffic_->received != moved_before) {
-    commons_.clock.note_traffic();
+    context_.clock.note_traffic();
   }
   if (const auto& objection = screen_.objection()) {
     refuse(objection->name, objection->reason);
@@ -207,7 +207,7 @@ std::optional<Clock::time_point> Connection::wake_time() const {
 }
 
 void Connection::refuse(std::string_view name, std::string_view why) {
-  commons_.ledger.refused(name, rule_.port, why);
+  context_.ledger.refused(name, rule_.port, why);
   abort();
 }
 
@@ -217,16 +217,16 @@ void Connection::refuse_opening(std::string_view name, std::string_view why) {
   if (!has_set_out_) {
     return refuse(name, why);
   }
-  commons_.ledger.refused(name, rule_.port, why);
+  context_.ledger.refused(name, rule_.port, why);
   reset_on_close(inside_.get());
   inside_.reset();
 }
 
 void Connection::fail() {
   if (stage_ == Stage::kResolving) {
-    commons_.ledger.failed(name_, rule_.port, reason::kUnresolved);
+    context_.ledger.failed(name_, rule_.port, reason::kUnresolved);
   } else if (stage_ < Stage::kOpen) {
-    commons_.ledger.failed(name_, rule_.port,
+    context_.ledger.failed(name_, rule_.port,
                            tunnel_place_.empty() ? reason::kUnreachable : reason::kProxy);
   }
   abort();

@@ -62,15 +62,15 @@ sys::Fd watch_rebuffs() {
   return socket;
 }
 
-Entrance furnish_namespace(const std::vector<Door>& doors) {
+Entrance furnish_namespace(const std::vector<AllowedEndpoint>& endpoints) {
   const Address resolver = Address::from_ipv4(kResolverAddress);
   // With 127.0.0.1 alone, glibc's AI_ADDRCONFIG takes the host to have no IPv4.
   add_loopback_address(resolver);
   bool has_ipv6 = false;
-  for (const Door& door : doors) {
-    has_ipv6 = has_ipv6 || !door.place.address.is_ipv4();
-    if (!door.place.address.is_loopback()) {
-      add_loopback_address(door.place.address);
+  for (const AllowedEndpoint& endpoint : endpoints) {
+    has_ipv6 = has_ipv6 || !endpoint.place.address.is_ipv4();
+    if (!endpoint.place.address.is_loopback()) {
+      add_loopback_address(endpoint.place.address);
     }
   }
   Entrance entrance{.resolver = bind_entrance(resolver, SOCK_DGRAM), .rebuffs = watch_rebuffs()};
@@ -78,17 +78,17 @@ Entrance furnish_namespace(const std::vector<Door>& doors) {
   if (has_ipv6) {
     entrance.listeners.push_back(listen_at_entrance(Address{}));
   }
-  redirect_to_entrance(doors);
+  redirect_to_entrance(endpoints);
   return entrance;
 }
 
 }  // namespace
 
-Entrance make_entrance(int network_namespace, const std::vector<Door>& doors) {
+Entrance make_entrance(int network_namespace, const std::vector<AllowedEndpoint>& endpoints) {
   // Without privilege there is no way back out, so a thread goes in and ends there.
   const auto inside = [&] {
     sys::check(::setns(network_namespace, CLONE_NEWNET), "enter the run's network namespace");
-    return furnish_namespace(doors);
+    return furnish_namespace(endpoints);
   };
   return std::async(std::launch::async, inside).get();
 }

@@ -140,21 +140,21 @@ Opening read_opening(std::string_view bytes) {
   }
 }
 
-Record read_record(std::string_view bytes) {
+TlsRecord read_record(std::string_view bytes) {
   Fields fields{bytes};
   const size_t type = fields.number(1);
   if (type < kFirstRecordType || type > kLastRecordType) {
-    return {Record::Kind::kNotTls};
+    return {TlsRecord::Kind::kNotTls};
   }
   if (type == kHandshakeRecord) {
-    return {Record::Kind::kHandshake};
+    return {TlsRecord::Kind::kHandshake};
   }
   if (bytes.size() < kRecordHeader) {
     return {};
   }
   fields.take(2);  // the version
   const size_t size = kRecordHeader + fields.number(2);
-  return size <= bytes.size() ? Record{Record::Kind::kOther, size} : Record{};
+  return size <= bytes.size() ? TlsRecord{TlsRecord::Kind::kOther, size} : TlsRecord{};
 }
 
 bool may_ask_for_second_hello(std::string_view answer) {

@@ -43,7 +43,7 @@ struct SkippedBody {
 // request could hide in it. The parser gets whole lines, so packets cannot change its verdict.
 class Http1Reader final : public RequestReader {
  public:
-  explicit Http1Reader(const Site& site) : site_(site) {}
+  explicit Http1Reader(const AllowedHost& allowed) : allowed_(allowed) {}
 
   size_t read(std::string_view bytes) override {
     if (!parser_ || parser_->is_done()) {
@@ -82,7 +82,7 @@ class Http1Reader final : public RequestReader {
       chunk_lines_ += *line;
       if (parse(chunk_lines_) > 0) {
         // The parser adds a trailer's fields to the head's.
-        site_.require_readable(parser_->get().count(http::field::host) == host_fields_);
+        allowed_.require_readable(parser_->get().count(http::field::host) == host_fields_);
         chunk_lines_.clear();
       }
       // A server may wait for the line end after a chunk's data before it acts on that chunk.
@@ -97,11 +97,11 @@ class Http1Reader final : public RequestReader {
   std::optional<std::string_view> next_line(std::string_view bytes) {
     const size_t end = bytes.substr(0, kMaxHeadBytes).find('\n', scanned_);
     if (end == std::string_view::npos) {
-      site_.require_readable(bytes.size() < kMaxHeadBytes);
+      allowed_.require_readable(bytes.size() < kMaxHeadBytes);
       return std::nullopt;
     }
     const std::string_view line = bytes.substr(scanned_, end + 1 - scanned_);
-    site_.require_readable(line.ends_with(kLineEnd) && line[0] != ' ' && line[0] != '\t');
+    allowed_.require_readable(line.ends_with(kLineEnd) && line[0] != ' ' && line[0] != '\t');
     scanned_ = end + 1;
     return line;
   }
@@ -109,7 +109,7 @@ class Http1Reader final : public RequestReader {
   size_t parse(std::string_view bytes) {
     beast::error_code error;
     const size_t used = parser_->put(boost::asio::buffer(bytes.data(), bytes.size()), error);
-    site_.require_readable(!error || error == http::error::need_more);
+    allowed_.require_readable(!error || error == http::error::need_more);
     return used;
   }
 
@@ -118,7 +118,7 @@ class Http1Reader final : public RequestReader {
     parser_->header_limit(kMaxHeadBytes);
     parser_->body_limit(std::numeric_limits<uint64_t>::max());
     parser_->on_chunk_header(note_chunk_);
-    site_.require_readable(parse(head) == head.size() && parser_->is_header_done());
+    allowed_.require_readable(parse(head) == head.size() && parser_->is_header_done());
     data_left_ = parser_->content_length().value_or(0);
     host_fields_ = parser_->get().count(http::field::host);
   }
@@ -127,37 +127,37 @@ class Http1Reader final : public RequestReader {
     const auto& request = parser_->get();
     const std::string_view target = standard_view(request.target());
     if (beast::iequals(request.method_string(), "CONNECT")) {
-      site_.refuse_authority(target);
+      allowed_.refuse_authority(target);
     }
     if (!target.starts_with('/') && target != "*") {
       const std::string url = sys::lower_case(target);
-      site_.require_readable(url.starts_with("http://") || url.starts_with("https://"));
+      allowed_.require_readable(url.starts_with("http://") || url.starts_with("https://"));
       const std::string_view rest = target.substr(url.find('/') + 2);
-      site_.require_authority(rest.substr(0, rest.find_first_of("/?")));
+      allowed_.require_authority(rest.substr(0, rest.find_first_of("/?")));
     }
     const auto [first, end] = request.equal_range(http::field::host);
     for (auto field = first; field != end; ++field) {
-      site_.require_authority(standard_view(field->value()));
+      allowed_.require_authority(standard_view(field->value()));
     }
     if (host_fields_ == 0) {
-      site_.require_authority("");
+      allowed_.require_authority("");
     }
-    site_.require_readable(host_fields_ <= 1);
+    allowed_.require_readable(host_fields_ <= 1);
   }
 
   void check_length() const {
     const auto& request = parser_->get();
     const size_t lengths = request.count(http::field::content_length);
     const size_t codings = request.count(http::field::transfer_encoding);
-    site_.require_readable(lengths + codings <= 1);
-    site_.require_readable(lengths == 0 || sys::parse_number<int64_t>(standard_view(
-                                               request[http::field::content_length])));
-    site_.require_readable(codings == 0 ||
-                           (request.version() == 11 &&
-                            beast::iequals(request[http::field::transfer_encoding], "chunked")));
+    allowed_.require_readable(lengths + codings <= 1);
+    allowed_.require_readable(lengths == 0 || sys::parse_number<int64_t>(standard_view(
+                                                  request[http::field::content_length])));
+    allowed_.require_readable(codings == 0 ||
+                              (request.version() == 11 &&
+                               beast::iequals(request[http::field::transfer_encoding], "chunked")));
   }
 
-  const Site& site_;
+  const AllowedHost& allowed_;
   std::optional<http::request_parser<SkippedBody>> parser_;  // of the latest request
   size_t host_fields_ = 0;
   size_t scanned_ = 0;       // of the bytes that are held
@@ -166,15 +166,15 @@ class Http1Reader final : public RequestReader {
   std::function<void(uint64_t, beast::string_view, beast::error_code&)> note_chunk_ =
       [this](uint64_t size, beast::string_view, beast::error_code&) {
         // In a server that counts in fewer bits, the size would wrap around.
-        site_.require_readable(size <= std::numeric_limits<int32_t>::max());
+        allowed_.require_readable(size <= std::numeric_limits<int32_t>::max());
         data_left_ = size;
       };
 };
 
 }  // namespace
 
-std::unique_ptr<RequestReader> make_http1_reader(const Site& site) {
-  return std::make_unique<Http1Reader>(site);
+std::unique_ptr<RequestReader> make_http1_reader(const AllowedHost& allowed) {
+  return std::make_unique<Http1Reader>(allowed);
 }
 
 bool is_http_method(std::string_view word) {

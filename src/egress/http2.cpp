@@ -41,7 +41,7 @@ struct Head {
 // Only frames with fields are held and read. nghttp2 decodes those.
 class Http2Reader final : public RequestReader {
  public:
-  explicit Http2Reader(const Site& site) : site_(site) {
+  explicit Http2Reader(const AllowedHost& allowed) : allowed_(allowed) {
     nghttp2_hd_inflater* made = nullptr;
     if (::nghttp2_hd_inflate_new(&made) != 0) {
       throw std::bad_alloc();
@@ -59,8 +59,8 @@ class Http2Reader final : public RequestReader {
       if (frame.type == NGHTTP2_HEADERS) {
         return read_fields(bytes);
       }
-      site_.require_readable(frame.type != NGHTTP2_CONTINUATION &&
-                             frame.type != NGHTTP2_PUSH_PROMISE);
+      allowed_.require_readable(frame.type != NGHTTP2_CONTINUATION &&
+                                frame.type != NGHTTP2_PUSH_PROMISE);
       data_left_ = kFrameHeader + frame.size;
     }
     const size_t used = std::min(data_left_, bytes.size());
@@ -73,8 +73,8 @@ class Http2Reader final : public RequestReader {
     while (bytes.size() >= scanned_ + kFrameHeader) {
       const Frame frame(bytes.substr(scanned_));
       const size_t end = scanned_ + kFrameHeader + frame.size;
-      site_.require_readable(end <= kMaxHeadBytes &&
-                             (scanned_ == 0 || frame.type == NGHTTP2_CONTINUATION));
+      allowed_.require_readable(end <= kMaxHeadBytes &&
+                                (scanned_ == 0 || frame.type == NGHTTP2_CONTINUATION));
       if (bytes.size() < end) {
         break;
       }
@@ -97,7 +97,7 @@ class Http2Reader final : public RequestReader {
     const size_t before =
         (is_padded ? 1 : 0) + ((frame.flags & NGHTTP2_FLAG_PRIORITY) != 0 ? kPriorityBytes : 0);
     const size_t after = is_padded && !payload.empty() ? Frame::at(payload, 0) : 0;
-    site_.require_readable(before + after <= payload.size());
+    allowed_.require_readable(before + after <= payload.size());
     return payload.substr(before, payload.size() - before - after);
   }
 
@@ -111,7 +111,7 @@ class Http2Reader final : public RequestReader {
       const ssize_t used = ::nghttp2_hd_inflate_hd2(inflater_.get(), &field, &found,
                                                     reinterpret_cast<const uint8_t*>(block.data()),
                                                     block.size(), is_last ? 1 : 0);
-      site_.require_readable(used >= 0);
+      allowed_.require_readable(used >= 0);
       block.remove_prefix(static_cast<size_t>(used));
       if ((found & NGHTTP2_HD_INFLATE_EMIT) != 0 && field.namelen <= kLongestTellingName) {
         check_field(sys::lower_case(text(field.name, field.namelen)),
@@ -126,30 +126,30 @@ class Http2Reader final : public RequestReader {
   void check_field(const std::string& name, std::string_view value) {
     head_.is_request = head_.is_request || name.starts_with(':');
     if (name == ":authority" || name == "host") {
-      site_.require_authority(value);
+      allowed_.require_authority(value);
       head_.authority = value;
     } else if (name == ":method") {
       head_.is_connect = head_.is_connect || value == "CONNECT";
     } else if (name == ":protocol") {
       head_.is_websocket = value == "websocket";
     } else if (name == ":path") {
-      site_.require_readable(value.starts_with('/') || value == "*");
+      allowed_.require_readable(value.starts_with('/') || value == "*");
     } else if (name == ":scheme") {
       // Some proxies paste it into a URL.
-      site_.require_readable(value == "http" || value == "https");
+      allowed_.require_readable(value == "http" || value == "https");
     }
   }
 
   void check_head(const Head& head) const {
     if (head.is_connect && !head.is_websocket) {
-      site_.refuse_authority(head.authority);
+      allowed_.refuse_authority(head.authority);
     }
     if (head.is_request) {
-      site_.require_authority(head.authority);
+      allowed_.require_authority(head.authority);
     }
   }
 
-  const Site& site_;
+  const AllowedHost& allowed_;
   std::unique_ptr<nghttp2_hd_inflater, void (*)(nghttp2_hd_inflater*)> inflater_{
       nullptr, ::nghttp2_hd_inflate_del};
   Head head_;
@@ -159,8 +159,8 @@ class Http2Reader final : public RequestReader {
 
 }  // namespace
 
-std::unique_ptr<RequestReader> make_http2_reader(const Site& site) {
-  return std::make_unique<Http2Reader>(site);
+std::unique_ptr<RequestReader> make_http2_reader(const AllowedHost& allowed) {
+  return std::make_unique<Http2Reader>(allowed);
 }
 
 }  // namespace runwax::egress

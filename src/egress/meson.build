@@ -17,7 +17,7 @@ egress_lib = static_library(
   'screen.cpp',
   'server.cpp',
   'settings.cpp',
-  'site.cpp',
+  'allowed_host.cpp',
   'traffic_clock.cpp',
   include_directories: headers,
 )

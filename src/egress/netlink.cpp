@@ -154,8 +154,8 @@ void add_nat_chain(Requests& requests) {
 // ip daddr ADDRESS tcp dport PORT dnat to :65530
 // Rewriting the port without tracking connections would be cheaper, but newer kernels forbid that
 // in a user namespace.
-void add_redirection(Requests& requests, const Door& door, uint8_t protocol) {
-  const auto& [address, port] = door.place;
+void add_redirection(Requests& requests, const AllowedEndpoint& endpoint, uint8_t protocol) {
+  const auto& [address, port] = endpoint.place;
   const uint8_t family = address.is_ipv4() ? NFPROTO_IPV4 : NFPROTO_IPV6;
   const uint32_t offset = address.is_ipv4() ? offsetof(iphdr, daddr) : offsetof(ip6_hdr, ip6_dst);
   nlmsghdr* rule = add_nft_object(requests, NFT_MSG_NEWRULE);
@@ -165,8 +165,8 @@ void add_redirection(Requests& requests, const Door& door, uint8_t protocol) {
   require_meta(rule, NFT_META_NFPROTO, family);
   require_meta(rule, NFT_META_L4PROTO, protocol);
   require_field(rule, NFT_PAYLOAD_NETWORK_HEADER, offset, address.wire_bytes(),
-                door.is_block ? NFT_CMP_GTE : NFT_CMP_EQ);
-  if (door.is_block) {
+                endpoint.is_block ? NFT_CMP_GTE : NFT_CMP_EQ);
+  if (endpoint.is_block) {
     const Address last = Address::from_ipv4(address.ipv4() + (1U << kAliasBlockBits) - 1);
     require_loaded(rule, last.wire_bytes(), NFT_CMP_LTE);
   }
@@ -194,7 +194,7 @@ void add_loopback_address(const Address& address) {
   requests.send();
 }
 
-void redirect_to_entrance(const std::vector<Door>& doors) {
+void redirect_to_entrance(const std::vector<AllowedEndpoint>& endpoints) {
   Requests requests(NETLINK_NETFILTER,
                     "redirect the allowed ports, which needs the kernel's nftables with NAT "
                     "(modules nft_chain_nat and nft_nat)");
@@ -202,13 +202,13 @@ void redirect_to_entrance(const std::vector<Door>& doors) {
   add_nat_chain(requests);
   add_redirection(requests, {{Address::from_ipv4(kResolverAddress), NS_DEFAULTPORT}}, IPPROTO_UDP);
   size_t count = 0;
-  for (const Door& door : doors) {
+  for (const AllowedEndpoint& endpoint : endpoints) {
     if (++count % kRulesInBatch == 0) {
       add_batch_mark(requests, NFNL_MSG_BATCH_END);
       requests.send();
       add_batch_mark(requests, NFNL_MSG_BATCH_BEGIN);
     }
-    add_redirection(requests, door, IPPROTO_TCP);
+    add_redirection(requests, endpoint, IPPROTO_TCP);
   }
   add_batch_mark(requests, NFNL_MSG_BATCH_END);
   requests.send();

@@ -56,7 +56,7 @@ void serve_one_run() {
   const json::Document order("settings", read_order());
   Settings settings = Settings::from_json(order.root());
   Allowlist allowlist(settings.rules);
-  Entrance entrance = make_entrance(sys::Fd(kNamespaceFd).get(), allowlist.doors());
+  Entrance entrance = make_entrance(sys::Fd(kNamespaceFd).get(), allowlist.endpoints());
   drop_privileges();
   Server server(std::move(settings), std::move(allowlist), std::move(entrance), clock);
   write_reply(json::object());

@@ -68,8 +68,8 @@ void Screen::judge_held() {
       has_moved = size > 0 || stage_ != before;
     }
     // Some clients send a spare line end after a body.
-    site_.require_readable(!has_ended_ ||
-                           held_.find_first_not_of("\r\n", judged) == std::string::npos);
+    allowed_.require_readable(!has_ended_ ||
+                              held_.find_first_not_of("\r\n", judged) == std::string::npos);
   } catch (const Objection& objection) {
     objection_ = objection;
     cleared_.clear();
@@ -111,14 +111,14 @@ size_t Screen::judge_opening(std::string_view bytes) {
 
 size_t Screen::judge_plain_opening(std::string_view bytes) {
   if (bytes.starts_with(kHttp2Preface)) {
-    requests_ = make_http2_reader(site_);
+    requests_ = make_http2_reader(allowed_);
     stage_ = Stage::kRequests;
     return kHttp2Preface.size();
   }
   const FirstLine line = read_first_line(bytes);
   if (line == FirstLine::kHttp) {
     if (!kHttp2Preface.starts_with(bytes)) {
-      requests_ = make_http1_reader(site_);
+      requests_ = make_http1_reader(allowed_);
       stage_ = Stage::kRequests;
     }
   } else if (line == FirstLine::kOther || has_ended_) {
@@ -133,11 +133,11 @@ size_t Screen::judge_plain_opening(std::string_view bytes) {
 
 // Other records may come before a second hello: early data, and a change of cipher.
 size_t Screen::judge_after_hello(std::string_view bytes) {
-  const Record record = read_record(bytes);
-  if (record.kind == Record::Kind::kHandshake) {
+  const TlsRecord record = read_record(bytes);
+  if (record.kind == TlsRecord::Kind::kHandshake) {
     return judge_hello(bytes, Stage::kUnread);
   }
-  if (record.kind == Record::Kind::kNotTls) {
+  if (record.kind == TlsRecord::Kind::kNotTls) {
     stage_ = Stage::kUnread;
   }
   return record.size;
@@ -148,8 +148,8 @@ size_t Screen::judge_hello(std::string_view bytes, Stage next) {
   if (hello.kind == Opening::Kind::kIncomplete) {
     return 0;
   }
-  site_.require_readable(hello.kind == Opening::Kind::kHello);
-  site_.require_host(hello.server_name, reason::kServerName);
+  allowed_.require_readable(hello.kind == Opening::Kind::kHello);
+  allowed_.require_host(hello.server_name, reason::kServerName);
   stage_ = next;
   return hello.size;
 }

@@ -44,26 +44,26 @@ void set_listening(int epoll, const Entrance& entrance, bool on) {
 }  // namespace
 
 Server::Server(Settings settings, Allowlist allowlist, Entrance entrance, TrafficClock& clock)
-    : commons_{std::move(settings), clock,
+    : context_{std::move(settings), clock,
                sys::Fd(sys::check(::epoll_create1(EPOLL_CLOEXEC), "epoll"))},
       allowlist_(std::move(allowlist)),
       entrance_(std::move(entrance)),
       max_connections_(connections_that_fit()),
       next_id_(kFirstConnection) {
-  const int epoll = commons_.epoll.get();
+  const int epoll = context_.epoll.get();
   for (const sys::Fd& listener : entrance_.listeners) {
     watch_readable(epoll, listener.get(), kListener);
   }
   watch_readable(epoll, entrance_.resolver.get(), kResolver);
   watch_readable(epoll, entrance_.rebuffs.get(), kRebuffs);
-  watch_readable(epoll, commons_.lookups.fd(), kLookups);
+  watch_readable(epoll, context_.lookups.fd(), kLookups);
 }
 
 void Server::serve_until_readable(int fd) {
-  watch_readable(commons_.epoll.get(), fd, kStop);
+  watch_readable(context_.epoll.get(), fd, kStop);
   while (turn(std::nullopt)) {
   }
-  sys::check(::epoll_ctl(commons_.epoll.get(), EPOLL_CTL_DEL, fd, nullptr), "stop serving");
+  sys::check(::epoll_ctl(context_.epoll.get(), EPOLL_CTL_DEL, fd, nullptr), "stop serving");
 }
 
 json::Value Server::finish(std::chrono::milliseconds grace) {
@@ -82,7 +82,7 @@ json::Value Server::finish(std::chrono::milliseconds grace) {
     connection.abandon();
   }
   connections_.clear();
-  return commons_.ledger.to_json();
+  return context_.ledger.to_json();
 }
 
 bool Server::turn(std::optional<Clock::time_point> until) {
@@ -91,7 +91,7 @@ bool Server::turn(std::optional<Clock::time_point> until) {
   }
   std::array<epoll_event, kBatch> events{};
   const auto wait = [&] {
-    return ::epoll_wait(commons_.epoll.get(), events.data(), kBatch, sys::poll_timeout(until));
+    return ::epoll_wait(context_.epoll.get(), events.data(), kBatch, sys::poll_timeout(until));
   };
   const auto count = static_cast<size_t>(sys::check(sys::retry(wait), "wait for sockets"));
   bool goes_on = true;
@@ -104,7 +104,7 @@ bool Server::turn(std::optional<Clock::time_point> until) {
     // Advancing changes that connection's alarm alone.
     if (const auto [id, time] = *alarm++; time <= now && id == kListener) {
       alarms_.erase(id);
-      set_listening(commons_.epoll.get(), entrance_, true);
+      set_listening(context_.epoll.get(), entrance_, true);
     } else if (time <= now) {
       advance(id);
     }
@@ -120,7 +120,7 @@ void Server::handle(uint64_t token, uint32_t events) {
   } else if (token == kRebuffs) {
     count_rebuffs();
   } else if (token == kLookups) {
-    for (const uint64_t id : commons_.lookups.collect()) {
+    for (const uint64_t id : context_.lookups.collect()) {
       advance(id);
     }
   } else if (const auto found = connections_.find(token); found != connections_.end()) {
@@ -154,13 +154,13 @@ void Server::admit(sys::Fd inside) {
   const auto* rule = name != nullptr ? allowlist_.rule_for(*name, place->port) : nullptr;
   if (rule == nullptr || connections_.size() >= max_connections_) {
     if (name != nullptr) {
-      commons_.ledger.refused(*name, place->port,
+      context_.ledger.refused(*name, place->port,
                               rule == nullptr ? reason::kPort : reason::kTooMany);
     }
     return reset_on_close(inside.get());
   }
   const uint64_t id = next_id_++;
-  connections_.try_emplace(id, commons_, id, std::move(inside), *name, *rule);
+  connections_.try_emplace(id, context_, id, std::move(inside), *name, *rule);
   advance(id);
 }
 
@@ -173,7 +173,7 @@ bool Server::accept_connections() {
       if (!inside) {
         // The connection stays queued, and would wake us again at once.
         if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM) {
-          set_listening(commons_.epoll.get(), entrance_, false);
+          set_listening(context_.epoll.get(), entrance_, false);
           alarms_[kListener] = Clock::now() + kShortagePause;
         }
         break;
@@ -187,7 +187,7 @@ bool Server::accept_connections() {
 
 bool Server::answer_queries() {
   const int socket = entrance_.resolver.get();
-  std::string& packet = commons_.buffers.scratch;
+  std::string& packet = context_.buffers.scratch;
   for (int count = 0; count < kBatch; ++count) {
     sockaddr_storage storage{};
     auto* asker = reinterpret_cast<sockaddr*>(&storage);
@@ -197,7 +197,7 @@ bool Server::answer_queries() {
       return false;
     }
     if (const auto reply =
-            answer_query({packet.data(), static_cast<size_t>(size)}, allowlist_, commons_.ledger)) {
+            answer_query({packet.data(), static_cast<size_t>(size)}, allowlist_, context_.ledger)) {
       ::sendto(socket, reply->data(), reply->size(), 0, asker, asker_size);
     }
   }
@@ -211,7 +211,7 @@ bool Server::count_rebuffs() {
       return false;
     }
     if (const std::string* name = allowlist_.name_at(*place)) {
-      commons_.ledger.refused(*name, place->port, reason::kPort);
+      context_.ledger.refused(*name, place->port, reason::kPort);
     }
   }
   return true;

@@ -2,56 +2,53 @@
 
 #include <algorithm>
 
-#include "attestation.hpp"
-#include "confinement.hpp"
-#include "guard.hpp"
-#include "nesting.hpp"
 #include "own_namespace.hpp"
 #include "process_rights.hpp"
 #include "project.hpp"
+#include "runwax/guard/guard.hpp"
+#include "runwax/guard/restraints.hpp"
+#include "runwax/plan/config_rules.hpp"
+#include "runwax/plan/pod.hpp"
 #include "runwax/planned/planned.hpp"
-#include "runwax/policy/codes.hpp"
-#include "runwax/policy/config_rules.hpp"
-#include "runwax/policy/pod.hpp"
+#include "runwax/refusal/codes.hpp"
+#include "runwax/supervisor/attestation.hpp"
+#include "runwax/supervisor/nesting.hpp"
+#include "runwax/supervisor/supervisor.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/log.hpp"
 #include "runwax/sys/socket.hpp"
 #include "runwax/sys/text.hpp"
-#include "supervisor.hpp"
 
 namespace runwax::planned {
 namespace {
 
-using policy::Refusal;
-
-struct Request {
+struct CreateCall {
   const std::string& config_dir;
   const runtime::CreateOptions& options;
   const json::Document& document;
-  Clock::time_point time = Clock::now();
+  sys::Clock::time_point time = sys::Clock::now();
   bool supervised = false;  // from then on, the supervisor signs whatever happens
 };
 
 void require_plain_options(const runtime::CreateOptions& options) {
   require_no_extra_descriptors(options.process);
   if (!options.notify_socket.empty()) {
-    throw Refusal(policy::code::kSettingDenied,
+    throw Refusal(code::kSettingDenied,
                   "NOTIFY_SOCKET would let the workload write to the host's service manager",
                   "unset it, or give podman --sdnotify=conmon");
   }
   if (options.no_pivot || options.no_new_keyring) {
-    throw Refusal(policy::code::kSettingDenied,
+    throw Refusal(code::kSettingDenied,
                   "--no-pivot and --no-new-keyring leave the host's mounts or keys in reach",
                   "leave them out of the engine's settings");
   }
 }
 
 // Whether the control is there. Refuses the run if it is not, and must be.
-bool admit_control(const policy::Plan& plan, std::string_view control, bool available,
+bool admit_control(const plan::AcceptedPlan& plan, std::string_view control, bool available,
                    std::string_view lack) {
   if (!available && !plan.is_optional(control)) {
-    throw Refusal(policy::code::kControlMissing,
-                  fmt::format("{} cannot be enforced: {}", control, lack),
+    throw Refusal(code::kControlMissing, fmt::format("{} cannot be enforced: {}", control, lack),
                   fmt::format("see `runwax doctor`, or add \"{}\" to the template's "
                               "\"optional_controls\"",
                               control));
@@ -59,7 +56,7 @@ bool admit_control(const policy::Plan& plan, std::string_view control, bool avai
   return available;
 }
 
-void set_cgroup_limits(const policy::Plan& plan, cgroup::Cgroup& cgroup) {
+void set_cgroup_limits(const plan::AcceptedPlan& plan, cgroup::Cgroup& cgroup) {
   const auto can_hold = [&](std::string_view control, cgroup::Controller controller) {
     return admit_control(plan, control, cgroup.can_limit(controller),
                          "the container gets no cgroup with that controller");
@@ -77,18 +74,18 @@ void set_cgroup_limits(const policy::Plan& plan, cgroup::Cgroup& cgroup) {
       pids ? std::optional(std::min(limits.pids.value_or(0) + 1, kMostPids)) : std::nullopt);
 }
 
-std::optional<digest::Digest> measure_image(const policy::Plan& plan, const Layout& layout) {
+std::optional<digest::Digest> measure_image(const plan::AcceptedPlan& plan,
+                                            const layout::Layout& layout) {
   if (!plan.images.measure) {
     return std::nullopt;
   }
   std::vector<std::string> targets;
-  for (const Placement& placement : layout.placements()) {
+  for (const layout::Placement& placement : layout.placements()) {
     targets.push_back(placement.target);
   }
   const digest::Digest measured = views::measure_image(plan.rootfs.get(), targets);
   if (!plan.images.digests.empty() && !sys::contains(plan.images.digests, measured)) {
-    throw Refusal(policy::code::kImageMismatch,
-                  fmt::format("the image has the digest {}", measured.text()),
+    throw Refusal(code::kImageMismatch, fmt::format("the image has the digest {}", measured.text()),
                   "use an image that the template's \"images\" lists, or add this one");
   }
   return measured;
@@ -107,7 +104,7 @@ void allow_many_descriptors(spec::Process& process) {
   sys::check(::setrlimit(RLIMIT_NOFILE, &files), "raise the limit on open files");
 }
 
-void fit_config(policy::Plan& plan) {
+void fit_config(plan::AcceptedPlan& plan) {
   spec::Config& config = plan.config;
   config.masked_paths.emplace_back("/proc/1");  // the guard
   // The workload's CAP_NET_BIND_SERVICE has no power over a namespace above its own.
@@ -119,22 +116,23 @@ void fit_config(policy::Plan& plan) {
 }
 
 // Before anything is made in the data directory: a lock that nobody holds has `delete` look there.
-SavedPlan register_run(const policy::Site& site, const policy::Plan& plan,
-                       const state::Entry& entry) {
-  SavedPlan saved{site.config.path(),
-                  site.data.path(),
-                  {receipt::new_run_id(),
-                   entry.id(),
-                   plan.policy.to_json(),
-                   plan.to_json(),
-                   {{"plan", plan.digest}}},
-                  plan.process_rules};
+messages::RunState register_run(const site::Site& site, const plan::AcceptedPlan& plan,
+                                const state::Entry& entry) {
+  messages::RunState saved{site.config.path(),
+                           site.data.path(),
+                           {receipt::new_run_id(),
+                            entry.id(),
+                            plan.policy.to_json(),
+                            plan.to_json(),
+                            {{"plan", plan.digest}}},
+                           plan.process_rules};
   saved.save(entry);
   sys::open_file(entry.fd(), runtime::kSupervisorLock, O_RDONLY | O_CREAT, 0600);
   return saved;
 }
 
-void register_inputs(SavedPlan& saved, const Grants& grants, const state::Entry& entry) {
+void register_inputs(messages::RunState& saved, const layout::Grants& grants,
+                     const state::Entry& entry) {
   if (!grants.inputs().empty()) {
     saved.run.subjects.insert(saved.run.subjects.end(), grants.inputs().begin(),
                               grants.inputs().end());
@@ -142,101 +140,105 @@ void register_inputs(SavedPlan& saved, const Grants& grants, const state::Entry&
   }
 }
 
-runtime::Created create_planned(Request& request, const policy::Site& site, policy::Plan plan) {
+runtime::Created create_planned(CreateCall& request, const site::Site& site,
+                                plan::AcceptedPlan plan) {
   const runtime::CreateOptions& options = request.options;
   require_plain_options(options);
-  admit_control(plan, "landlock", landlock_version() > 0 || plan.allow.nested_sandbox,
+  admit_control(plan, "landlock", guard::landlock_version() > 0 || plan.allow.nested_sandbox,
                 "this kernel has no Landlock of version 2 (Linux 5.19) or later");
   fit_config(plan);
-  add_spare_procfs(plan);
-  const ProcessDigest process_digest(plan);
-  const Secrets secrets = take_secrets(plan);
-  Egress egress(plan);
+  supervisor::add_spare_procfs(plan);
+  const supervisor::ProcessDigest process_digest(plan);
+  const layout::Secrets secrets = layout::take_secrets(plan);
+  supervisor::Egress egress(plan);
   runtime::Creation creation(options, request.document, plan.config);
   set_cgroup_limits(plan, creation.cgroup());
 
-  SavedPlan saved = register_run(site, plan, creation.entry());
-  Layout layout(plan, site.data, saved.run.id);
-  const Grants grants(plan, site.data, layout);
-  ImageStamps image_stamps(plan, layout);
+  messages::RunState saved = register_run(site, plan, creation.entry());
+  layout::Layout layout(plan, site.data, saved.run.id);
+  const layout::Grants grants(plan, site.data, layout);
+  layout::ImageStamps image_stamps(plan, layout);
   const auto image = measure_image(plan, layout);
   runtime::Additions additions{.nests_user_namespace = true, .supervised = true};
-  place_secrets(secrets, layout);
+  layout::place_secrets(secrets, layout);
   egress.prepare(layout, additions);
   layout.finish();
   register_inputs(saved, grants, creation.entry());
 
   auto [link, guard_link] = sys::make_socket_pair();
   layout.add_steps(additions);
-  cover_spare_procfs(plan, additions);
-  const sys::Fd ruleset = make_ruleset(plan, layout, additions);
-  Wiring wiring(options.process, plan.process().terminal, plan.stdin_strategy.kind, additions);
-  additions.before_workload.add("", split_off_guard({guard_link.get(), wiring.engine_terminal()}));
-  const sys::Fd outside = add_restraints(
+  supervisor::cover_spare_procfs(plan, additions);
+  const sys::Fd ruleset = guard::make_ruleset(plan, layout, additions);
+  supervisor::StreamWiring wiring(options.process, plan.process().terminal,
+                                  plan.stdin_strategy.kind, additions);
+  additions.before_workload.add(
+      "", guard::split_off_guard({guard_link.get(), wiring.engine_terminal()}));
+  const sys::Fd outside = guard::add_restraints(
       additions, {guard_link.get(), ruleset.get(), state::cache_directory(options.state_root),
                   saved.writes_to_host(), plan.allow.nested_sandbox});
   creation.build(std::move(additions));
   guard_link.reset();
 
   auto [streams, identities] = wiring.connect(creation.process());
-  Charge charge{.directories = site,
-                .terms = plan,
-                .container = creation.container(),
-                .cgroup = creation.cgroup(),
-                .disk = layout.disk(),
-                .grants = grants,
-                .secrets = secrets,
-                .egress = egress,
-                .image_stamps = image_stamps,
-                .process_digest = process_digest,
-                .run = saved.run,
-                .config_digest = digest::of_bytes(request.document.text()),
-                .expected_boundary = expect_boundary(plan, saved, creation.cgroup()),
-                .expected_process = expect_process(plan.config, plan.process(), plan.variables,
-                                                   std::move(identities)),
-                .expected_start = expect_start(plan, layout, grants, image),
-                .created = request.time,
-                .guard = creation.process().pid(),
-                .foreground = options.process.foreground,
-                .ruleset = ruleset.get(),
-                .link = std::move(link),
-                .streams = std::move(streams)};
+  supervisor::Handover handover{
+      .directories = site,
+      .plan = plan,
+      .container = creation.container(),
+      .cgroup = creation.cgroup(),
+      .disk = layout.disk(),
+      .grants = grants,
+      .secrets = secrets,
+      .egress = egress,
+      .image_stamps = image_stamps,
+      .process_digest = process_digest,
+      .run = saved.run,
+      .config_digest = digest::of_bytes(request.document.text()),
+      .expected_boundary = supervisor::expect_boundary(plan, saved, creation.cgroup()),
+      .expected_process = supervisor::expect_process(plan.config, plan.process(), plan.variables,
+                                                     std::move(identities)),
+      .expected_start = supervisor::expect_start(plan, layout, grants, image),
+      .created = request.time,
+      .guard = creation.process().pid(),
+      .foreground = options.process.foreground,
+      .ruleset = ruleset.get(),
+      .link = std::move(link),
+      .streams = std::move(streams)};
   request.supervised = true;
-  start_supervisor(std::move(charge));
+  supervisor::start_supervisor(std::move(handover));
   record_run(site, plan, secrets, saved.run.id);
   return creation.commit();
 }
 
 // Nothing if the container is plain, and then the caller is as it was.
-std::optional<runtime::Created> create_unless_plain(Request& request,
-                                                    std::optional<policy::Site>& site,
+std::optional<runtime::Created> create_unless_plain(CreateCall& request,
+                                                    std::optional<site::Site>& site,
                                                     spec::Config& config) {
-  if (policy::runs_plain(config, site->policy_document)) {
+  if (plan::runs_plain(config, site->policy_document)) {
     return std::nullopt;
   }
   if (!has_privilege()) {
     enter_own_namespace(config);
     // Its descriptors are of the mounts that we have left.
-    site = policy::Site::open(request.config_dir, request.options.state_root);
+    site = site::Site::open(request.config_dir, request.options.state_root);
   }
-  return create_planned(request, *site, policy::resolve(*site, request.document, config));
+  return create_planned(request, *site, plan::resolve(*site, request.document, config));
 }
 
 // The receipt does not repeat the message, which may have a host path or an argument.
 Refusal as_refusal(const sys::Error& error) {
   if (std::string_view(error.what()).starts_with("exec: ")) {
-    return {policy::code::kExecutableMissing, error.what(),
+    return {code::kExecutableMissing, error.what(),
             "name a program of the image, or of a grant that allows executing it",
             "the entry program is missing, or may not be executed"};
   }
-  return {policy::code::kSetupFailed, error.what(), "mend that, or see `runwax doctor`",
+  return {code::kSetupFailed, error.what(), "mend that, or see `runwax doctor`",
           "the container could not be set up"};
 }
 
-[[noreturn]] void refuse(const Request& request, const policy::Site& site,
+[[noreturn]] void refuse(const CreateCall& request, const site::Site& site,
                          const spec::Config& config, const Refusal& refusal) {
   try {
-    const policy::Attempt attempt = policy::describe_attempt(site, request.document);
+    const plan::Attempt attempt = plan::describe_attempt(site, request.document);
     const std::string run_id = receipt::append_lone_refusal(
         site, request.options.id, refusal, digest::of_bytes(request.document.text()),
         attempt.policy, attempt.plan);
@@ -252,11 +254,11 @@ Refusal as_refusal(const sys::Error& error) {
 
 runtime::Created create(const std::string& config_dir, const runtime::CreateOptions& options,
                         const std::string& bundle, const json::Document& document) {
-  Request request{config_dir, options, document};
-  std::optional site = policy::Site::open(config_dir, options.state_root);
+  CreateCall request{config_dir, options, document};
+  std::optional site = site::Site::open(config_dir, options.state_root);
   spec::Config config;
   try {
-    config = policy::parse_planned_config(document, bundle);
+    config = plan::parse_planned_config(document, bundle);
     if (auto created = create_unless_plain(request, site, config)) {
       return std::move(*created);
     }
@@ -269,7 +271,7 @@ runtime::Created create(const std::string& config_dir, const runtime::CreateOpti
     }
     refuse(request, *site, config, as_refusal(error));
   }
-  policy::drop_receipt_hook(config.hooks);
+  plan::drop_receipt_hook(config.hooks);
   runtime::Creation creation(options, document, std::move(config));
   creation.build();
   return creation.commit();

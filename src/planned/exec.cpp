@@ -1,41 +1,42 @@
 #include <sched.h>
 
-#include "attestation.hpp"
-#include "confinement.hpp"
-#include "door.hpp"
-#include "guard.hpp"
 #include "own_namespace.hpp"
 #include "process_rights.hpp"
 #include "runwax/changes/store.hpp"
+#include "runwax/guard/guard.hpp"
+#include "runwax/guard/restraints.hpp"
+#include "runwax/layout/secrets.hpp"
 #include "runwax/planned/planned.hpp"
-#include "runwax/policy/codes.hpp"
 #include "runwax/receipt/marker.hpp"
+#include "runwax/refusal/codes.hpp"
+#include "runwax/supervisor/attestation.hpp"
+#include "runwax/supervisor/exec_socket.hpp"
 #include "runwax/views/backing.hpp"
-#include "secrets.hpp"
 
 namespace runwax::planned {
 namespace {
 
-void sign_refused_exec(const runtime::Container& container, const SavedPlan& saved,
-                       const policy::Refusal& refusal) {
-  receipt::append_exec_refusal(policy::Directories::reopen(saved.config_dir, saved.data_dir),
+void sign_refused_exec(const runtime::Container& container, const messages::RunState& saved,
+                       const Refusal& refusal) {
+  receipt::append_exec_refusal(site::Directories::reopen(saved.config_dir, saved.data_dir),
                                saved.run, refusal,
                                digest::of_bytes(container.entry().load_config().text()));
 }
 
-policy::JudgedProcess judge_request(const runtime::Container& container, const SavedPlan& saved,
-                                    const runtime::ExecRequest& request,
-                                    const std::optional<json::Document>& document) {
+plan::JudgedProcess judge_request(const runtime::Container& container,
+                                  const messages::RunState& saved,
+                                  const runtime::ExecRequest& request,
+                                  const std::optional<json::Document>& document) {
   try {
-    policy::JudgedProcess judged =
-        policy::judge_exec(saved.process_rules, request.process, document ? &*document : nullptr);
+    plan::JudgedProcess judged =
+        plan::judge_exec(saved.process_rules, request.process, document ? &*document : nullptr);
     require_no_extra_descriptors(request.options);
     if (container.status() == runtime::Status::kCreated) {
-      throw policy::Refusal(policy::code::kExecDenied, "the run has no start receipt yet",
-                            "start the container first");
+      throw Refusal(code::kExecDenied, "the run has no start receipt yet",
+                    "start the container first");
     }
     return judged;
-  } catch (const policy::Refusal& refusal) {
+  } catch (const Refusal& refusal) {
     sign_refused_exec(container, saved, refusal);
     throw;
   }
@@ -43,43 +44,44 @@ policy::JudgedProcess judge_request(const runtime::Container& container, const S
 
 }  // namespace
 
-std::unique_ptr<runtime::Newborn> exec(const runtime::Container& container,
-                                       runtime::ExecRequest request,
-                                       const std::optional<json::Document>& document) {
-  const SavedPlan saved = SavedPlan::load(container.entry());
+std::unique_ptr<runtime::PendingProcess> exec(const runtime::Container& container,
+                                              runtime::ExecRequest request,
+                                              const std::optional<json::Document>& document) {
+  const messages::RunState saved = messages::RunState::load(container.entry());
   auto [process, variables] = judge_request(container, saved, request, document);
   prepare_rlimits(process);
   request.process = std::move(process);
 
-  const sys::Fd link = knock(container.entry());
-  Boundary boundary = Boundary::receive(link.get());
-  set_secret_variables(boundary.secret_variables, request.process, variables);
+  const sys::Fd link = supervisor::connect_for_exec(container.entry());
+  supervisor::ExecContext boundary = supervisor::ExecContext::receive(link.get());
+  layout::set_secret_variables(boundary.secret_variables, request.process, variables);
   if (!has_privilege()) {
     sys::check(::setns(boundary.supervisor_user_namespace.get(), CLONE_NEWUSER),
                "enter the run's user namespace");
     sys::check(::unshare(CLONE_NEWNS), "make a mount namespace");
   }
   runtime::Additions additions;
-  Wiring wiring(request.options, request.process.terminal, policy::Stdin::Kind::kInherit,
-                additions);
+  supervisor::StreamWiring wiring(request.options, request.process.terminal,
+                                  policy::Stdin::Kind::kInherit, additions);
   additions.before_workload.add(
-      "", split_off_guard({link.get(), wiring.engine_terminal(), /*first=*/false}));
+      "", guard::split_off_guard({link.get(), wiring.engine_terminal(), /*first=*/false}));
   const sys::Fd outside =
-      add_restraints(additions, {link.get(), boundary.ruleset.get(),
-                                 state::cache_directory(container.entry().root()),
-                                 saved.writes_to_host(), saved.allows_nesting()});
+      guard::add_restraints(additions, {link.get(), boundary.ruleset.get(),
+                                        state::cache_directory(container.entry().root()),
+                                        saved.writes_to_host(), saved.allows_nesting()});
   const spec::Config config = container.config();
-  auto newborn = runtime::prepare_exec(container, config, request, std::move(boundary.destination),
+  auto pending = runtime::prepare_exec(container, config, request, std::move(boundary.destination),
                                        std::move(additions));
-  auto [streams, identities] = wiring.connect(*newborn);
-  send_session(link.get(), streams,
-               expect_process(config, request.process, variables, std::move(identities)));
-  return newborn;
+  auto [streams, identities] = wiring.connect(*pending);
+  supervisor::send_session(
+      link.get(), streams,
+      supervisor::expect_process(config, request.process, variables, std::move(identities)));
+  return pending;
 }
 
 void settle(const runtime::Container& container) {
-  const SavedPlan saved = SavedPlan::load(container.entry());
-  const auto directories = policy::Directories::reopen(saved.config_dir, saved.data_dir);
+  const messages::RunState saved = messages::RunState::load(container.entry());
+  const auto directories = site::Directories::reopen(saved.config_dir, saved.data_dir);
   if (const auto marker = receipt::Marker::open(directories.data, saved.run.id)) {
     marker->await_release();
   }

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "runwax/policy/codes.hpp"
-#include "runwax/policy/refusal.hpp"
+#include "runwax/refusal/codes.hpp"
+#include "runwax/refusal/refusal.hpp"
 
 namespace runwax::planned {
 namespace {
@@ -23,9 +23,8 @@ rlim_t limit_against_dumps() {
 
 void require_no_extra_descriptors(const runtime::ProcessOptions& options) {
   if (options.listen_fds + options.preserved_fds > 0) {
-    throw policy::Refusal(policy::code::kSettingDenied,
-                          "the workload would inherit open files of the host",
-                          "leave out --preserve-fds and socket activation");
+    throw Refusal(code::kSettingDenied, "the workload would inherit open files of the host",
+                  "leave out --preserve-fds and socket activation");
   }
 }
 

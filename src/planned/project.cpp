@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runwax/policy/annotations.hpp"
+#include "runwax/plan/annotations.hpp"
 #include "runwax/receipt/record.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/log.hpp"
@@ -21,7 +21,8 @@ struct Granted {
 };
 
 // Several verbs print them, so they must not hold a secret's value.
-std::vector<std::string> arguments_to_record(const spec::Config& config, const Secrets& secrets) {
+std::vector<std::string> arguments_to_record(const spec::Config& config,
+                                             const layout::Secrets& secrets) {
   const std::string all = config.process ? sys::join(config.process->args, " ") : "";
   const bool has_secret = std::ranges::any_of(secrets, [&](const policy::SecretValue& secret) {
     return all.find(secret.core()) != std::string::npos;
@@ -45,11 +46,11 @@ std::vector<std::string> projects_among(const std::vector<Granted>& granted) {
 }
 
 // Where the grant would have come from. Empty if that is not known.
-std::string intended_source(const policy::Site& site, const policy::Policy& rules,
+std::string intended_source(const site::Site& site, const policy::Policy& rules,
                             const std::string& alias, const spec::Config& config) {
   const auto rule = rules.paths.find(alias);
   if (rule == rules.paths.end()) {
-    return policy::find_enrolment(site.data, alias).value_or(policy::Enrolment{}).directory;
+    return plan::find_enrolment(site.data, alias).value_or(plan::Enrolment{}).directory;
   }
   if (rule->second.origin != policy::Origin::kWithin) {
     return rule->second.host_path;
@@ -62,16 +63,16 @@ std::string intended_source(const policy::Site& site, const policy::Policy& rule
   return "";
 }
 
-std::vector<Granted> intended_grants(const policy::Site& site, const policy::Policy& rules,
+std::vector<Granted> intended_grants(const site::Site& site, const policy::Policy& rules,
                                      const spec::Config& config) {
-  policy::Problems ignored;
+  Problems ignored;
   std::vector<Granted> granted;
   const auto add = [&](const std::string& source, policy::Access access) {
     if (!source.empty() && sys::try_stat_target(source)) {
       granted.push_back({sys::real_path(source), access});
     }
   };
-  const policy::Request request = policy::read_request(config.annotations, ignored);
+  const plan::Request request = plan::read_request(config.annotations, ignored);
   for (const auto& [alias, grant] : request.grants) {
     add(intended_source(site, rules, alias, config), grant.access);
   }
@@ -88,10 +89,10 @@ std::vector<Granted> intended_grants(const policy::Site& site, const policy::Pol
 
 }  // namespace
 
-void record_run(const policy::Site& site, const policy::Plan& plan, const Secrets& secrets,
-                const std::string& run_id) {
+void record_run(const site::Site& site, const plan::AcceptedPlan& plan,
+                const layout::Secrets& secrets, const std::string& run_id) {
   std::vector<Granted> granted;
-  for (const policy::Grant& grant : plan.grants) {
+  for (const plan::Grant& grant : plan.grants) {
     if (grant.origin != policy::Origin::kLibrary) {
       granted.push_back({grant.source_path, grant.access});
     }
@@ -100,15 +101,15 @@ void record_run(const policy::Site& site, const policy::Plan& plan, const Secret
       run_id, {projects_among(granted), arguments_to_record(plan.config, secrets)});
 }
 
-void record_refused_run(const policy::Site& site, const spec::Config& config,
+void record_refused_run(const site::Site& site, const spec::Config& config,
                         const std::string& run_id) {
   try {
-    policy::Problems ignored;
+    Problems ignored;
     const auto rules = policy::parse_policy(site.policy_document, ignored);
     receipt::Record record{
         projects_among(intended_grants(site, rules.value_or(policy::Policy{}), config))};
     if (rules) {
-      Secrets secrets;
+      layout::Secrets secrets;
       for (const auto& secret : rules->secrets) {
         ignored.attempt(
             [&] { secrets.push_back(policy::read_secret(secret.first, secret.second)); });

@@ -2,16 +2,16 @@
 
 #include <string>
 
-#include "runwax/policy/plan.hpp"
-#include "secrets.hpp"
+#include "runwax/layout/secrets.hpp"
+#include "runwax/plan/accepted_plan.hpp"
 
 // Writes the private record of a run, in `create`: which project it is of, and what it was to do.
 namespace runwax::planned {
 
-void record_run(const policy::Site& site, const policy::Plan& plan, const Secrets& secrets,
-                const std::string& run_id);
+void record_run(const site::Site& site, const plan::AcceptedPlan& plan,
+                const layout::Secrets& secrets, const std::string& run_id);
 // As far as the config tells, so that a refusal is its project's last run too. Never fails.
-void record_refused_run(const policy::Site& site, const spec::Config& config,
+void record_refused_run(const site::Site& site, const spec::Config& config,
                         const std::string& run_id);
 
 }  // namespace runwax::planned

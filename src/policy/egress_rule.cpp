@@ -4,8 +4,8 @@
 #include <array>
 
 #include "runwax/policy/policy.hpp"
-#include "runwax/policy/wording.hpp"
 #include "runwax/sys/text.hpp"
+#include "runwax/sys/wording.hpp"
 
 namespace runwax::policy {
 namespace {
@@ -75,12 +75,12 @@ EgressRule EgressRule::parse(std::string_view text) {
   EgressRule rule;
   rule.may_be_private = parts.size() > 1;
   if (parts.size() > 2 || (rule.may_be_private && sys::trim(parts[1]) != "private")) {
-    sys::fail("{} has an option other than \";private\"", quoted(text));
+    sys::fail("{} has an option other than \";private\"", sys::quoted(text));
   }
   const std::string_view place = parts.empty() ? "" : sys::trim(parts[0]);
   if (place.find('/') != std::string_view::npos) {
     sys::fail("{} is a URL or a network (write NAME:PORT, such as api.example.com:443)",
-              quoted(text));
+              sys::quoted(text));
   }
   const size_t colon = place.rfind(':');
   if (colon != std::string_view::npos) {
@@ -88,17 +88,17 @@ EgressRule EgressRule::parse(std::string_view text) {
   }
   if (rule.port == 0) {
     sys::fail("{} has no port from 1 to 65535 (write NAME:PORT, such as api.example.com:443)",
-              quoted(text));
+              sys::quoted(text));
   }
   if (!read_egress_host(std::string(place.substr(0, colon)), rule)) {
     sys::fail("{} does not start with an ASCII name, *.SUFFIX, an IPv4 address or [an IPv6 one]",
-              quoted(text));
+              sys::quoted(text));
   }
   if (rule.kind == Kind::kAddress && !is_relayable(rule.host)) {
     sys::fail(
         "{} has an address that cannot be relayed: unspecified, multicast, reserved, in "
         "127.64.0.0/10, or IPv6 that is link-local or maps IPv4",
-        quoted(text));
+        sys::quoted(text));
   }
   return rule;
 }

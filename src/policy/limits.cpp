@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "runwax/policy/wording.hpp"
 #include "runwax/sys/text.hpp"
+#include "runwax/sys/wording.hpp"
 
 namespace runwax::policy {
 namespace {
@@ -11,7 +11,7 @@ namespace {
 // Either `time` or `number` is set.
 struct LimitField {
   std::string_view name;
-  std::optional<Duration> Limits::* time = nullptr;
+  std::optional<sys::Duration> Limits::* time = nullptr;
   std::optional<uint64_t> Limits::* number = nullptr;
 
   [[nodiscard]] bool is_count() const { return number == &Limits::pids; }
@@ -31,7 +31,7 @@ const LimitField& limit_field(std::string_view name) {
       return field;
     }
   }
-  throw sys::Error(describe_unknown("limit", name, limit_names()));
+  throw sys::Error(sys::describe_unknown("limit", name, limit_names()));
 }
 
 }  // namespace
@@ -52,11 +52,11 @@ void Limits::set(std::string_view name, std::string_view text) {
   const LimitField& field = limit_field(name);
   const bool none = sys::lower_case(sys::trim(text)) == "none";
   if (field.time != nullptr) {
-    this->*field.time = none ? std::nullopt : std::optional(parse_duration(text));
+    this->*field.time = none ? std::nullopt : std::optional(sys::parse_duration(text));
   } else if (none) {
     this->*field.number = std::nullopt;
   } else {
-    this->*field.number = field.is_count() ? parse_count(text) : parse_size(text);
+    this->*field.number = field.is_count() ? sys::parse_count(text) : sys::parse_size(text);
   }
   // Other tools read zero as "no limit", so it is ambiguous.
   if (amount(name) == 0) {
@@ -80,9 +80,9 @@ std::string Limits::text(std::string_view name) const {
     return "none";
   }
   if (field.time != nullptr) {
-    return format_duration(Duration(*value));
+    return sys::format_duration(sys::Duration(*value));
   }
-  return field.is_count() ? std::to_string(*value) : format_size(*value);
+  return field.is_count() ? std::to_string(*value) : sys::format_size(*value);
 }
 
 json::Value Limits::to_json() const {
@@ -101,6 +101,18 @@ Limits Limits::from_json(const json::Node& saved) {
     limits.set(field.name, value ? value.value().text() : "none");
   }
   return limits;
+}
+
+json::Value seconds_json(const std::optional<sys::Duration>& duration) {
+  if (!duration) {
+    return {};
+  }
+  std::string digits = fmt::format("{}.{:03}", duration->count() / 1000, duration->count() % 1000);
+  digits.erase(digits.find_last_not_of('0') + 1);
+  if (digits.ends_with('.')) {
+    digits.pop_back();
+  }
+  return json::Value(json::Kind::kNumber, digits);
 }
 
 }  // namespace runwax::policy

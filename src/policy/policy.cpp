@@ -51,7 +51,8 @@ void read_origin(const json::Node& node, PathRule& rule) {
 std::string parse_target(std::string_view text) {
   std::string target = parse_absolute_path(text);
   if (is_system_path(target) || target == "/tmp" || sys::path_within(target, "/run/secrets")) {
-    sys::fail("{} belongs to the runtime (choose a directory such as /workspace)", quoted(text));
+    sys::fail("{} belongs to the runtime (choose a directory such as /workspace)",
+              sys::quoted(text));
   }
   return target;
 }
@@ -72,7 +73,7 @@ void read_access(const json::Node& list, PathRule& rule) {
     rule.access.push_back(access);
   }
   if (rule.access.empty()) {
-    list.fail(fmt::format("needs a list with any of {}", listed(words(kAccessNames))));
+    list.fail(fmt::format("needs a list with any of {}", sys::listed(sys::words(kAccessNames))));
   }
   sort_unique(rule.access);
 }

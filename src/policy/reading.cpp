@@ -12,15 +12,15 @@ const std::string& scalar_text(const json::Node& node) {
 }
 
 bool expect_keys(const json::Node& object, std::string_view known, Problems& problems) {
-  const std::vector<std::string> keys = words(known);
+  const std::vector<std::string> keys = sys::words(known);
   read_step(problems, [&] {
     if (object.kind() != json::Kind::kObject) {
-      object.fail(fmt::format("expected an object, with keys of {}", listed(keys)));
+      object.fail(fmt::format("expected an object, with keys of {}", sys::listed(keys)));
     }
     for (const auto& member : object.members()) {
       if (!sys::contains(keys, member.first)) {
         read_step(problems,
-                  [&] { member.second.fail(describe_unknown("key", member.first, keys)); });
+                  [&] { member.second.fail(sys::describe_unknown("key", member.first, keys)); });
       }
     }
   });
@@ -35,10 +35,10 @@ std::vector<json::Node> bounded_items(const json::Node& list) {
 }
 
 size_t parse_choice(std::string_view kind, std::string_view text, std::string_view choices) {
-  const std::vector<std::string> known = words(choices);
+  const std::vector<std::string> known = sys::words(choices);
   const auto found = std::find(known.begin(), known.end(), sys::lower_case(sys::trim(text)));
   if (found == known.end()) {
-    throw sys::Error(describe_unknown(kind, text, known));
+    throw sys::Error(sys::describe_unknown(kind, text, known));
   }
   return static_cast<size_t>(found - known.begin());
 }
@@ -48,7 +48,7 @@ uint64_t parse_whole_number(std::string_view text) {
   digits.remove_suffix(digits.ends_with(".0") ? 2 : 0);
   const auto number = sys::parse_number<uint64_t>(digits);
   if (!number) {
-    sys::fail("{} is not a whole number", quoted(text));
+    sys::fail("{} is not a whole number", sys::quoted(text));
   }
   return *number;
 }
@@ -56,27 +56,27 @@ uint64_t parse_whole_number(std::string_view text) {
 digest::Digest parse_digest(std::string_view text) {
   const auto parsed = digest::Digest::parse(sys::lower_case(sys::trim(text)));
   if (!parsed) {
-    sys::fail("{} is not a digest (sha256: and 64 hex digits)", quoted(text));
+    sys::fail("{} is not a digest (sha256: and 64 hex digits)", sys::quoted(text));
   }
   return *parsed;
 }
 
 std::string parse_absolute_path(std::string_view text) {
   if (!text.starts_with('/')) {
-    sys::fail("{} is not an absolute path (~ and variables are not expanded)", quoted(text));
+    sys::fail("{} is not an absolute path (~ and variables are not expanded)", sys::quoted(text));
   }
   if (text.size() >= PATH_MAX) {
-    sys::fail("{} is longer than the limit of {} bytes", quoted(text), PATH_MAX - 1);
+    sys::fail("{} is longer than the limit of {} bytes", sys::quoted(text), PATH_MAX - 1);
   }
   // After a symlink, the kernel and the reader would disagree about it.
   if (sys::contains(sys::split(text, '/'), "..")) {
-    sys::fail("{} has \"..\" in it", quoted(text));
+    sys::fail("{} has \"..\" in it", sys::quoted(text));
   }
   return sys::clean_path(text);
 }
 
-Duration parse_lifetime(std::string_view text) {
-  const Duration lifetime = parse_duration(text);
+sys::Duration parse_lifetime(std::string_view text) {
+  const sys::Duration lifetime = sys::parse_duration(text);
   if (lifetime.count() == 0) {
     sys::fail("a lifetime cannot be zero (for no bound, leave it out)");
   }
@@ -84,7 +84,7 @@ Duration parse_lifetime(std::string_view text) {
 }
 
 uint64_t parse_capacity(std::string_view text) {
-  const uint64_t bytes = parse_size(text);
+  const uint64_t bytes = sys::parse_size(text);
   if (bytes == 0) {
     sys::fail("a size cannot be zero");
   }

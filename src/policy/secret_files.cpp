@@ -1,8 +1,8 @@
 #include "runwax/policy/secret_files.hpp"
 
-#include "runwax/policy/codes.hpp"
-#include "runwax/policy/directories.hpp"
 #include "runwax/policy/reading.hpp"
+#include "runwax/refusal/codes.hpp"
+#include "runwax/site/directories.hpp"
 
 namespace runwax::policy {
 
@@ -19,14 +19,14 @@ std::vector<SecretFile> find_secret_files(const json::Document& policy) {
       return;
     }
     files.push_back({.role = std::move(role), .path = path.text()});
-    if (const sys::Fd place = try_reach(path.text(), O_PATH)) {
+    if (const sys::Fd place = site::try_reach(path.text(), O_PATH)) {
       const struct stat status = sys::stat_fd(place.get());
       files.back().status = S_ISREG(status.st_mode) ? std::optional(status) : std::nullopt;
     }
   };
   const json::Value& secrets = policy.value()["secrets"];
   for (size_t index = 0; index < std::min(secrets.keys().size(), kMaxEntries); ++index) {
-    add("secret " + quoted(secrets.keys()[index]), secrets.items()[index]["file"]);
+    add("secret " + sys::quoted(secrets.keys()[index]), secrets.items()[index]["file"]);
   }
   add("the proxy's credentials", policy.value()["proxy"]["credentials"]);
   return files;

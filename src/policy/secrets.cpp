@@ -1,9 +1,9 @@
 #include "runwax/policy/secrets.hpp"
 
-#include "runwax/policy/codes.hpp"
-#include "runwax/policy/directories.hpp"
-#include "runwax/policy/wording.hpp"
+#include "runwax/refusal/codes.hpp"
+#include "runwax/site/directories.hpp"
 #include "runwax/sys/text.hpp"
+#include "runwax/sys/wording.hpp"
 
 namespace runwax::policy {
 namespace {
@@ -22,7 +22,7 @@ std::string_view without_padding(std::string_view text) {
 }
 
 std::string read_secret_file(std::string_view role, const std::string& path, size_t limit) {
-  const sys::Fd file = try_open_private_file(path);
+  const sys::Fd file = site::try_open_private_file(path);
   if (!file) {
     refuse_secret(role, path, "cannot be opened: " + sys::describe_errno(errno),
                   "write the value there, with mode 0600, or correct the policy");
@@ -45,7 +45,7 @@ std::string_view SecretValue::core() const {
 }
 
 SecretValue read_secret(const std::string& name, const Secret& secret) {
-  const std::string role = fmt::format("secret {}", quoted(name));
+  const std::string role = fmt::format("secret {}", sys::quoted(name));
   SecretValue value{name, secret.variable, read_secret_file(role, secret.file, kMaxSecretBytes)};
   if (!secret.variable.empty()) {
     if (value.bytes.find('\0') != std::string::npos) {
@@ -57,9 +57,9 @@ SecretValue read_secret(const std::string& name, const Secret& secret) {
   return value;
 }
 
-std::vector<SecretValue> read_secrets(const Terms& terms) {
+std::vector<SecretValue> read_secrets(const std::map<std::string, Secret>& secrets) {
   std::vector<SecretValue> values;
-  for (const auto& [name, secret] : terms.secrets) {
+  for (const auto& [name, secret] : secrets) {
     values.push_back(read_secret(name, secret));
   }
   return values;

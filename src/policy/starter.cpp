@@ -1,7 +1,7 @@
 #include "runwax/policy/starter.hpp"
 
-#include "runwax/policy/directories.hpp"
 #include "runwax/policy/policy.hpp"
+#include "runwax/site/directories.hpp"
 #include "runwax/sys/text.hpp"
 
 namespace runwax::policy {
@@ -88,7 +88,7 @@ std::string share_of(uint64_t memory, uint64_t quarters) {
   constexpr uint64_t kGibibyte = uint64_t{1} << 30;
   const uint64_t share = memory / 4 * quarters;
   const uint64_t step = share >= 4 * kGibibyte ? kGibibyte : kGibibyte / 8;
-  return format_size(std::max(step, share - share % step));
+  return sys::format_size(std::max(step, share - share % step));
 }
 
 // The parts of a template that depend on the host.
@@ -135,9 +135,9 @@ std::string starter_policy(const std::string& within, const std::string& data_di
                   fmt::arg("max_size", share_of(host.memory, 2)), fmt::arg("room", limits.room),
                   fmt::arg("cgroup_remark", limits.remark),
                   fmt::arg("optional_controls", limits.optional_controls));
-  const json::Document written(kPolicyFile, text, json::Comments::kAllowed);
+  const json::Document written(site::kPolicyFile, text, json::Comments::kAllowed);
   if (parse_policy(written).paths.at("workspace").host_path != within ||
-      data_dir_of(written) != data_dir) {
+      site::data_dir_of(written) != data_dir) {
     sys::fail("a policy cannot name {} and {}; choose directories whose paths are UTF-8", within,
               data_dir);
   }

@@ -20,7 +20,7 @@ std::vector<std::string> read_references(const json::Node& list, std::string_vie
   std::vector<std::string> names;
   for_each_item(list, problems, [&](const json::Node& item) {
     if (!defined.contains(item.string())) {
-      item.fail(describe_unknown(kind, item.string(), names_of(defined)));
+      item.fail(sys::describe_unknown(kind, item.string(), names_of(defined)));
     }
     names.push_back(item.string());
   });
@@ -47,7 +47,7 @@ std::string parse_env_rule(std::string_view text) {
   if (equals == std::string_view::npos) {
     const std::string_view pattern = sys::trim(text);
     if (pattern.empty() || pattern.find_first_of(" \t,$") != std::string_view::npos) {
-      sys::fail("{} is not one name or pattern (such as PATH or LC_*)", quoted(text));
+      sys::fail("{} is not one name or pattern (such as PATH or LC_*)", sys::quoted(text));
     }
     if (is_variable_name(pattern) && is_proxy_variable(pattern)) {
       sys::fail("proxy variables never pass (name the hosts under \"egress\")");
@@ -57,7 +57,7 @@ std::string parse_env_rule(std::string_view text) {
   const std::string_view name = text.substr(0, equals);
   if (!is_variable_name(name)) {
     sys::fail("{} is not a variable's name (write NAME=value, with no spaces around \"=\")",
-              quoted(name));
+              sys::quoted(name));
   }
   if (is_proxy_variable(name)) {
     sys::fail("proxy variables never pass (name the hosts under \"egress\")");
@@ -133,8 +133,8 @@ spec::CapabilitySet parse_capability(std::string_view text) {
   }
   const auto number = spec::capability_number(name);
   if (!number) {
-    throw sys::Error(
-        describe_unknown("capability", name, spec::capability_names(spec::known_capabilities())));
+    throw sys::Error(sys::describe_unknown("capability", name,
+                                           spec::capability_names(spec::known_capabilities())));
   }
   return spec::CapabilitySet{1} << *number;
 }
@@ -154,8 +154,8 @@ void add_allowance(std::string_view text, Allowances& allow) {
   } else if (kind == "hook") {
     allow.hooks.push_back(parse_absolute_path(value));
   } else {
-    throw sys::Error(describe_unknown("exception", text,
-                                      words("exec nested-sandbox cap:NAME device:PATH hook:PATH")));
+    throw sys::Error(sys::describe_unknown(
+        "exception", text, sys::words("exec nested-sandbox cap:NAME device:PATH hook:PATH")));
   }
 }
 
@@ -164,9 +164,9 @@ std::string parse_optional_control(std::string_view text) {
   if (sys::contains(limit_names(), name)) {
     name.insert(0, "limit.");
   }
-  if (sys::contains(words(kRequiredControls), name)) {
-    sys::fail("{} is always required (these can be optional: {})", quoted(name),
-              listed(words(kOptionalControls)));
+  if (sys::contains(sys::words(kRequiredControls), name)) {
+    sys::fail("{} is always required (these can be optional: {})", sys::quoted(name),
+              sys::listed(sys::words(kOptionalControls)));
   }
   parse_choice("control", name, kOptionalControls);
   return name;
@@ -191,7 +191,7 @@ std::string_view Stdin::name() const {
                               : sys::split(kStdinNames, ' ').at(static_cast<size_t>(kind));
 }
 
-bool Confinement::is_optional(std::string_view control) const {
+bool TemplateSettings::is_optional(std::string_view control) const {
   return sys::contains(optional_controls, control);
 }
 

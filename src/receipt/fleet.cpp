@@ -228,13 +228,14 @@ class Fleet {
     });
     const std::vector<ChainLink> links = merge(exports);
     const std::vector<Stretch> stretches = find_stretches(links);
-    Verdict node{.count = links.size(),
-                 .first_sequence = links.front().anchor.sequence,
-                 .last = links.back().anchor,
-                 .gapless = stretches.size() == 1 && has_known_beginning(stretches[0], exports)};
+    Verification node{
+        .count = links.size(),
+        .first_sequence = links.front().anchor.sequence,
+        .last = links.back().anchor,
+        .gapless = stretches.size() == 1 && has_known_beginning(stretches[0], exports)};
     bool is_trusted = true;
     for (ReadExport* one : exports) {
-      Verdict& verdict = one->verdict;
+      Verification& verdict = one->verdict;
       if (!verdict.signer) {
         verdict.signer = stretch_with(stretches, verdict.last->sequence).signer;
       }

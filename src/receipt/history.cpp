@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <ranges>
 
-#include "runwax/policy/wording.hpp"
 #include "runwax/receipt/key_files.hpp"
 #include "runwax/receipt/verify.hpp"
 #include "runwax/sys/error.hpp"
+#include "runwax/sys/wording.hpp"
 
 namespace runwax::receipt {
 namespace {
@@ -94,11 +94,10 @@ FoundRun find_run(const Snapshot& journal, std::string_view name) {
   }
   const Matches& matches = whole.runs.empty() ? prefixed : whole;
   if (matches.runs.empty()) {
-    sys::fail("no run matches {}; `runwax receipt list` shows them", policy::quoted(name));
+    sys::fail("no run matches {}; `runwax receipt list` shows them", sys::quoted(name));
   }
   if (matches.runs.size() > 1) {
-    sys::fail("{} matches several runs ({}); give a run id", policy::quoted(name),
-              matches.describe());
+    sys::fail("{} matches several runs ({}); give a run id", sys::quoted(name), matches.describe());
   }
   return matches.runs.front();
 }
@@ -134,7 +133,7 @@ void verify_run(const Snapshot& journal, const std::vector<Receipt>& receipts,
   verifier.finish(&journal);
 }
 
-void countersign(const policy::PrivateDirectory& config, const Snapshot& journal,
+void countersign(const site::PrivateDirectory& config, const Snapshot& journal,
                  std::vector<Receipt>& receipts) {
   const auto& newest = journal.tail().last;
   const auto by_retired_key = [&](const Receipt& receipt) {

@@ -5,28 +5,28 @@
 #include <algorithm>
 #include <tuple>
 
-#include "runwax/policy/codes.hpp"
-#include "runwax/policy/refusal.hpp"
 #include "runwax/receipt/key_files.hpp"
+#include "runwax/refusal/codes.hpp"
+#include "runwax/refusal/refusal.hpp"
 #include "runwax/sys/log.hpp"
 #include "runwax/sys/time.hpp"
 
 namespace runwax::receipt {
 
-bool start_journal(const policy::PrivateDirectory& data) {
+bool start_journal(const site::PrivateDirectory& data) {
   return Segments::create(data);
 }
 
 void refuse_journal(const sys::Error& failure) {
-  if (const auto* refusal = dynamic_cast<const policy::Refusal*>(&failure)) {
-    throw policy::Refusal(*refusal);
+  if (const auto* refusal = dynamic_cast<const Refusal*>(&failure)) {
+    throw Refusal(*refusal);
   }
-  throw policy::Refusal(
-      policy::code::kJournalUnusable, fmt::format("no receipt can be signed: {}", failure.what()),
-      "make the data directory writable, with room to spare", "the journal cannot be written");
+  throw Refusal(code::kJournalUnusable, fmt::format("no receipt can be signed: {}", failure.what()),
+                "make the data directory writable, with room to spare",
+                "the journal cannot be written");
 }
 
-void check_signing(const policy::Directories& directories) {
+void check_signing(const site::Directories& directories) {
   try {
     const Writer journal(directories.data);
     std::ignore = journal.signing_key(directories.config);
@@ -108,13 +108,13 @@ std::optional<Receipt> ReceiptStream::next_readable() {
   }
 }
 
-Snapshot::Snapshot(const policy::PrivateDirectory& data, Purpose purpose)
+Snapshot::Snapshot(const site::PrivateDirectory& data, Purpose purpose)
     : Snapshot(data, nullptr, purpose) {}
 
-Snapshot::Snapshot(const policy::Directories& directories, Purpose purpose)
+Snapshot::Snapshot(const site::Directories& directories, Purpose purpose)
     : Snapshot(directories.data, &directories.config, purpose) {}
 
-Snapshot::Snapshot(const policy::PrivateDirectory& data, const policy::PrivateDirectory* config,
+Snapshot::Snapshot(const site::PrivateDirectory& data, const site::PrivateDirectory* config,
                    Purpose purpose)
     : segments_(data),
       lock_(segments_.lock_beginning(purpose == Purpose::kPrune ? LOCK_EX : LOCK_SH)) {
@@ -156,12 +156,12 @@ void Snapshot::require(const Anchor& anchor) const {
   }
 }
 
-Writer::Writer(const policy::PrivateDirectory& data)
+Writer::Writer(const site::PrivateDirectory& data)
     : segments_(data), lock_(segments_.lock_end()), tail_(segments_.find_tail()) {
   if (!tail_.damage.empty()) {
-    throw policy::Refusal(policy::code::kJournalUnusable, tail_.damage,
-                          "restore the file, or move the journal aside and run `runwax setup`",
-                          "the journal is damaged");
+    throw Refusal(code::kJournalUnusable, tail_.damage,
+                  "restore the file, or move the journal aside and run `runwax setup`",
+                  "the journal is damaged");
   }
   segments_.mend(tail_);
 }
@@ -175,7 +175,7 @@ ReceiptStream Writer::from(uint64_t first) const {
   return {segments_, tail_, first};
 }
 
-SigningKey Writer::signing_key(const policy::PrivateDirectory& config) const {
+SigningKey Writer::signing_key(const site::PrivateDirectory& config) const {
   if (!tail_.last) {
     return load_signing_key(config, std::nullopt);
   }

@@ -4,11 +4,11 @@
 
 #include <cstdio>
 
-#include "runwax/policy/codes.hpp"
-#include "runwax/policy/refusal.hpp"
-#include "runwax/policy/wording.hpp"
+#include "runwax/refusal/codes.hpp"
+#include "runwax/refusal/refusal.hpp"
 #include "runwax/sys/path.hpp"
 #include "runwax/sys/temporary.hpp"
+#include "runwax/sys/wording.hpp"
 
 namespace runwax::receipt {
 namespace {
@@ -21,36 +21,36 @@ auto parse_or_refuse(const Parse& parse) {
   try {
     return parse();
   } catch (const sys::Error& error) {
-    throw policy::Refusal(policy::code::kKeyInvalid, error.what(), "restore the file from a backup",
-                          "a key file is invalid");
+    throw Refusal(code::kKeyInvalid, error.what(), "restore the file from a backup",
+                  "a key file is invalid");
   }
 }
 
-SigningKey read_signing_key(const policy::PrivateDirectory& config, const char* name) {
+SigningKey read_signing_key(const site::PrivateDirectory& config, const char* name) {
   const sys::Fd file = config.open_file(name, O_RDONLY);
   return parse_or_refuse(
       [&] { return SigningKey::read(sys::join_path(config.path(), name), file.get()); });
 }
 
-bool has_file(const policy::PrivateDirectory& config, const char* name) {
+bool has_file(const site::PrivateDirectory& config, const char* name) {
   return sys::try_stat(config.fd(), name).has_value();
 }
 
-void store_key_file(const policy::PrivateDirectory& config, const std::string& name,
+void store_key_file(const site::PrivateDirectory& config, const std::string& name,
                     std::string_view pem, mode_t mode) {
   sys::with_context(config.path(), [&] {
     sys::replace_under_lock(config.fd(), name, pem, mode, sys::Durability::kSynced);
   });
 }
 
-void require_public_half(const policy::PrivateDirectory& config, const PublicKey& key) {
+void require_public_half(const site::PrivateDirectory& config, const PublicKey& key) {
   if (load_public_key(config) != key) {
     const std::string path = sys::join_path(config.path(), kPublicKeyFile);
-    throw policy::Refusal(policy::code::kKeyInvalid,
-                          fmt::format("{} is not the public half of the signing key", path),
-                          fmt::format("restore the right pair, or remove {} and run `runwax setup`",
-                                      policy::shell_word(path)),
-                          "the two key files do not match");
+    throw Refusal(code::kKeyInvalid,
+                  fmt::format("{} is not the public half of the signing key", path),
+                  fmt::format("restore the right pair, or remove {} and run `runwax setup`",
+                              sys::shell_word(path)),
+                  "the two key files do not match");
   }
 }
 
@@ -60,7 +60,7 @@ SigningKey import_key(const std::string& path) {
 
 }  // namespace
 
-KeySetup ensure_key(const policy::PrivateDirectory& config, const std::string& import_path) {
+KeySetup ensure_key(const site::PrivateDirectory& config, const std::string& import_path) {
   // Two set-ups at once must agree on one key.
   const sys::Fd lock = sys::open_directory(config.fd(), ".");
   sys::lock_file(lock.get(), LOCK_EX, config.path());
@@ -96,8 +96,8 @@ KeySetup ensure_key(const policy::PrivateDirectory& config, const std::string& i
   return setup;
 }
 
-PublicKey load_public_key(const policy::PrivateDirectory& config) {
-  const sys::Fd file = config.open_file(kPublicKeyFile, O_RDONLY, policy::Readers::kAnyone);
+PublicKey load_public_key(const site::PrivateDirectory& config) {
+  const sys::Fd file = config.open_file(kPublicKeyFile, O_RDONLY, site::Readers::kAnyone);
   const std::string path = sys::join_path(config.path(), kPublicKeyFile);
   return parse_or_refuse([&] {
     return PublicKey::from_pem(
@@ -105,7 +105,7 @@ PublicKey load_public_key(const policy::PrivateDirectory& config) {
   });
 }
 
-SigningKey load_signing_key(const policy::PrivateDirectory& config,
+SigningKey load_signing_key(const site::PrivateDirectory& config,
                             const std::optional<PublicKey>& expected) {
   SigningKey key = read_signing_key(config, kSigningKeyFile);
   if (expected && key.public_key() != *expected && has_file(config, kStagedKeyFile)) {
@@ -115,8 +115,8 @@ SigningKey load_signing_key(const policy::PrivateDirectory& config,
     }
   }
   if (expected && key.public_key() != *expected) {
-    throw policy::Refusal(
-        policy::code::kKeyInvalid,
+    throw Refusal(
+        code::kKeyInvalid,
         fmt::format("{} is not the journal's present key, which is {}",
                     sys::join_path(config.path(), kSigningKeyFile), expected->text()),
         "restore that key or, if it is lost, move the journal aside and run `runwax setup`",
@@ -126,19 +126,19 @@ SigningKey load_signing_key(const policy::PrivateDirectory& config,
   return key;
 }
 
-void stage_key(const policy::PrivateDirectory& config, const SigningKey& next) {
+void stage_key(const site::PrivateDirectory& config, const SigningKey& next) {
   store_key_file(config, kStagedKeyFile, next.pem().view(), 0600);
 }
 
 // The private key comes last, because its being the old one is what has this done again.
-void install_staged_key(const policy::PrivateDirectory& config, const PublicKey& next) {
+void install_staged_key(const site::PrivateDirectory& config, const PublicKey& next) {
   store_key_file(config, kPublicKeyFile, next.pem(), 0644);
   sys::check(::renameat(config.fd(), kStagedKeyFile, config.fd(), kSigningKeyFile), "replace {}",
              sys::join_path(config.path(), kSigningKeyFile));
   sys::check(::fsync(config.fd()), "sync {}", config.path());
 }
 
-std::string keep_retired_key(const policy::PrivateDirectory& config, const PublicKey& retired) {
+std::string keep_retired_key(const site::PrivateDirectory& config, const PublicKey& retired) {
   const std::string name = fmt::format("retired-{:.16}.pub", retired.fingerprint().hex());
   store_key_file(config, name, retired.pem(), 0644);
   return sys::join_path(config.path(), name);

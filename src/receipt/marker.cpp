@@ -25,14 +25,14 @@ std::string marker_name(const std::string& run_id) {
 
 }  // namespace
 
-sys::Fd Marker::create(const policy::PrivateDirectory& data, const Writer& journal,
+sys::Fd Marker::create(const site::PrivateDirectory& data, const Writer& journal,
                        const std::string& run_id) {
-  const policy::PrivateDirectory markers = data.subdirectory(kMarkerDirectory);
+  const site::PrivateDirectory markers = data.subdirectory(kMarkerDirectory);
   Marker marker(markers.open_file(marker_name(run_id), O_RDWR | O_CREAT | O_EXCL), run_id);
   marker.first_sequence_ = journal.sequence() + 1;
   try {
     sys::lock_file(marker.file_.get(), LOCK_EX, "the marker of run " + run_id);
-    marker.note(Progress{});
+    marker.note(RunProgress{});
   } catch (const sys::Error&) {
     remove(data, journal, run_id);
     throw;
@@ -40,13 +40,13 @@ sys::Fd Marker::create(const policy::PrivateDirectory& data, const Writer& journ
   return std::move(marker.file_);
 }
 
-void Marker::sync(const policy::PrivateDirectory& data, int marker) {
-  const policy::PrivateDirectory markers = data.subdirectory(kMarkerDirectory);
+void Marker::sync(const site::PrivateDirectory& data, int marker) {
+  const site::PrivateDirectory markers = data.subdirectory(kMarkerDirectory);
   sys::check(::fsync(marker), "sync a marker in {}", markers.path());
   sys::check(::fsync(markers.fd()), "sync {}", markers.path());
 }
 
-std::optional<Marker> Marker::open(const policy::PrivateDirectory& data, const std::string& run_id,
+std::optional<Marker> Marker::open(const site::PrivateDirectory& data, const std::string& run_id,
                                    int flags) {
   const auto markers = data.try_subdirectory(kMarkerDirectory);
   sys::Fd file = markers ? markers->try_open_file(marker_name(run_id), flags) : sys::Fd();
@@ -58,7 +58,7 @@ std::optional<Marker> Marker::open(const policy::PrivateDirectory& data, const s
   return marker;
 }
 
-std::vector<std::string> Marker::list(const policy::PrivateDirectory& data) {
+std::vector<std::string> Marker::list(const site::PrivateDirectory& data) {
   const auto markers = data.try_subdirectory(kMarkerDirectory);
   if (!markers) {
     return {};
@@ -69,7 +69,7 @@ std::vector<std::string> Marker::list(const policy::PrivateDirectory& data) {
 }
 
 // Not synced: a marker that comes back after a crash finds its run ended, and goes again.
-void Marker::remove(const policy::PrivateDirectory& data, const Writer& /*journal*/,
+void Marker::remove(const site::PrivateDirectory& data, const Writer& /*journal*/,
                     const std::string& run_id) {
   sys::remove_tree(data.subdirectory(kMarkerDirectory).fd(), marker_name(run_id));
 }
@@ -107,7 +107,7 @@ void Marker::read_note() {
   }
 }
 
-void Marker::note(const std::optional<Progress>& progress) const {
+void Marker::note(const std::optional<RunProgress>& progress) const {
   json::Value noted = progress ? json::object() : json::Value();
   if (progress && progress->event && progress->digest) {
     noted.add("event", event_name(*progress->event));
@@ -136,12 +136,12 @@ std::optional<Receipt> Marker::last_receipt(const Writer& journal) const {
   return last;
 }
 
-Progress Marker::progress(const Writer& journal) const {
+RunProgress Marker::progress(const Writer& journal) const {
   if (noted_ && held()) {
     return *noted_;
   }
   const auto last = last_receipt(journal);
-  return last ? Progress{last->event, last->anchor.digest} : Progress{};
+  return last ? RunProgress{last->event, last->anchor.digest} : RunProgress{};
 }
 
 }  // namespace runwax::receipt

@@ -31,7 +31,7 @@ std::vector<std::string> index_names(const Record& record) {
   return names;
 }
 
-Record read_record(const policy::PrivateDirectory& records, const std::string& run_id) {
+Record read_record(const site::PrivateDirectory& records, const std::string& run_id) {
   const sys::Fd file = records.try_open_file(run_id, O_RDONLY);
   const std::string text = file ? sys::read_all(file.get()) : "";
   // A line without its end is still being written, or its writer was killed.
@@ -49,8 +49,8 @@ Record read_record(const policy::PrivateDirectory& records, const std::string& r
           {lines.begin() + 1, lines.end()}};
 }
 
-policy::PrivateDirectory lock_records(const policy::PrivateDirectory& data) {
-  policy::PrivateDirectory records = data.subdirectory(kRecordsDirectory);
+site::PrivateDirectory lock_records(const site::PrivateDirectory& data) {
+  site::PrivateDirectory records = data.subdirectory(kRecordsDirectory);
   sys::lock_file(records.fd(), LOCK_EX, records.path());
   return records;
 }
@@ -88,7 +88,7 @@ bool Records::may_name(const std::string& directory) const {
 }
 
 void Records::add(const std::string& run_id, const Record& record) const {
-  const policy::PrivateDirectory records = lock_records(data_);
+  const site::PrivateDirectory records = lock_records(data_);
   const sys::Fd file = records.open_file(run_id, O_WRONLY | O_CREAT);
   if (sys::stat_fd(file.get()).st_size > 0) {
     return;
@@ -110,7 +110,7 @@ void Records::add(const std::string& run_id, const Record& record) const {
 
 void Records::note_applied(const std::string& run_id, const std::string& alias) const {
   add(run_id, {});
-  const policy::PrivateDirectory records = lock_records(data_);
+  const site::PrivateDirectory records = lock_records(data_);
   if (!sys::contains(of(run_id).applied, alias)) {
     sys::write_all(records.open_file(run_id, O_WRONLY | O_APPEND).get(), alias + "\n");
   }
@@ -127,7 +127,7 @@ void Records::remove(const std::vector<std::string>& run_ids) const {
   if (!data_.try_subdirectory(kRecordsDirectory)) {
     return;
   }
-  const policy::PrivateDirectory records = lock_records(data_);
+  const site::PrivateDirectory records = lock_records(data_);
   for (const std::string& run_id : run_ids) {
     sys::remove_tree(records.fd(), run_id);
   }

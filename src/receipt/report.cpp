@@ -6,9 +6,9 @@
 
 #include "runwax/policy/limits.hpp"
 #include "runwax/policy/policy.hpp"
-#include "runwax/policy/units.hpp"
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/text.hpp"
+#include "runwax/sys/units.hpp"
 
 namespace runwax::receipt {
 namespace {
@@ -18,7 +18,7 @@ using json::Value;
 constexpr size_t kLongestTaskShown = 2000;  // --json has the rest
 
 // Titled groups of rows, each a name and a text that wraps beneath itself.
-class Screen {
+class Page {
  public:
   void heading(std::string_view text) {
     text_ += fmt::format("{}{}\n", text_.empty() ? "" : "\n", sys::printable(text));
@@ -92,8 +92,8 @@ std::string about_duration(uint64_t milliseconds) {
   if (milliseconds >= 1000 && milliseconds < 60'000 && milliseconds % 1000 != 0) {
     return fmt::format("{:.1f}s", static_cast<double>(milliseconds) / 1000);
   }
-  return policy::format_duration(
-      policy::Duration(milliseconds < 1000 ? milliseconds : milliseconds / 1000 * 1000));
+  return sys::format_duration(
+      sys::Duration(milliseconds < 1000 ? milliseconds : milliseconds / 1000 * 1000));
 }
 
 std::string plain_count(uint64_t count) {
@@ -116,19 +116,19 @@ bool achieved(const Value& start, std::string_view control) {
   return is_true(start["controls"][control]["achieved"]);
 }
 
-void add_identity(Screen& screen, const RunSummary& summary, const Value& first) {
-  screen.heading(fmt::format("Run {}: {}", summary.run, summary.result()));
-  screen.row("why", summary.reason["message"].text());
-  screen.row("project", summary.project);
-  screen.row("task", short_task(summary.task, kLongestTaskShown));
-  screen.row("applied", sys::join(summary.applied, " "));
-  screen.row("time", short_time(summary.time) + " UTC");
-  screen.row("container", summary.container);
-  screen.row("label", summary.label);
-  screen.row("plan", sys::trim(summary.template_name + " " + first["plan"]["digest"].text()));
+void add_identity(Page& page, const RunSummary& summary, const Value& first) {
+  page.heading(fmt::format("Run {}: {}", summary.run, summary.result()));
+  page.row("why", summary.reason["message"].text());
+  page.row("project", summary.project);
+  page.row("task", short_task(summary.task, kLongestTaskShown));
+  page.row("applied", sys::join(summary.applied, " "));
+  page.row("time", short_time(summary.time) + " UTC");
+  page.row("container", summary.container);
+  page.row("label", summary.label);
+  page.row("plan", sys::trim(summary.template_name + " " + first["plan"]["digest"].text()));
   if (const Value& policy = first["policy"]; !policy.is_null()) {
-    screen.row("policy", fmt::format("revision {} ({})", or_else(policy["revision"].text(), "none"),
-                                     short_digest(policy["digest"])));
+    page.row("policy", fmt::format("revision {} ({})", or_else(policy["revision"].text(), "none"),
+                                   short_digest(policy["digest"])));
   }
 }
 
@@ -143,18 +143,17 @@ std::string describe_exec(const Value& exec, const Value& start) {
   return exec["user"] == start["user"] ? program : program + " as " + describe_user(exec["user"]);
 }
 
-void add_workload(Screen& screen, const std::vector<Receipt>& receipts) {
+void add_workload(Page& page, const std::vector<Receipt>& receipts) {
   const Value& start = receipts.front().predicate().value();
   const Value& image = start["image"];
-  screen.row("image", fmt::format("{} ({})", or_else(image["claimed"].text(), "unnamed"),
-                                  or_else(short_digest(image["digest"]), "not measured")));
+  page.row("image", fmt::format("{} ({})", or_else(image["claimed"].text(), "unnamed"),
+                                or_else(short_digest(image["digest"]), "not measured")));
   const Value& last = receipts.back().predicate().value();
-  screen.row("",
-             is_true(last["image_changed"]) ? "CHANGED from outside after it was measured" : "");
-  screen.row("program", describe_program(start["executable"]));
-  screen.row("process", last["process"].text());
+  page.row("", is_true(last["image_changed"]) ? "CHANGED from outside after it was measured" : "");
+  page.row("program", describe_program(start["executable"]));
+  page.row("process", last["process"].text());
   if (const Value& user = start["user"]; !user.is_null()) {
-    screen.row("user", describe_user(user));
+    page.row("user", describe_user(user));
   }
   std::vector<std::pair<std::string, uint64_t>> entered;
   for (const Receipt& receipt : receipts) {
@@ -169,7 +168,7 @@ void add_workload(Screen& screen, const std::vector<Receipt>& receipts) {
     }
   }
   for (const auto& [program, times] : entered) {
-    screen.row("exec", fmt::format("{}, {}", program, counted(times, "time")));
+    page.row("exec", fmt::format("{}, {}", program, counted(times, "time")));
   }
 }
 
@@ -188,61 +187,61 @@ std::string describe_grant(const Value& grant) {
   return text;
 }
 
-void add_readable(Screen& screen, const Value& start) {
-  screen.heading("Could read");
-  screen.row("/", "the image");
+void add_readable(Page& page, const Value& start) {
+  page.heading("Could read");
+  page.row("/", "the image");
   for (const Value& grant : start["grants"].items()) {
-    screen.row(grant["target"].text(), describe_grant(grant));
-    screen.row("", grant["digest"].text());
+    page.row(grant["target"].text(), describe_grant(grant));
+    page.row("", grant["digest"].text());
   }
-  screen.row("secrets", sys::join(start["plan"]["secrets"].keys(), " "));
+  page.row("secrets", sys::join(start["plan"]["secrets"].keys(), " "));
   std::string variables = or_else(joined(start["env"]["passed"]), "none");
   if (const size_t dropped = start["env"]["dropped"].items().size(); dropped > 0) {
     variables += fmt::format(" ({} dropped)", dropped);
   }
-  screen.row("variables", variables);
-  screen.row("withheld", joined(start["withheld"]));
+  page.row("variables", variables);
+  page.row("withheld", joined(start["withheld"]));
 }
 
-void add_writable(Screen& screen, const Value& start, const Value& exit) {
-  screen.heading("Could write");
+void add_writable(Page& page, const Value& start, const Value& exit) {
+  page.heading("Could write");
   bool reaches_host = false;
   for (const Value& grant : start["grants"].items()) {
     const std::string& access = grant["access"].text();
     const std::string& target = grant["target"].text();
     if (access == "direct") {
-      screen.row(target, "the host's own files, at once");
+      page.row(target, "the host's own files, at once");
       const std::string spared = joined(grant["read_only"]);
-      screen.row("", spared.empty() ? "" : "but not " + spared);
+      page.row("", spared.empty() ? "" : "but not " + spared);
     } else if (access == "retain") {
-      screen.row(target, "its copy; the changes are kept for `runwax diff`");
+      page.row(target, "its copy; the changes are kept for `runwax diff`");
     } else if (access == "scratch") {
-      screen.row(target, "its copy, gone at exit");
+      page.row(target, "its copy, gone at exit");
     } else if (access == "read") {
-      screen.row(target, "no file, but any socket or FIFO that the host keeps there");
+      page.row(target, "no file, but any socket or FIFO that the host keeps there");
     }
     reaches_host = reaches_host || access == "direct" || access == "read";
   }
   for (const Value& allowed : start["plan"]["allow"].items()) {
     if (allowed.text().starts_with("device:")) {
-      screen.row("the host", allowed.text());
+      page.row("the host", allowed.text());
       reaches_host = true;
     }
   }
   if (!achieved(start, "rootfs")) {
-    screen.row("/", "NOT PROTECTED");
+    page.row("/", "NOT PROTECTED");
     reaches_host = true;
   } else if (start["rootfs"].text() == "scratch") {
-    screen.row("/", "a private layer over the image, gone at exit");
+    page.row("/", "a private layer over the image, gone at exit");
   }
-  screen.row("gone at exit", joined(start["private"]));
+  page.row("gone at exit", joined(start["private"]));
   if (!reaches_host && achieved(start, "mount_namespace") && achieved(start, "views")) {
-    screen.row("the host", "no file");
+    page.row("the host", "no file");
   }
   for (const Value& change : exit["changes"].items()) {
-    screen.row("changed", fmt::format("{} in {} ({})", counted(change["files"], "file"),
-                                      change["alias"].text(), short_digest(change["digest"])));
-    screen.row("HAS SECRET", joined(change["secrets"]));
+    page.row("changed", fmt::format("{} in {} ({})", counted(change["files"], "file"),
+                                    change["alias"].text(), short_digest(change["digest"])));
+    page.row("HAS SECRET", joined(change["secrets"]));
   }
 }
 
@@ -290,49 +289,48 @@ std::string explain_failure(const Value& failed) {
   return why == "proxy" ? "the proxy was out of reach, or refused" : why;
 }
 
-void add_traffic(Screen& screen, const Value& egress) {
+void add_traffic(Page& page, const Value& egress) {
   if (egress["complete"] == Value(false)) {
-    screen.row("reached", "NOT KNOWN: the relay failed, and its counts are lost");
+    page.row("reached", "NOT KNOWN: the relay failed, and its counts are lost");
   }
   for (const Value& reached : egress["reached"].items()) {
-    screen.row("reached", fmt::format("{}: {}, {} sent, {} received", describe_destination(reached),
-                                      counted(reached["connections"], "connection"),
-                                      about_size(amount_of(reached["bytes_sent"])),
-                                      about_size(amount_of(reached["bytes_received"]))));
+    page.row("reached", fmt::format("{}: {}, {} sent, {} received", describe_destination(reached),
+                                    counted(reached["connections"], "connection"),
+                                    about_size(amount_of(reached["bytes_sent"])),
+                                    about_size(amount_of(reached["bytes_received"]))));
   }
   for (const auto& [list, explain] :
        {std::pair{"refused", &explain_refusal}, {"failed", &explain_failure}}) {
     for (const Value& one : egress[list].items()) {
-      screen.row(list, fmt::format("{}, {}: {}", describe_destination(one),
-                                   counted(one["count"], "time"), explain(one)));
+      page.row(list, fmt::format("{}, {}: {}", describe_destination(one),
+                                 counted(one["count"], "time"), explain(one)));
     }
   }
   if (amount_of(egress["unlisted"]) > 0) {
-    screen.row("not listed", counted(egress["unlisted"], "more attempt") + ", refused or failed");
+    page.row("not listed", counted(egress["unlisted"], "more attempt") + ", refused or failed");
   }
 }
 
-void add_reachable(Screen& screen, const Value& start, const Value& exit) {
-  screen.heading("Could reach");
+void add_reachable(Page& page, const Value& start, const Value& exit) {
+  page.heading("Could reach");
   const Value& egress = start["plan"]["egress"];
   if (!achieved(start, "network_namespace")) {
-    screen.row("network", "NOT CONFINED");
+    page.row("network", "NOT CONFINED");
   } else if (egress.items().empty()) {
-    screen.row("network", "nothing but its own loopback");
+    page.row("network", "nothing but its own loopback");
   }
   for (size_t index = 0; index < egress.keys().size(); ++index) {
-    screen.row(egress.keys()[index], joined(egress.items()[index]));
+    page.row(egress.keys()[index], joined(egress.items()[index]));
   }
   if (const Value& proxy = start["proxy"]; !proxy.is_null()) {
-    screen.row("by way of",
-               is_true(proxy["resolves_names"])
-                   ? "a proxy that resolves the names, so their addresses went unchecked"
-                   : "a proxy");
+    page.row("by way of", is_true(proxy["resolves_names"])
+                              ? "a proxy that resolves the names, so their addresses went unchecked"
+                              : "a proxy");
   }
   if (exit.is_null() && !egress.items().empty()) {
-    screen.row("reached", "NOT KNOWN: the run has no exit receipt");
+    page.row("reached", "NOT KNOWN: the run has no exit receipt");
   }
-  add_traffic(screen, exit["egress"]);
+  add_traffic(page, exit["egress"]);
 }
 
 struct Meter {
@@ -349,8 +347,8 @@ constexpr std::array<Meter, 7> kMeters{{{"wall", "wall_ms", about_duration},
                                         {"disk", "disk_peak", about_size},
                                         {"output", "output", about_size}}};
 
-void add_usage(Screen& screen, const json::Node& start, const Value& exit) {
-  screen.heading(exit.is_null() ? "Could use" : "Used");
+void add_usage(Page& page, const json::Node& start, const Value& exit) {
+  page.heading(exit.is_null() ? "Could use" : "Used");
   const auto limits = policy::Limits::from_json(start["plan"]["limits"]);
   for (const Meter& meter : kMeters) {
     const Value& used = exit["usage"][meter.usage_key];
@@ -366,12 +364,12 @@ void add_usage(Screen& screen, const json::Node& start, const Value& exit) {
       text += ", no limit";
     }
     const bool hit = sys::contains(exit["outcome"]["limits_hit"].items(), Value(meter.name));
-    screen.row(meter.name, hit ? text + ", HIT" : text);
+    page.row(meter.name, hit ? text + ", HIT" : text);
   }
 }
 
-void add_controls(Screen& screen, const Value& start) {
-  screen.heading("Controls");
+void add_controls(Page& page, const Value& start) {
+  page.heading("Controls");
   std::vector<std::string> observed;
   std::vector<std::string> reported;
   std::vector<std::string> missing;
@@ -383,12 +381,12 @@ void add_controls(Screen& screen, const Value& start) {
       (seen ? observed : reported).push_back(name);
     }
   }
-  screen.row("MISSING", sys::join(missing, " "));
-  screen.row("GAVE UP", joined(start["given_up"]));
-  screen.row("observed", sys::join(observed, " "));
-  screen.row("reported", sys::join(reported, " "));
-  screen.row("capabilities", joined(start["capabilities"]));
-  screen.row("allowed", joined(start["plan"]["allow"]));
+  page.row("MISSING", sys::join(missing, " "));
+  page.row("GAVE UP", joined(start["given_up"]));
+  page.row("observed", sys::join(observed, " "));
+  page.row("reported", sys::join(reported, " "));
+  page.row("capabilities", joined(start["capabilities"]));
+  page.row("allowed", joined(start["plan"]["allow"]));
 }
 
 }  // namespace
@@ -396,20 +394,20 @@ void add_controls(Screen& screen, const Value& start) {
 std::string describe_run(const RunSummary& summary, const std::vector<Receipt>& receipts) {
   const Value& first = receipts.front().predicate().value();
   const Receipt& last = receipts.back();
-  Screen screen;
-  add_identity(screen, summary, first);
+  Page page;
+  add_identity(page, summary, first);
   if (receipts.front().event == Event::kStart) {
     const Value exit = last.event == Event::kExit ? last.predicate().value() : Value();
-    add_workload(screen, receipts);
-    add_readable(screen, first);
-    add_writable(screen, first, exit);
-    add_reachable(screen, first, exit);
-    add_usage(screen, receipts.front().predicate(), exit);
-    add_controls(screen, first);
+    add_workload(page, receipts);
+    add_readable(page, first);
+    add_writable(page, first, exit);
+    add_reachable(page, first, exit);
+    add_usage(page, receipts.front().predicate(), exit);
+    add_controls(page, first);
   }
-  screen.heading(fmt::format("Verified {}, up to {}", counted(receipts.size(), "receipt"),
-                             last.anchor.text()));
-  return screen.text();
+  page.heading(fmt::format("Verified {}, up to {}", counted(receipts.size(), "receipt"),
+                           last.anchor.text()));
+  return page.text();
 }
 
 }  // namespace runwax::receipt

@@ -25,12 +25,12 @@ json::Value run_fields(const Run& run, const std::optional<digest::Digest>& run_
   return fields;
 }
 
-json::Value reason_fields(const policy::Refusal& refusal) {
+json::Value reason_fields(const Refusal& refusal) {
   return json::object({{"reason", json::object({{"code", refusal.reason_code()},
                                                 {"message", refusal.public_message()}})}});
 }
 
-std::string append_as_new_run(const policy::Directories& directories, Run run,
+std::string append_as_new_run(const site::Directories& directories, Run run,
                               const json::Value& fields, const digest::Digest& config) {
   run.id = new_run_id();
   Writer journal(directories.data);
@@ -40,7 +40,7 @@ std::string append_as_new_run(const policy::Directories& directories, Run run,
 }
 
 // Empty if `event` may come next.
-std::string_view find_disorder(Event event, const Progress& progress, bool supervised) {
+std::string_view find_disorder(Event event, const RunProgress& progress, bool supervised) {
   if (event == Event::kLost || event == Event::kRotate || event == Event::kPrune) {
     return "a run does not sign that event itself";
   }
@@ -55,7 +55,7 @@ std::string_view find_disorder(Event event, const Progress& progress, bool super
 }
 
 // Whether there was a run to declare lost.
-bool settle_abandoned(const policy::Directories& directories, const std::string& run_id) {
+bool settle_abandoned(const site::Directories& directories, const std::string& run_id) {
   Writer journal(directories.data);
   // Only under the lock can a marker not be one that is just being made or settled.
   const auto marker = Marker::open(directories.data, run_id);
@@ -97,8 +97,7 @@ json::Value Run::to_json() const {
                                            {"subjects", subjects_to_json(subjects)}}));
 }
 
-OpenRun::OpenRun(const policy::PrivateDirectory& data, const std::string& run_id)
-    : run_id_(run_id) {
+OpenRun::OpenRun(const site::PrivateDirectory& data, const std::string& run_id) : run_id_(run_id) {
   try {
     marker_ = Marker::create(data, Writer(data), run_id);
     Marker::sync(data, marker_.get());
@@ -107,7 +106,7 @@ OpenRun::OpenRun(const policy::PrivateDirectory& data, const std::string& run_id
   }
 }
 
-void OpenRun::close(const policy::PrivateDirectory& data) {
+void OpenRun::close(const site::PrivateDirectory& data) {
   const sys::Fd hold = std::move(marker_);
   const Writer journal(data);
   const auto marker = Marker::open(data, run_id_);
@@ -116,7 +115,7 @@ void OpenRun::close(const policy::PrivateDirectory& data) {
   }
 }
 
-Anchor append(const policy::Directories& directories, const Run& run, Event event,
+Anchor append(const site::Directories& directories, const Run& run, Event event,
               const json::Value& fields, const std::vector<Subject>& extra_subjects) {
   const auto fail_order = [&](std::string_view why) {
     return sys::Error(
@@ -127,7 +126,7 @@ Anchor append(const policy::Directories& directories, const Run& run, Event even
   if (!marker) {
     throw fail_order("it is not open");
   }
-  const Progress progress = marker->progress(journal);
+  const RunProgress progress = marker->progress(journal);
   if (const auto disorder = find_disorder(event, progress, marker->held()); !disorder.empty()) {
     throw fail_order(disorder);
   }
@@ -139,7 +138,7 @@ Anchor append(const policy::Directories& directories, const Run& run, Event even
   const Anchor anchor =
       journal.append(key, event, subjects, run_fields(run, progress.digest, fields));
   try {
-    marker->note(Progress{event, anchor.digest});
+    marker->note(RunProgress{event, anchor.digest});
   } catch (const sys::Error& error) {
     // The receipt stands, and whoever comes next reads it from the journal.
     sys::log_debug(error.what());
@@ -147,42 +146,41 @@ Anchor append(const policy::Directories& directories, const Run& run, Event even
   return anchor;
 }
 
-Anchor append_refusal(const policy::Directories& directories, const Run& run,
-                      const policy::Refusal& refusal, const digest::Digest& config) {
+Anchor append_refusal(const site::Directories& directories, const Run& run, const Refusal& refusal,
+                      const digest::Digest& config) {
   Run refused = run;
   refused.subjects = {{"config", config}};
   return append(directories, refused, Event::kRefusal, reason_fields(refusal));
 }
 
-std::string append_lone_refusal(const policy::Directories& directories,
-                                const std::string& container, const policy::Refusal& refusal,
-                                const digest::Digest& config, const json::Value& policy,
-                                const json::Value& plan) {
+std::string append_lone_refusal(const site::Directories& directories, const std::string& container,
+                                const Refusal& refusal, const digest::Digest& config,
+                                const json::Value& policy, const json::Value& plan) {
   return append_as_new_run(directories, {"", container, policy, plan}, reason_fields(refusal),
                            config);
 }
 
-void append_exec_refusal(const policy::Directories& directories, const Run& container_run,
-                         const policy::Refusal& refusal, const digest::Digest& config) {
+void append_exec_refusal(const site::Directories& directories, const Run& container_run,
+                         const Refusal& refusal, const digest::Digest& config) {
   json::Value fields = reason_fields(refusal);
   fields.add("exec_in", container_run.id);
   append_as_new_run(directories, container_run, fields, config);
 }
 
-Stage stage_of(const policy::PrivateDirectory& data, const std::string& run_id) {
+Stage stage_of(const site::PrivateDirectory& data, const std::string& run_id) {
   const Writer journal(data);
   const auto marker = Marker::open(data, run_id);
   if (!marker) {
     return Stage::kClosed;
   }
-  const Progress progress = marker->progress(journal);
+  const RunProgress progress = marker->progress(journal);
   if (progress.ended()) {
     return Stage::kEnded;
   }
   return progress.running() ? Stage::kStarted : Stage::kOpened;
 }
 
-std::vector<std::string> sign_lost(const policy::Directories& directories) {
+std::vector<std::string> sign_lost(const site::Directories& directories) {
   std::vector<std::string> open;
   try {
     open = Marker::list(directories.data);

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <tuple>
 
-#include "runwax/policy/codes.hpp"
-#include "runwax/policy/refusal.hpp"
+#include "runwax/refusal/codes.hpp"
+#include "runwax/refusal/refusal.hpp"
 #include "runwax/sys/log.hpp"
 #include "runwax/sys/path.hpp"
 #include "runwax/sys/temporary.hpp"
@@ -31,12 +31,12 @@ std::optional<uint64_t> segment_named(std::string_view name) {
   return segment && *segment > 0 && segment_name(*segment) == name ? segment : std::nullopt;
 }
 
-policy::PrivateDirectory open_journal_directory(const policy::PrivateDirectory& data) {
+site::PrivateDirectory open_journal_directory(const site::PrivateDirectory& data) {
   auto directory = data.try_subdirectory(kJournalDirectory);
   if (!directory) {
-    throw policy::Refusal(policy::code::kNotSetUp, fmt::format("{} has no journal", data.path()),
-                          "run `runwax setup`, as this user and with the same --config",
-                          "there is no journal");
+    throw Refusal(code::kNotSetUp, fmt::format("{} has no journal", data.path()),
+                  "run `runwax setup`, as this user and with the same --config",
+                  "there is no journal");
   }
   return std::move(*directory);
 }
@@ -63,10 +63,9 @@ std::string read_last_lines(int fd, uint64_t size) {
 
 }  // namespace
 
-Segments::Segments(const policy::PrivateDirectory& data)
-    : directory_(open_journal_directory(data)) {}
+Segments::Segments(const site::PrivateDirectory& data) : directory_(open_journal_directory(data)) {}
 
-bool Segments::create(const policy::PrivateDirectory& data) {
+bool Segments::create(const site::PrivateDirectory& data) {
   const bool existed = data.try_subdirectory(kJournalDirectory).has_value();
   // Made now, so that a full or read-only disk can still be read.
   std::ignore =

@@ -1,11 +1,11 @@
 #include <cstring>
 
-#include "runwax/policy/wording.hpp"
 #include "runwax/receipt/history.hpp"
 #include "runwax/receipt/marker.hpp"
 #include "runwax/receipt/record.hpp"
 #include "runwax/receipt/report.hpp"
 #include "runwax/sys/text.hpp"
+#include "runwax/sys/wording.hpp"
 
 namespace runwax::receipt {
 namespace {
@@ -68,7 +68,7 @@ void RunSummary::add(const Receipt& receipt) {
   }
 }
 
-void RunSummary::complete(const policy::PrivateDirectory& data) {
+void RunSummary::complete(const site::PrivateDirectory& data) {
   Record record = Records(data).of(run);
   project = record.project();
   applied = std::move(record.applied);
@@ -76,7 +76,7 @@ void RunSummary::complete(const policy::PrivateDirectory& data) {
   const std::string end(1, '\0');
   if (command.empty() ||
       command == digest::of_bytes(sys::join(record.arguments, end) + end).text()) {
-    std::ranges::transform(record.arguments, record.arguments.begin(), policy::shell_word);
+    std::ranges::transform(record.arguments, record.arguments.begin(), sys::shell_word);
     task = sys::join(record.arguments, " ");
   }
   if (state == "unknown") {

@@ -13,7 +13,7 @@ namespace runwax::receipt {
 namespace {
 
 // No receipt from this one on may go.
-uint64_t first_needed(const policy::PrivateDirectory& data, const Snapshot& journal) {
+uint64_t first_needed(const site::PrivateDirectory& data, const Snapshot& journal) {
   const auto& acknowledged = journal.acknowledged();
   uint64_t first = acknowledged ? acknowledged->sequence + 1 : 0;
   const sys::Fd lock = journal.segments().lock_end();
@@ -25,7 +25,7 @@ uint64_t first_needed(const policy::PrivateDirectory& data, const Snapshot& jour
   return first;
 }
 
-Pruned find_prunable(const policy::PrivateDirectory& data, const Snapshot& journal,
+Pruned find_prunable(const site::PrivateDirectory& data, const Snapshot& journal,
                      const PruneOptions& options) {
   const uint64_t needed = first_needed(data, journal);
   Pruned pruned;
@@ -52,7 +52,7 @@ Pruned find_prunable(const policy::PrivateDirectory& data, const Snapshot& journ
 
 }  // namespace
 
-Anchor acknowledge(const policy::PrivateDirectory& data, const Anchor& anchor) {
+Anchor acknowledge(const site::PrivateDirectory& data, const Anchor& anchor) {
   const Snapshot journal(data);
   journal.require(anchor);
   const sys::Fd lock = journal.segments().lock_end();
@@ -64,7 +64,7 @@ Anchor acknowledge(const policy::PrivateDirectory& data, const Anchor& anchor) {
   return anchor;
 }
 
-Pruned prune_receipts(const policy::Directories& directories, const PruneOptions& options) {
+Pruned prune_receipts(const site::Directories& directories, const PruneOptions& options) {
   const Snapshot journal(directories,
                          options.dry_run ? Snapshot::Purpose::kRead : Snapshot::Purpose::kPrune);
   Pruned pruned = find_prunable(directories.data, journal, options);
@@ -85,7 +85,7 @@ Pruned prune_receipts(const policy::Directories& directories, const PruneOptions
   return pruned;
 }
 
-void prune_records(const policy::PrivateDirectory& data, const PruneOptions& options) {
+void prune_records(const site::PrivateDirectory& data, const PruneOptions& options) {
   const Records records(data);
   // In the order in which a run leaves its traces, so that one which moves on meanwhile is seen.
   const std::vector<std::string> recorded = records.run_ids();
@@ -102,8 +102,8 @@ void prune_records(const policy::PrivateDirectory& data, const PruneOptions& opt
   records.remove({forgotten.begin(), forgotten.end()});
 }
 
-Rotation rotate_key(const policy::Directories& directories) {
-  const policy::PrivateDirectory& config = directories.config;
+Rotation rotate_key(const site::Directories& directories) {
+  const site::PrivateDirectory& config = directories.config;
   Writer journal(directories.data);
   const SigningKey old_key = journal.signing_key(config);
   const SigningKey new_key = SigningKey::generate();

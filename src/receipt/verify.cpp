@@ -175,8 +175,8 @@ std::string Verifier::describe_distrust() const {
       trusted_.folder.empty() ? trusted_.keys.front().key.text() : "any in " + trusted_.folder);
 }
 
-Verdict Verifier::so_far() const {
-  Verdict verdict = verdict_;
+Verification Verifier::so_far() const {
+  Verification verdict = verdict_;
   verdict.signer = find_signer();
   verdict.gapless = chain_fault_.empty();
   if (!run_fault_.empty()) {
@@ -186,7 +186,7 @@ Verdict Verifier::so_far() const {
   return verdict;
 }
 
-Verdict Verifier::finish(const Snapshot* journal) {
+Verification Verifier::finish(const Snapshot* journal) {
   std::optional<TrustedKey> signer = find_signer();
   if (verdict_.last && !signer && journal != nullptr) {
     signer = find_signer_in(*journal);
@@ -209,7 +209,7 @@ Verdict Verifier::finish(const Snapshot* journal) {
     sys::fail("the anchor's receipt, {}, is not among these, which begin with {}", wanted,
               verdict_.first_sequence);
   }
-  Verdict verdict = so_far();
+  Verification verdict = so_far();
   verdict.signer = std::move(signer);
   return verdict;
 }
@@ -233,18 +233,19 @@ void for_each_exported(const std::string& file, const std::function<void(Receipt
   }
 }
 
-Verdict verify_journal(const Snapshot& journal, const PublicKey& trusted,
-                       std::vector<Anchor> anchors) {
+Verification verify_journal(const Snapshot& journal, const PublicKey& trusted,
+                            std::vector<Anchor> anchors) {
   return verify_journal(journal, GivenKeys{.keys = {{trusted}}}, std::move(anchors));
 }
 
-Verdict verify_journal(const Snapshot& journal, GivenKeys trusted, std::vector<Anchor> anchors) {
+Verification verify_journal(const Snapshot& journal, GivenKeys trusted,
+                            std::vector<Anchor> anchors) {
   Verifier verifier(std::move(trusted), Shape::kChain, std::move(anchors));
   ReceiptStream receipts = journal.from(0);
   while (const auto receipt = receipts.next()) {
     verifier.add(*receipt);
   }
-  Verdict verdict = verifier.finish();
+  Verification verdict = verifier.finish();
   if (const auto& anchor = journal.acknowledged()) {
     sys::with_context("the acknowledged receipt", [&] { journal.require(*anchor); });
   }

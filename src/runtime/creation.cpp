@@ -132,7 +132,7 @@ Creation::~Creation() {
   }
 }
 
-Newborn& Creation::process() {
+PendingProcess& Creation::process() {
   if (!process_) {
     sys::fail("the container's process is not made yet");
   }
@@ -160,11 +160,11 @@ void Creation::save_record(bool supervised) {
   container_.save_record(std::move(record));
 }
 
-launch::Launch Creation::make_launch(cgroup::Entrance entrance, Additions additions) const {
+launch::Launch Creation::make_launch(cgroup::JoinHandles handles, Additions additions) const {
   const spec::Process& process = workload();
   launch::Launch launch;
   add_fifos(launch, entry());
-  add_namespace_steps(launch, config_, std::move(entrance));
+  add_namespace_steps(launch, config_, std::move(handles));
 
   launch::Steps& steps = launch.steps;
   steps.add("", launch::SetAffinity{});
@@ -220,7 +220,7 @@ void Creation::settle_process(bool needs_admission) {
   process().proceed();
 }
 
-Newborn::Duties Creation::duties() {
+PendingProcess::Duties Creation::duties() {
   const pid_t pid = process().pid();
   const auto at_pause = [this, pid] {
     move_net_devices(pid, config_.net_devices);
@@ -252,7 +252,7 @@ void Creation::build(Additions additions) {
   if (!options_.notify_socket.empty()) {
     offer_notify_socket(entry(), config_);
   }
-  cgroup::Entrance entrance = cgroup_.create(config_);
+  cgroup::JoinHandles handles = cgroup_.create(config_);
   container_.save_cgroup(cgroup_);
   if (!cgroup_.exists() && !config_.makes_namespace(CLONE_NEWPID)) {
     sys::log_warning(
@@ -260,9 +260,9 @@ void Creation::build(Additions additions) {
         "only the container's first process. Such configuration is strongly discouraged");
   }
 
-  const bool needs_admission = entrance.needs_admission;
+  const bool needs_admission = handles.needs_admission;
   const std::array<int, 3> stdio = additions.stdio.value_or(options_.process.stdio);
-  launch::Launch launch = make_launch(std::move(entrance), std::move(additions));
+  launch::Launch launch = make_launch(std::move(handles), std::move(additions));
   const bool waits = waits_for_runtime(launch, needs_admission);
   process_.emplace(std::move(launch));
   if (waits) {

@@ -29,7 +29,7 @@ void add_entry_steps(launch::Launch& launch, const Container& container, const E
   const spec::Process& process = request.process;
   launch::Steps& prelude = launch.prelude;
   add_cgroup_entry(launch, prelude,
-                   container.cgroup().entrance_beside(container.pid(), request.cgroups));
+                   container.cgroup().handles_beside(container.pid(), request.cgroups));
   if (!process.final_affinity.empty() || process.initial_affinity.empty()) {
     prelude.add("process.execCPUAffinity.final", launch::SetAffinity{process.final_affinity});
   }
@@ -121,9 +121,9 @@ void inherit_settings(spec::Process& process, const spec::Config& config) {
   }
 }
 
-std::unique_ptr<Newborn> prepare_exec(const Container& container, const spec::Config& config,
-                                      const ExecRequest& request, Destination destination,
-                                      Additions additions) {
+std::unique_ptr<PendingProcess> prepare_exec(const Container& container, const spec::Config& config,
+                                             const ExecRequest& request, Destination destination,
+                                             Additions additions) {
   const spec::Process& process = request.process;
   const bool enters_user_namespace =
       std::any_of(destination.namespaces.begin(), destination.namespaces.end(),
@@ -150,17 +150,17 @@ std::unique_ptr<Newborn> prepare_exec(const Container& container, const spec::Co
                              {launch.borrowed.begin() + static_cast<ptrdiff_t>(entry_descriptors),
                               launch.borrowed.end()}});
 
-  auto newborn = std::make_unique<Newborn>(std::move(launch));
-  const pid_t pid = newborn->pid();
-  newborn->proceed();
-  newborn->await_ready({.pass_listener = [&](int listener) {
+  auto pending = std::make_unique<PendingProcess>(std::move(launch));
+  const pid_t pid = pending->pid();
+  pending->proceed();
+  pending->await_ready({.pass_listener = [&](int listener) {
     send_seccomp_listener(config, container.oci_state(Status::kRunning, container.pid()), pid,
                           listener);
   }});
   if (!process.terminal && (process.user.uid != 0 || enters_user_namespace)) {
     give_pipes_to_user(pid, process.user.uid, stdio);
   }
-  return newborn;
+  return pending;
 }
 
 }  // namespace runwax::runtime

@@ -4,7 +4,7 @@
 
 #include "fifos.hpp"
 #include "runwax/init/init.hpp"
-#include "runwax/runtime/newborn.hpp"
+#include "runwax/runtime/pending_process.hpp"
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/log.hpp"

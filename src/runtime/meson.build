@@ -11,7 +11,7 @@ runtime_lib = static_library(
   'mount_steps.cpp',
   'namespace_steps.cpp',
   'net_devices.cpp',
-  'newborn.cpp',
+  'pending_process.cpp',
   'notify.cpp',
   'process_steps.cpp',
   'sealed_binary.cpp',

@@ -74,18 +74,18 @@ bool waits_for_runtime(const launch::Launch& launch, bool needs_admission) {
          (launch.clone_flags & CLONE_NEWUSER) != 0;
 }
 
-void add_cgroup_entry(launch::Launch& launch, launch::Steps& steps, cgroup::Entrance entrance) {
-  launch.cgroup = entrance.unified.get();
-  launch.owned.push_back(std::move(entrance.unified));
+void add_cgroup_entry(launch::Launch& launch, launch::Steps& steps, cgroup::JoinHandles handles) {
+  launch.cgroup = handles.unified.get();
+  launch.owned.push_back(std::move(handles.unified));
   launch::JoinCgroup join;
-  for (sys::Fd& tasks : entrance.tasks) {
+  for (sys::Fd& tasks : handles.tasks) {
     join.tasks.push_back(launch.keep(std::move(tasks)));
   }
   steps.add("", std::move(join));
 }
 
 void add_namespace_steps(launch::Launch& launch, const spec::Config& config,
-                         cgroup::Entrance entrance) {
+                         cgroup::JoinHandles handles) {
   for (const spec::Namespace& wanted : config.namespaces) {
     launch.clone_flags |=
         static_cast<unsigned>(wanted.path.empty() ? wanted.kind.flag & ~kMadeAfterClone : 0);
@@ -109,9 +109,9 @@ void add_namespace_steps(launch::Launch& launch, const spec::Config& config,
   }
 
   const bool needs_prelude = joins_early || (makes_user && !first.list().empty());
-  const bool needs_admission = entrance.needs_admission;
+  const bool needs_admission = handles.needs_admission;
   launch::Steps& earliest = needs_prelude ? launch.prelude : launch.steps;
-  add_cgroup_entry(launch, earliest, std::move(entrance));
+  add_cgroup_entry(launch, earliest, std::move(handles));
   earliest.append(std::move(first));
   if (waits_for_runtime(launch, needs_admission)) {
     launch.steps.add("", launch::AwaitRuntime{});

@@ -10,10 +10,10 @@ namespace runwax::runtime {
 // Whether the new process must wait until the runtime has mapped its ids or placed it.
 bool waits_for_runtime(const launch::Launch& launch, bool needs_admission);
 
-void add_cgroup_entry(launch::Launch& launch, launch::Steps& steps, cgroup::Entrance entrance);
+void add_cgroup_entry(launch::Launch& launch, launch::Steps& steps, cgroup::JoinHandles handles);
 // From the clone to the namespaces' own settings.
 void add_namespace_steps(launch::Launch& launch, const spec::Config& config,
-                         cgroup::Entrance entrance);
+                         cgroup::JoinHandles handles);
 void add_namespace_settings(launch::Steps& steps, const spec::Config& config);
 
 void add_mount_steps(launch::Steps& steps, const spec::Config& config,

@@ -38,5 +38,8 @@ sys_lib = static_library(
   'terminal.cpp',
   'text.cpp',
   'time.cpp',
+  'units.cpp',
+  'waiting.cpp',
+  'wording.cpp',
   include_directories: headers,
 )

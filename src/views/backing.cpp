@@ -71,8 +71,8 @@ void format_device(const std::string& path) {
 }
 
 // Locked while it is open, so that a sweep never meets a directory whose maker has yet to lock it.
-policy::PrivateDirectory lock_scratch(const policy::PrivateDirectory& data) {
-  policy::PrivateDirectory scratch = data.subdirectory(kScratchDirectory);
+site::PrivateDirectory lock_scratch(const site::PrivateDirectory& data) {
+  site::PrivateDirectory scratch = data.subdirectory(kScratchDirectory);
   sys::lock_file(scratch.fd(), LOCK_EX, scratch.path());
   return scratch;
 }
@@ -127,8 +127,8 @@ bool can_make_image() {
          sys::try_open(AT_FDCWD, kLoopControl, O_RDWR);
 }
 
-sys::Fd make_image_filesystem(const policy::PrivateDirectory& data, uint64_t size) {
-  const policy::PrivateDirectory scratch = data.subdirectory(kScratchDirectory);
+sys::Fd make_image_filesystem(const site::PrivateDirectory& data, uint64_t size) {
+  const site::PrivateDirectory scratch = data.subdirectory(kScratchDirectory);
   const sys::Fd image =
       sys::with_context(scratch.path(), [&] { return sys::make_nameless_file(scratch.fd()); });
   sys::check(::ftruncate(image.get(), static_cast<off_t>(size / kBlockBytes * kBlockBytes)),
@@ -140,9 +140,9 @@ sys::Fd make_image_filesystem(const policy::PrivateDirectory& data, uint64_t siz
   return sys::make_filesystem("ext4", options, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV);
 }
 
-ScratchDirectory::ScratchDirectory(const policy::PrivateDirectory& data, const std::string& name)
+ScratchDirectory::ScratchDirectory(const site::PrivateDirectory& data, const std::string& name)
     : data_(data) {
-  const policy::PrivateDirectory scratch = lock_scratch(data);
+  const site::PrivateDirectory scratch = lock_scratch(data);
   directory_ = sys::duplicate(scratch.subdirectory(name).fd());
   sys::check(::flock(fd(), LOCK_EX), "lock a scratch directory");
 }
@@ -161,7 +161,7 @@ void ScratchDirectory::remove() const {
   sweep_scratch_directories(data_);
 }
 
-void sweep_scratch_directories(const policy::PrivateDirectory& data) {
+void sweep_scratch_directories(const site::PrivateDirectory& data) {
   const auto scratch = data.try_subdirectory(kScratchDirectory);
   if (!scratch) {
     return;
@@ -169,7 +169,7 @@ void sweep_scratch_directories(const policy::PrivateDirectory& data) {
   for (const std::string& name : sys::list_directory(scratch->fd())) {
     const sys::Fd directory = try_open_beneath(scratch->fd(), name, O_RDONLY | O_DIRECTORY);
     const auto is_free = [&] {
-      const policy::PrivateDirectory locked = lock_scratch(data);
+      const site::PrivateDirectory locked = lock_scratch(data);
       return ::flock(directory.get(), LOCK_EX | LOCK_NB) == 0;
     };
     if (directory && is_free()) {
@@ -178,7 +178,7 @@ void sweep_scratch_directories(const policy::PrivateDirectory& data) {
   }
 }
 
-void remove_scratch_directory(const policy::PrivateDirectory& data, const std::string& name) {
+void remove_scratch_directory(const site::PrivateDirectory& data, const std::string& name) {
   const auto scratch = data.try_subdirectory(kScratchDirectory);
   if (!scratch) {
     return;

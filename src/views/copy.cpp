@@ -4,9 +4,9 @@
 #include <mutex>
 #include <unordered_set>
 
-#include "runwax/policy/codes.hpp"
-#include "runwax/policy/refusal.hpp"
-#include "runwax/policy/rewritten.hpp"
+#include "runwax/plan/rewritten.hpp"
+#include "runwax/refusal/codes.hpp"
+#include "runwax/refusal/refusal.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/path.hpp"
 #include "runwax/sys/text.hpp"
@@ -32,7 +32,7 @@ bool is_added_by_engines(int rootfs, const Entry& entry) {
            is_among(sys::read_link(rootfs, entry.path),
                     "/proc/mounts /proc/self/mounts ../proc/self/mounts");
   }
-  return sys::contains(policy::kRewrittenFiles, "/" + entry.path) ||
+  return sys::contains(plan::kRewrittenFiles, "/" + entry.path) ||
          (entry.size == 0 && is_among(entry.path, "etc/mtab run/.containerenv .dockerenv"));
 }
 
@@ -190,25 +190,24 @@ Copy copy_tree(Transfer transfer, const Entry& root, const CopyOptions& options)
 
 [[noreturn]] void refuse_full_disk(const std::string& cause, std::optional<uint64_t> limit) {
   if (!limit) {
-    throw policy::Refusal(policy::code::kTooLarge, cause, "free some space");
+    throw Refusal(code::kTooLarge, cause, "free some space");
   }
-  throw policy::Refusal(
-      policy::code::kTooLarge,
-      fmt::format("{}, and the disk limit is {}", cause, describe_size(*limit)),
+  throw Refusal(
+      code::kTooLarge, fmt::format("{}, and the disk limit is {}", cause, describe_size(*limit)),
       "raise that limit, which writable views, $HOME and volumes share, or free some space");
 }
 
 Copy copy_source(const Transfer& transfer, const std::string& name, const CopyOptions& options) {
   const struct stat status = sys::stat_fd(transfer.source);
   if (!S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode)) {
-    throw policy::Refusal(policy::code::kGrantSource,
-                          fmt::format("{} is neither a file nor a directory", options.label),
-                          "only those can be copied and measured");
+    throw Refusal(code::kGrantSource,
+                  fmt::format("{} is neither a file nor a directory", options.label),
+                  "only those can be copied and measured");
   }
   try {
     return S_ISDIR(status.st_mode) ? copy_tree(transfer, describe_root(status, name), options)
                                    : copy_one_file(transfer, describe_root(status, name), options);
-  } catch (const policy::Refusal&) {
+  } catch (const Refusal&) {
     throw;
   } catch (const sys::Error& error) {
     const std::string cause = fmt::format("{}: {}", options.label, error.what());
@@ -311,8 +310,8 @@ digest::Digest measure_image(int rootfs, std::span<const std::string> mount_targ
                }});
   drop_bare_directories(entries, [](const Entry&) { return false; });
   if (hold_more_than(entries, kMaxImageBytes, options)) {
-    throw policy::Refusal(
-        policy::code::kTooLarge,
+    throw Refusal(
+        code::kTooLarge,
         fmt::format("the image holds more than the limit of {}", describe_size(kMaxImageBytes)),
         "use a smaller one, or a template without \"images\"");
   }

@@ -6,8 +6,8 @@
 #include <map>
 #include <mutex>
 
-#include "runwax/policy/codes.hpp"
-#include "runwax/policy/refusal.hpp"
+#include "runwax/refusal/codes.hpp"
+#include "runwax/refusal/refusal.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/log.hpp"
 #include "runwax/sys/path.hpp"
@@ -139,10 +139,10 @@ class Surveyor {
       shields_.try_emplace(std::string(above), false);
     }
     if (shields_.size() > kMaxShields) {
-      throw policy::Refusal(policy::code::kTooLarge,
-                            fmt::format("{} needs more than {} mounts to guard its repositories",
-                                        label_, kMaxShields),
-                            "grant a smaller directory, or ask for retain");
+      throw Refusal(code::kTooLarge,
+                    fmt::format("{} needs more than {} mounts to guard its repositories", label_,
+                                kMaxShields),
+                    "grant a smaller directory, or ask for retain");
     }
   }
 
@@ -157,11 +157,11 @@ class Surveyor {
 
   [[noreturn]] void refuse(std::string_view path, std::string_view fault,
                            std::string_view remedy) const {
-    throw policy::Refusal(policy::code::kGrantSource,
-                          fmt::format("{} is direct, and {} {}", label_,
-                                      path.empty() ? "its source" : sys::printable(path), fault),
-                          fmt::format("{}, or ask for retain", remedy),
-                          fmt::format("{} is direct, and an entry {}", label_, fault));
+    throw Refusal(code::kGrantSource,
+                  fmt::format("{} is direct, and {} {}", label_,
+                              path.empty() ? "its source" : sys::printable(path), fault),
+                  fmt::format("{}, or ask for retain", remedy),
+                  fmt::format("{} is direct, and an entry {}", label_, fault));
   }
 
   int source_;

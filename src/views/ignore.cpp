@@ -8,8 +8,8 @@
 #include <memory>
 #include <mutex>
 
-#include "runwax/policy/codes.hpp"
-#include "runwax/policy/refusal.hpp"
+#include "runwax/refusal/codes.hpp"
+#include "runwax/refusal/refusal.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/text.hpp"
 #include "runwax/views/libgit2.hpp"
@@ -57,10 +57,10 @@ void IgnoreRules::read(const std::string& path, int directory, int git_directory
                          [&](std::string_view bytes) { text += bytes; });
     lines_ += static_cast<size_t>(std::count(text.begin(), text.end(), '\n'));
     if (bytes_ > kMaxIgnoreBytes || lines_ > kMaxIgnoreLines) {
-      throw policy::Refusal(policy::code::kTooLarge,
-                            fmt::format("{} has more than {} or {} lines of ignore rules", label,
-                                        describe_size(kMaxIgnoreBytes), kMaxIgnoreLines),
-                            "shorten its .gitignore files");
+      throw Refusal(code::kTooLarge,
+                    fmt::format("{} has more than {} or {} lines of ignore rules", label,
+                                describe_size(kMaxIgnoreBytes), kMaxIgnoreLines),
+                    "shorten its .gitignore files");
     }
     return Patterns::from_file(text);
   };
@@ -132,8 +132,8 @@ void GitFilter::read_index(const std::string& path, int git_directory) {
       }
     }
   } catch (const sys::Error& error) {
-    throw policy::Refusal(
-        policy::code::kGrantSource,
+    throw Refusal(
+        code::kGrantSource,
         fmt::format("{}: read {}: {}", options_.label, sys::printable(place), error.what()),
         "turn off git's split index, sparse index and index.skipHash, or skip_ignored",
         fmt::format("{} has a git index that cannot be read", options_.label));

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "runwax/policy/sources.hpp"
+#include "runwax/plan/sources.hpp"
 #include "runwax/sys/time.hpp"
 #include "runwax/views/backing.hpp"
 #include "runwax/views/tree.hpp"
@@ -19,8 +19,8 @@ constexpr const char* kOutgoing = "outgoing";
 constexpr int kLibraryVersion = 1;
 
 // Locked while it is open, and cleared of what a killed writer left.
-policy::PrivateDirectory lock_library(const policy::PrivateDirectory& data) {
-  policy::PrivateDirectory library = data.subdirectory(policy::kLibraryDirectory);
+site::PrivateDirectory lock_library(const site::PrivateDirectory& data) {
+  site::PrivateDirectory library = data.subdirectory(plan::kLibraryDirectory);
   sys::lock_file(library.fd(), LOCK_EX, library.path());
   discard_tree(library.fd(), kIncoming);
   discard_tree(library.fd(), kOutgoing);
@@ -28,7 +28,7 @@ policy::PrivateDirectory lock_library(const policy::PrivateDirectory& data) {
 }
 
 // False if there is no such item.
-bool take_out(const policy::PrivateDirectory& library, const std::string& hex) {
+bool take_out(const site::PrivateDirectory& library, const std::string& hex) {
   const int result = ::renameat(library.fd(), hex.c_str(), library.fd(), kOutgoing);
   return (result == 0 || errno != ENOENT) && sys::check(result, "remove {}", hex) == 0;
 }
@@ -43,13 +43,13 @@ json::Value LibraryItem::to_json() const {
                        {"added", added}});
 }
 
-LibraryItem add_to_library(const policy::PrivateDirectory& data, int tree, std::string name,
+LibraryItem add_to_library(const site::PrivateDirectory& data, int tree, std::string name,
                            CopyOptions options) {
-  const policy::PrivateDirectory library = lock_library(data);
-  const policy::PrivateDirectory incoming = library.subdirectory(kIncoming);
+  const site::PrivateDirectory library = lock_library(data);
+  const site::PrivateDirectory incoming = library.subdirectory(kIncoming);
   options.hide.emplace_back(".git");
   try {
-    const Measurement copied = copy_into(tree, incoming.fd(), policy::kLibraryTree, options);
+    const Measurement copied = copy_into(tree, incoming.fd(), plan::kLibraryTree, options);
     LibraryItem item{copied.digest, std::move(name), copied.bytes, copied.entries,
                      sys::format_time(std::chrono::system_clock::now())};
     json::Value note = item.to_json();
@@ -68,8 +68,8 @@ LibraryItem add_to_library(const policy::PrivateDirectory& data, int tree, std::
   }
 }
 
-std::vector<LibraryItem> list_library(const policy::PrivateDirectory& data) {
-  const auto library = data.try_subdirectory(policy::kLibraryDirectory);
+std::vector<LibraryItem> list_library(const site::PrivateDirectory& data) {
+  const auto library = data.try_subdirectory(plan::kLibraryDirectory);
   if (!library) {
     return {};
   }
@@ -91,8 +91,8 @@ std::vector<LibraryItem> list_library(const policy::PrivateDirectory& data) {
   return items;
 }
 
-void remove_from_library(const policy::PrivateDirectory& data, const digest::Digest& digest) {
-  const policy::PrivateDirectory library = lock_library(data);
+void remove_from_library(const site::PrivateDirectory& data, const digest::Digest& digest) {
+  const site::PrivateDirectory library = lock_library(data);
   if (!take_out(library, digest.hex())) {
     sys::fail("the library has no {}; `runwax library list` shows what it has", digest.text());
   }

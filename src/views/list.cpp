@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <mutex>
 
-#include "runwax/policy/codes.hpp"
-#include "runwax/policy/refusal.hpp"
+#include "runwax/refusal/codes.hpp"
+#include "runwax/refusal/refusal.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/text.hpp"
 #include "runwax/views/tree.hpp"
@@ -127,10 +127,9 @@ class Lister {
     }
     const std::string cause = fmt::format("{} has a path of more than {} levels or {} bytes",
                                           options_.label, kMaxDepth, kMaxPathBytes);
-    throw policy::Refusal(
-        policy::code::kTooLarge,
-        fmt::format("{}, beginning {}", cause, sys::printable(entry.path.substr(0, 60))),
-        "remove it, or hide it", cause);
+    throw Refusal(code::kTooLarge,
+                  fmt::format("{}, beginning {}", cause, sys::printable(entry.path.substr(0, 60))),
+                  "remove it, or hide it", cause);
   }
 
   void add(Entry entry) {
@@ -143,11 +142,10 @@ class Lister {
     }
     path_bytes_ += entry.path.size();
     if (found_.size() >= kMaxEntries || path_bytes_ > kMaxTotalPathBytes) {
-      throw policy::Refusal(
-          policy::code::kTooLarge,
-          fmt::format("{} has more than {} entries or {} of paths", options_.label, kMaxEntries,
-                      describe_size(kMaxTotalPathBytes)),
-          "hide what the run does not need");
+      throw Refusal(code::kTooLarge,
+                    fmt::format("{} has more than {} entries or {} of paths", options_.label,
+                                kMaxEntries, describe_size(kMaxTotalPathBytes)),
+                    "hide what the run does not need");
     }
     found_.push_back(std::move(entry));
   }

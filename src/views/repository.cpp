@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "runwax/policy/codes.hpp"
-#include "runwax/policy/refusal.hpp"
+#include "runwax/refusal/codes.hpp"
+#include "runwax/refusal/refusal.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/path.hpp"
 #include "runwax/sys/root.hpp"
@@ -36,10 +36,10 @@ std::string read_git_file(int file, std::string_view label) {
   std::string text;
   if (read_range(file, 0, kMaxGitFileBytes + 1, [&](std::string_view bytes) { text += bytes; }) >
       kMaxGitFileBytes) {
-    throw policy::Refusal(policy::code::kTooLarge,
-                          fmt::format("{} has a git config or pointer of more than {}", label,
-                                      describe_size(kMaxGitFileBytes)),
-                          "shorten it, or hide .git");
+    throw Refusal(code::kTooLarge,
+                  fmt::format("{} has a git config or pointer of more than {}", label,
+                              describe_size(kMaxGitFileBytes)),
+                  "shorten it, or hide .git");
   }
   return text;
 }
@@ -59,8 +59,8 @@ bool lies_beneath(int directory, int ancestor) {
 
 [[noreturn]] void refuse_pointer(std::string_view label, std::string_view file,
                                  std::string_view fault) {
-  throw policy::Refusal(
-      policy::code::kGrantOutside, fmt::format("{}: {} {}", label, sys::printable(file), fault),
+  throw Refusal(
+      code::kGrantOutside, fmt::format("{}: {} {}", label, sys::printable(file), fault),
       "keep the whole repository beneath the path's \"within\" or \"source\", or hide .git",
       fmt::format("{} has a git pointer that {}", label, fault));
 }
@@ -192,8 +192,8 @@ class Completer {
   }
 
   [[noreturn]] void refuse_count() const {
-    throw policy::Refusal(
-        policy::code::kTooLarge,
+    throw Refusal(
+        code::kTooLarge,
         fmt::format("{} has too many repositories: at most {} git pointers, {} "
                     "entries and {} of config",
                     options_.label, kMaxFollowed, kMaxEntries, describe_size(kMaxGitTextBytes)),

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <array>
 
-#include "runwax/policy/codes.hpp"
-#include "runwax/policy/refusal.hpp"
+#include "runwax/refusal/codes.hpp"
+#include "runwax/refusal/refusal.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/root.hpp"
 #include "runwax/sys/text.hpp"
@@ -119,16 +119,15 @@ uint64_t read_range(int fd, uint64_t offset, uint64_t size, const Sink& sink) {
 
 void require_ordinary_filesystem(int fd, std::string_view label, std::string_view path) {
   if (sys::contains(kKernelFilesystems, sys::filesystem_type(fd))) {
-    throw policy::Refusal(
-        policy::code::kGrantSource,
-        fmt::format("{} is on a kernel filesystem, like /proc", place(label, path)),
-        "unmount it, or hide it", fmt::format("{} holds a kernel filesystem", label));
+    throw Refusal(code::kGrantSource,
+                  fmt::format("{} is on a kernel filesystem, like /proc", place(label, path)),
+                  "unmount it, or hide it", fmt::format("{} holds a kernel filesystem", label));
   }
 }
 
 void refuse_size(std::string_view label, uint64_t size, uint64_t limit, bool counted_all) {
-  throw policy::Refusal(
-      policy::code::kTooLarge,
+  throw Refusal(
+      code::kTooLarge,
       fmt::format("{} holds {}{} ({} bytes), and the limit is {}", label,
                   counted_all ? "" : "at least ", describe_size(size), size, describe_size(limit)),
       "raise max_size (for a writable view, the disk limit too), or hide what the run does not "
@@ -137,14 +136,14 @@ void refuse_size(std::string_view label, uint64_t size, uint64_t limit, bool cou
 
 void refuse_unreadable(int code, std::string_view label, std::string_view path) {
   if (code == EINVAL || code == ELOOP || code == ENOTDIR) {
-    throw policy::Refusal(policy::code::kGrantSource,
-                          fmt::format("{} was replaced while it was read", place(label, path)),
-                          "try again", fmt::format("{} changed while it was read", label));
+    throw Refusal(code::kGrantSource,
+                  fmt::format("{} was replaced while it was read", place(label, path)), "try again",
+                  fmt::format("{} changed while it was read", label));
   }
-  throw policy::Refusal(policy::code::kGrantSource,
-                        fmt::format("read {}: {}", place(label, path), sys::describe_errno(code)),
-                        "make it readable, or hide it",
-                        fmt::format("{} cannot be read: {}", label, sys::describe_errno(code)));
+  throw Refusal(code::kGrantSource,
+                fmt::format("read {}: {}", place(label, path), sys::describe_errno(code)),
+                "make it readable, or hide it",
+                fmt::format("{} cannot be read: {}", label, sys::describe_errno(code)));
 }
 
 }  // namespace runwax::views

@@ -9,7 +9,7 @@
 namespace runwax {
 namespace {
 
-std::vector<receipt::Receipt> read_all_receipts(const policy::PrivateDirectory& data) {
+std::vector<receipt::Receipt> read_all_receipts(const site::PrivateDirectory& data) {
   const receipt::Snapshot journal(data);
   receipt::ReceiptStream stream = journal.from(0);
   std::vector<receipt::Receipt> receipts;
@@ -31,7 +31,7 @@ json::Value own_fields(const receipt::Receipt& model) {
   return fields;
 }
 
-void fill_journal(const policy::Directories& directories, uint64_t count) {
+void fill_journal(const site::Directories& directories, uint64_t count) {
   const std::vector<receipt::Receipt> models = read_all_receipts(directories.data);
   receipt::Writer journal(directories.data);
   const receipt::SigningKey key = journal.signing_key(directories.config);
@@ -54,7 +54,7 @@ int main(int argc, char** argv) {
   using namespace runwax;
   try {
     const std::vector<std::string> words(argv, argv + argc);
-    fill_journal(policy::Directories::reopen(words.at(1), words.at(2)),
+    fill_journal(site::Directories::reopen(words.at(1), words.at(2)),
                  sys::parse_number<uint64_t>(words.at(3)).value_or(0));
     return 0;
   } catch (const std::exception& error) {

@@ -1,8 +1,8 @@
-#include "runwax/policy/annotations.hpp"
+#include "runwax/plan/annotations.hpp"
 
 #include "fuzz.hpp"
 #include "runwax/cgroup/systemd.hpp"
-#include "runwax/policy/terms.hpp"
+#include "runwax/plan/plan.hpp"
 #include "runwax/spec/config.hpp"
 #include "runwax/sys/path.hpp"
 #include "runwax/sys/text.hpp"
@@ -17,15 +17,15 @@ const policy::Policy& site_policy() {
   return parsed;
 }
 
-std::optional<policy::Terms> accepted_terms(const spec::StringPairs& annotations) {
-  policy::Problems problems;
-  auto terms = policy::resolve_terms(site_policy(), &site().data, annotations, problems);
+std::optional<plan::Plan> accepted_terms(const spec::StringPairs& annotations) {
+  Problems problems;
+  auto terms = plan::resolve_plan(site_policy(), &site().data, annotations, problems);
   require_explained(problems);
   require(terms || problems.count() > 0, "annotations give terms or a refusal");
   return problems.count() == 0 ? std::move(terms) : std::nullopt;
 }
 
-void check_grant(const policy::Grant& grant, const policy::Template& chosen) {
+void check_grant(const plan::Grant& grant, const policy::Template& chosen) {
   reach("a grant");
   const std::string path = grant.alias == "enrolled" ? "work" : grant.alias;
   require(sys::contains(chosen.paths, path), "a grant is one of the template's", path);
@@ -36,16 +36,16 @@ void check_grant(const policy::Grant& grant, const policy::Template& chosen) {
           "a grant stays within its rule", path);
 }
 
-void check_narrowing(const policy::Terms& terms) {
+void check_narrowing(const plan::Plan& terms) {
   const policy::Template& chosen = site_policy().templates.at(terms.template_name);
   for (const std::string& name : policy::limit_names()) {
     const uint64_t amount = terms.limits.amount(name).value_or(UINT64_MAX);
     require(amount > 0 && amount <= chosen.limits.amount(name).value_or(UINT64_MAX),
             "a limit is only lowered", name);
   }
-  for (const policy::Grant& grant : terms.grants) {
+  for (const plan::Grant& grant : terms.grants) {
     check_grant(grant, chosen);
-    for (const policy::Grant& other : terms.grants) {
+    for (const plan::Grant& other : terms.grants) {
       require(&other == &grant || !sys::path_within(other.target, grant.target),
               "grants do not overlap", grant.alias);
     }
@@ -58,7 +58,7 @@ void check_narrowing(const policy::Terms& terms) {
   }
 }
 
-void check_digest(spec::StringPairs annotations, const policy::Terms& terms) {
+void check_digest(spec::StringPairs annotations, const plan::Plan& terms) {
   std::reverse(annotations.begin(), annotations.end());
   // The plan might expire between the two judgements.
   std::erase_if(annotations, [](const auto& one) {
@@ -87,10 +87,10 @@ void fuzz_annotations(std::string_view input) {
   succeeds([&] { cgroup::annotated_properties(annotations); });
   for (const auto& [key, value] : annotations) {
     if (key.starts_with("io.runwax.limit.")) {
-      check_quantity(value, policy::parse_size, policy::format_size);
-      check_quantity(value, policy::parse_duration, policy::format_duration);
+      check_quantity(value, sys::parse_size, sys::format_size);
+      check_quantity(value, sys::parse_duration, sys::format_duration);
     } else if (key == "io.runwax.plan.expires") {
-      check_quantity(value, policy::parse_time, sys::format_time);
+      check_quantity(value, sys::parse_time, sys::format_time);
     }
   }
   if (const auto terms = accepted_terms(annotations)) {

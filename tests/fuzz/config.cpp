@@ -3,8 +3,8 @@
 #include "../../src/runtime/steps.hpp"
 #include "fuzz.hpp"
 #include "runwax/cgroup/systemd.hpp"
-#include "runwax/policy/plan.hpp"
-#include "runwax/policy/pod.hpp"
+#include "runwax/plan/accepted_plan.hpp"
+#include "runwax/plan/pod.hpp"
 #include "runwax/runtime/id_maps.hpp"
 #include "runwax/seccomp/program.hpp"
 #include "runwax/sys/path.hpp"
@@ -136,7 +136,7 @@ void check_cgroup(const spec::Config& config) {
   });
 }
 
-void check_isolation(const policy::Plan& plan) {
+void check_isolation(const plan::AcceptedPlan& plan) {
   const spec::Config& config = plan.config;
   for (const int flag : {CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWNET, CLONE_NEWIPC, CLONE_NEWUTS}) {
     require(config.makes_namespace(flag), "a run has namespaces of its own");
@@ -144,7 +144,7 @@ void check_isolation(const policy::Plan& plan) {
   for (const spec::Mount& mount : config.mounts) {
     require(!mount.is_bind(), "no mount of the engine's is bound", mount.destination);
   }
-  for (const policy::Grant& grant : plan.grants) {
+  for (const plan::Grant& grant : plan.grants) {
     require(grant.source && sys::path_within(grant.source_path, grant.origin_path),
             "a source lies within its origin", grant.source_path);
   }
@@ -158,12 +158,12 @@ void check_isolation(const policy::Plan& plan) {
           "a run gets nothing of the host's");
 }
 
-void check_process(const policy::Plan& plan) {
+void check_process(const plan::AcceptedPlan& plan) {
   const spec::Process& process = plan.process();
   const spec::Capabilities held = process.capabilities.value();
   const spec::CapabilitySet all =
       held.bounding | held.effective | held.permitted | held.inheritable | held.ambient;
-  require(process.no_new_privileges && (all & ~policy::default_capabilities()) == 0,
+  require(process.no_new_privileges && (all & ~plan::default_capabilities()) == 0,
           "a process has no more than the default capabilities");
   for (const std::string& entry : process.env) {
     const std::string name = entry.substr(0, entry.find('='));
@@ -172,13 +172,13 @@ void check_process(const policy::Plan& plan) {
             "only the template's variables pass", entry);
   }
   const json::Document saved("rules", json::dump(plan.process_rules.to_json()));
-  require(policy::ProcessRules::from_json(saved.root()).to_json() == saved.value(),
+  require(plan::ProcessRules::from_json(saved.root()).to_json() == saved.value(),
           "the rules for exec read as they are written");
 }
 
 void check_judgement(const json::Document& document, const spec::Config& config) {
-  policy::Problems problems;
-  const auto plan = policy::judge(site(), document, config, problems);
+  Problems problems;
+  const auto plan = plan::judge(site(), document, config, problems);
   require_explained(problems);
   require(plan.has_value() == (problems.count() == 0), "a config is accepted or refused");
   if (plan) {
@@ -192,7 +192,7 @@ void check_judgement(const json::Document& document, const spec::Config& config)
   require(told.find(scratch()) == std::string::npos ||
               json::dump(document.value()).find(scratch()) != std::string::npos,
           "a receipt is told no host path", told);
-  require_round_trip(policy::describe_attempt(site(), document).plan);
+  require_round_trip(plan::describe_attempt(site(), document).plan);
 }
 
 }  // namespace
@@ -204,7 +204,7 @@ void fuzz_config(std::string_view input) {
   if (!document || !succeeds([&] { config = parse_confined(*document); })) {
     return;
   }
-  if (!policy::is_sandbox(config) && !policy::asks_for_no_plan(config)) {
+  if (!plan::is_sandbox(config) && !plan::asks_for_no_plan(config)) {
     check_judgement(*document, config);
     return;
   }

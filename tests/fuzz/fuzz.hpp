@@ -4,8 +4,8 @@
 #include <string_view>
 
 #include "runwax/json/document.hpp"
-#include "runwax/policy/directories.hpp"
-#include "runwax/policy/problems.hpp"
+#include "runwax/refusal/problems.hpp"
+#include "runwax/site/directories.hpp"
 #include "runwax/sys/error.hpp"
 
 // An exception that leaves a target ends the fuzzer, as a crash does.
@@ -31,7 +31,7 @@ void require_displayable(std::string_view text, std::string_view allowed = {});
 // Written and read again, it is the same.
 void require_round_trip(const json::Value& value);
 // Each has a code, a cause and a remedy.
-void require_explained(const policy::Problems& problems);
+void require_explained(const Problems& problems);
 
 // False if `action` refuses its input, which it may do only with our own error and a message.
 template <typename Action>
@@ -54,6 +54,6 @@ std::string scratch(std::string_view name = {});
 // The file there, with these bytes, and open at its start.
 sys::Fd scratch_file(std::string_view name, std::string_view bytes);
 // An installation there. Its policy has the templates `coder` and `nested`.
-const policy::Site& site();
+const site::Site& site();
 
 }  // namespace runwax::fuzz

@@ -3,7 +3,7 @@
 #include "fuzz.hpp"
 #include "runwax/changes/protected.hpp"
 #include "runwax/egress/allowlist.hpp"
-#include "runwax/policy/terms.hpp"
+#include "runwax/plan/plan.hpp"
 #include "runwax/sys/path.hpp"
 #include "runwax/sys/text.hpp"
 
@@ -54,8 +54,8 @@ spec::StringPairs widest_plan(const policy::Policy& parsed, const std::string& n
 }
 
 std::string check_template(const policy::Policy& parsed, const std::string& name) {
-  policy::Problems problems;
-  const auto terms = policy::resolve_terms(parsed, nullptr, widest_plan(parsed, name), problems);
+  Problems problems;
+  const auto terms = plan::resolve_plan(parsed, nullptr, widest_plan(parsed, name), problems);
   require_explained(problems);
   require(terms.has_value(), "a plan can name each template", name);
   require_round_trip(terms->to_json());
@@ -68,7 +68,7 @@ std::string check_template(const policy::Policy& parsed, const std::string& name
 
 // The plans that it makes, or the codes of its problems.
 std::vector<std::string> check_policy(const json::Document& document) {
-  policy::Problems problems;
+  Problems problems;
   const auto parsed = policy::parse_policy(document, problems);
   require_explained(problems);
   require(parsed.has_value() == (problems.count() == 0), "a policy is accepted or refused");

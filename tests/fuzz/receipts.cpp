@@ -86,9 +86,10 @@ struct Export {
   bool has_trusted_signature = false;
 };
 
-std::optional<receipt::Verdict> verify(const std::vector<Receipt>& receipts, receipt::Shape shape,
-                                       const std::vector<receipt::Anchor>& anchors = {}) {
-  std::optional<receipt::Verdict> verdict;
+std::optional<receipt::Verification> verify(const std::vector<Receipt>& receipts,
+                                            receipt::Shape shape,
+                                            const std::vector<receipt::Anchor>& anchors = {}) {
+  std::optional<receipt::Verification> verdict;
   succeeds([&] {
     receipt::Verifier verifier(trusted_key(), shape, anchors);
     for (const Receipt& one : receipts) {
@@ -99,7 +100,7 @@ std::optional<receipt::Verdict> verify(const std::vector<Receipt>& receipts, rec
   return verdict;
 }
 
-void check_links(const std::vector<Receipt>& receipts, const receipt::Verdict& verdict) {
+void check_links(const std::vector<Receipt>& receipts, const receipt::Verification& verdict) {
   require(verdict.count == receipts.size() && (verdict.gapless || !verdict.run.empty()),
           "what verifies is a chain or a run");
   for (size_t at = 1; at < receipts.size(); ++at) {

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "fuzz.hpp"
-#include "runwax/policy/enrolment.hpp"
+#include "runwax/plan/enrolment.hpp"
 #include "runwax/sys/path.hpp"
 #include "runwax/sys/text.hpp"
 
@@ -48,18 +48,18 @@ struct OwnDirectory {
   std::string path;
 };
 
-policy::Site make_site() {
+site::Site make_site() {
   for (const char* name : {"config", "task", "projects/one", "projects/two", "bundle/rootfs/etc"}) {
     sys::make_directories(scratch(name), 0700);
   }
-  policy::ensure_data_directory(scratch("data"));
+  site::ensure_data_directory(scratch("data"));
   scratch_file("config/policy.json", replace_all(kSitePolicy, "@", scratch()));
   scratch_file("key", "hush\n");
   scratch_file("projects/file", "");
   scratch_file("bundle/rootfs/etc/passwd", "agent:x:1000:1000::/home/agent:/bin/sh\n");
   sys::check(::symlink("../task", scratch("projects/link").c_str()), "make a symlink");
-  policy::Site made = policy::Site::open(scratch("config"), scratch("state"));
-  policy::enroll(made, scratch("projects/two"), "work", "enrolled", std::nullopt);
+  site::Site made = site::Site::open(scratch("config"), scratch("state"));
+  plan::enroll(made, scratch("projects/two"), "work", "enrolled", std::nullopt);
   return made;
 }
 
@@ -101,8 +101,8 @@ void require_round_trip(const json::Value& value) {
   }
 }
 
-void require_explained(const policy::Problems& problems) {
-  for (const policy::Refusal& refusal : problems.all()) {
+void require_explained(const Problems& problems) {
+  for (const Refusal& refusal : problems.all()) {
     require(!refusal.reason_code().empty() && !refusal.cause().empty() && !refusal.remedy().empty(),
             "a refusal has a code, a cause and a remedy", refusal.what());
     require_displayable(sys::printable(refusal.what()));
@@ -132,8 +132,8 @@ sys::Fd scratch_file(std::string_view name, std::string_view bytes) {
   return sys::open_file(AT_FDCWD, scratch(name), O_RDONLY);
 }
 
-const policy::Site& site() {
-  static const policy::Site made = make_site();
+const site::Site& site() {
+  static const site::Site made = make_site();
   return made;
 }
 

@@ -192,7 +192,7 @@ TEST_CASE("a transaction that fails half way is undone") {
   const TemporaryDirectory data_path;
   const TemporaryDirectory tree;
   tree.write("old", "old");
-  const auto data = policy::PrivateDirectory::open(data_path.path());
+  const auto data = site::PrivateDirectory::open(data_path.path());
   const sys::Fd root = sys::open_directory(AT_FDCWD, tree.path());
   Transaction transaction(data, root.get());
   transaction.remove("old", sys::stat_fd(sys::open_file(root.get(), "old", O_PATH).get()));

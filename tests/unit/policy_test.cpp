@@ -3,7 +3,7 @@
 
 #include <random>
 
-#include "runwax/policy/plan.hpp"
+#include "runwax/plan/accepted_plan.hpp"
 #include "runwax/sys/text.hpp"
 #include "runwax/sys/time.hpp"
 #include "support.hpp"
@@ -18,9 +18,9 @@ using test::failure_of;
 // A site with one template, and a config to which `mounts` are added.
 class Planning {
  public:
-  Plan resolve_with(std::string_view mounts, std::string_view home = "/root") const {
-    PrivateDirectory::ensure(base_ / "config");
-    ensure_data_directory(base_ / "data");
+  plan::AcceptedPlan resolve_with(std::string_view mounts, std::string_view home = "/root") const {
+    site::PrivateDirectory::ensure(base_ / "config");
+    site::ensure_data_directory(base_ / "data");
     base_.write("rootfs/etc/passwd", "root:x:0:0::/admin:/bin/sh\n");
     base_.write("task/file", "");
     base_.write("config/policy.json", fmt::format(R"({{"version": 1, "data_dir": "{0}/data",
@@ -34,8 +34,8 @@ class Planning {
         "linux": {{"namespaces": [{{"type": "pid"}}, {{"type": "ipc"}}, {{"type": "uts"}},
                                   {{"type": "mount"}}]}}}})",
                                                              mounts, home));
-    return resolve(Site::open(base_ / "config", base_ / "state"), document,
-                   spec::parse_config(document, base_.path()));
+    return plan::resolve(site::Site::open(base_ / "config", base_ / "state"), document,
+                         spec::parse_config(document, base_.path()));
   }
 
  private:
@@ -43,35 +43,35 @@ class Planning {
 };
 
 TEST_CASE("sizes are read as people type them") {
-  CHECK(parse_size("512MiB") == 512 << 20);
-  CHECK(parse_size(" 2g ") == uint64_t{2} << 30);
-  CHECK(parse_size("1.1 GB") == 1'100'000'000);
-  CHECK(parse_size("2\u00a0kB") == 2000);
-  CHECK(parse_size("1Gi") == 1 << 30);
-  CHECK(parse_size("1e6") == 1'000'000);
+  CHECK(sys::parse_size("512MiB") == 512 << 20);
+  CHECK(sys::parse_size(" 2g ") == uint64_t{2} << 30);
+  CHECK(sys::parse_size("1.1 GB") == 1'100'000'000);
+  CHECK(sys::parse_size("2\u00a0kB") == 2000);
+  CHECK(sys::parse_size("1Gi") == 1 << 30);
+  CHECK(sys::parse_size("1e6") == 1'000'000);
   for (const char* wrong : {"", "G", "-1", "1.5", "1 000", "1,5G", "1G 2M", "inf", "1e99", "50%"}) {
-    CHECK_THROWS_AS(parse_size(wrong), sys::Error);
+    CHECK_THROWS_AS(sys::parse_size(wrong), sys::Error);
   }
 }
 
 TEST_CASE("durations are read as people type them") {
-  CHECK(parse_duration("1h30m") == 90min);
-  CHECK(parse_duration("1 Hour 30 mins") == 90min);
-  CHECK(parse_duration("0.25") == 250ms);
-  CHECK(parse_duration("7d") == 168h);
+  CHECK(sys::parse_duration("1h30m") == 90min);
+  CHECK(sys::parse_duration("1 Hour 30 mins") == 90min);
+  CHECK(sys::parse_duration("0.25") == 250ms);
+  CHECK(sys::parse_duration("7d") == 168h);
   for (const char* wrong : {"", "1h30", "1:30", "-5s", "1h-5m", "1 month", "nan", "40000d"}) {
-    CHECK_THROWS_AS(parse_duration(wrong), sys::Error);
+    CHECK_THROWS_AS(sys::parse_duration(wrong), sys::Error);
   }
 }
 
 TEST_CASE("times follow RFC 3339") {
-  const Time noon(1'709'208'000s);
-  CHECK(parse_time("2024-02-29T12:00:00Z") == noon);
-  CHECK(parse_time("2024-02-29 17:30:00.5+05:30") == noon + 500ms);
-  CHECK(parse_time("2024-02-29t04:00:00-08:00") == noon);
+  const sys::Time noon(1'709'208'000s);
+  CHECK(sys::parse_time("2024-02-29T12:00:00Z") == noon);
+  CHECK(sys::parse_time("2024-02-29 17:30:00.5+05:30") == noon + 500ms);
+  CHECK(sys::parse_time("2024-02-29t04:00:00-08:00") == noon);
   for (const char* wrong : {"", "2024-02-29", "2024-02-29T12:00:00", "2023-02-29T12:00:00Z",
                             "2024-02-29T24:00:00Z", "9999-01-01T00:00:00Z"}) {
-    CHECK_THROWS_AS(parse_time(wrong), sys::Error);
+    CHECK_THROWS_AS(sys::parse_time(wrong), sys::Error);
   }
 }
 
@@ -79,11 +79,11 @@ TEST_CASE("what is printed or saved reads back the same") {
   std::mt19937_64 random(1);
   for (int round = 0; round < 2000; ++round) {
     const uint64_t bytes = (random() >> (15 + (random() % 48))) + 1;
-    const Duration span(1 + (random() >> (23 + (random() % 40))));
-    const Time time(std::chrono::nanoseconds(random() >> 2));
-    REQUIRE(parse_size(format_size(bytes)) == bytes);
-    REQUIRE(parse_duration(format_duration(span)) == span);
-    REQUIRE(parse_time(sys::format_time(time)) == time);
+    const sys::Duration span(1 + (random() >> (23 + (random() % 40))));
+    const sys::Time time(std::chrono::nanoseconds(random() >> 2));
+    REQUIRE(sys::parse_size(sys::format_size(bytes)) == bytes);
+    REQUIRE(sys::parse_duration(sys::format_duration(span)) == span);
+    REQUIRE(sys::parse_time(sys::format_time(time)) == time);
     const Limits limits{.wall = std::nullopt, .cpu = span, .memory = bytes};
     const Limits read = Limits::from_json(json::Document("", json::dump(limits.to_json())).root());
     REQUIRE((!read.wall && read.cpu == span && read.memory == bytes));
@@ -103,39 +103,40 @@ TEST_CASE("an egress rule has one spelling") {
 }
 
 TEST_CASE("the environment is filtered, and the receipt gets only names") {
-  const ProcessRules rules{.env = {"*_proxy", "LC_*", "MODE=fixed", "TERM"}, .home = "/root"};
+  const plan::ProcessRules rules{.env = {"*_proxy", "LC_*", "MODE=fixed", "TERM"}, .home = "/root"};
   spec::Process asked{
       .env = {"LC_ALL=C", "TOKEN=x", "https_proxy=y", "MODE=mine", "bare", "CI=no"}};
   Problems problems;
-  const JudgedProcess judged = judge_process(rules, asked, problems);
+  const plan::JudgedProcess judged = plan::judge_process(rules, asked, problems);
   CHECK(judged.process.env ==
         Names{"CI=true", "HOME=/root", "LC_ALL=C", "MODE=fixed", "NO_COLOR=1", "TERM=dumb"});
   CHECK(judged.variables.dropped == Names{"TOKEN", "https_proxy"});
   CHECK(judged.process.no_new_privileges);
 
   asked = {.terminal = true, .env = {"TERM=xterm"}};
-  CHECK(judge_process(rules, asked, problems).variables.passed == Names{"HOME", "MODE", "TERM"});
+  CHECK(plan::judge_process(rules, asked, problems).variables.passed ==
+        Names{"HOME", "MODE", "TERM"});
   CHECK(problems.count() == 0);
 }
 
 TEST_CASE("exec is held to the rules that create saved") {
-  const ProcessRules saved{.allow_exec = true,
-                           .capabilities = default_capabilities(),
-                           .home = "/root",
-                           .apparmor_profile = "confined"};
-  ProcessRules rules =
-      ProcessRules::from_json(json::Document("", json::dump(saved.to_json())).root());
+  const plan::ProcessRules saved{.allow_exec = true,
+                                 .capabilities = plan::default_capabilities(),
+                                 .home = "/root",
+                                 .apparmor_profile = "confined"};
+  plan::ProcessRules rules =
+      plan::ProcessRules::from_json(json::Document("", json::dump(saved.to_json())).root());
   const auto refusal = [&](const spec::Process& asked, const json::Document* document = nullptr) {
     return std::string(
-        sys::split(failure_of([&] { return judge_exec(rules, asked, document); }), ':')[0]);
+        sys::split(failure_of([&] { return plan::judge_exec(rules, asked, document); }), ':')[0]);
   };
-  CHECK(judge_exec(rules, {}).process.apparmor_profile == "confined");
+  CHECK(plan::judge_exec(rules, {}).process.apparmor_profile == "confined");
   CHECK(refusal({.apparmor_profile = "unconfined"}) == "refused [setting-denied]");
   CHECK(refusal({.capabilities = spec::Capabilities{.bounding = spec::known_capabilities()}}) ==
         "refused [capability-denied]");
   const json::Document unjudged("process.json", R"({"user": {"username": "root"}})");
   CHECK(refusal({}, &unjudged) == "refused [config-unjudged]");
-  rules.expires = Time(1s);
+  rules.expires = sys::Time(1s);
   CHECK(refusal({}) == "refused [plan-expired]");
   rules.allow_exec = false;
   CHECK(refusal({}) == "refused [exec-denied]");
@@ -143,7 +144,7 @@ TEST_CASE("exec is held to the rules that create saved") {
 
 TEST_CASE("the judged config has only our kernel filesystems, and new namespaces") {
   const Planning planning;
-  const Plan plan = planning.resolve_with(R"(
+  const plan::AcceptedPlan plan = planning.resolve_with(R"(
       {"destination": "/sys/fs/cgroup", "type": "cgroup", "options": ["rw"]},
       {"destination": "/sys", "type": "bind", "source": "/sys", "options": ["rw", "rshared"]},
       {"destination": "/etc/hosts", "type": "bind", "source": "/etc/shadow"},
@@ -171,7 +172,7 @@ TEST_CASE("the judged config has only our kernel filesystems, and new namespaces
 
 TEST_CASE("the home is the image's, unless that cannot be copied") {
   const auto home = [](std::string_view given) {
-    const Home chosen = Planning().resolve_with("", given).home;
+    const plan::Home chosen = Planning().resolve_with("", given).home;
     return chosen.path + (chosen.copy_image ? " copied" : "");
   };
   CHECK(home("/root/") == "/root copied");

@@ -30,8 +30,8 @@ inline json::Value bulky_fields() {
   return json::object({{"filler", std::string(kSegmentBytes * 3 / 10, 'x')}});
 }
 
-inline Verdict verify_lines(const Lines& lines, const PublicKey& key,
-                            std::vector<Anchor> anchors = {}) {
+inline Verification verify_lines(const Lines& lines, const PublicKey& key,
+                                 std::vector<Anchor> anchors = {}) {
   Verifier verifier(key, Shape::kEither, std::move(anchors));
   for (size_t index = 0; index < lines.size(); ++index) {
     verifier.add(Receipt::parse(lines[index], fmt::format("export:{}", index + 1)));
@@ -84,7 +84,7 @@ struct Host {
     return events;
   }
 
-  Verdict verify() const {
+  Verification verify() const {
     return verify_journal(Snapshot(site.data), load_public_key(site.config));
   }
 
@@ -95,8 +95,8 @@ struct Host {
   [[nodiscard]] Segments segments() const { return Segments(site.data); }
 
   test::TemporaryDirectory root;
-  policy::Directories site{policy::PrivateDirectory::ensure(root / "config"),
-                           policy::ensure_data_directory(root / "data")};
+  site::Directories site{site::PrivateDirectory::ensure(root / "config"),
+                         site::ensure_data_directory(root / "data")};
   PublicKey first_key = ensure_key(site.config).key;
 };
 

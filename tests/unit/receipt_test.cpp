@@ -45,7 +45,7 @@ TEST_CASE_FIXTURE(Host, "a key is imported as people save it, and never overwrit
     saved += letter == '\n' ? "\r\n" : std::string(1, letter);
   }
   root.write("saved.pem", saved.substr(0, saved.size() - 2));
-  const auto other = policy::PrivateDirectory::ensure(root / "other");
+  const auto other = site::PrivateDirectory::ensure(root / "other");
   CHECK(ensure_key(other, root / "saved.pem").key == first_key);
   CHECK_FALSE(ensure_key(other).made_signing_key);
 
@@ -67,7 +67,7 @@ TEST_CASE_FIXTURE(Host, "signing is refused without the right key") {
 
 TEST_CASE_FIXTURE(Host, "a run's receipts come in one order") {
   const Run run = new_run();
-  const policy::Refusal refusal("code", "/host/path", "remedy", "public");
+  const Refusal refusal("code", "/host/path", "remedy", "public");
   CHECK_FAILS(append(site, run, Event::kStart, {}), "not open");
   OpenRun open(site.data, run.id);
   CHECK(stage_of(site.data, run.id) == Stage::kOpened);

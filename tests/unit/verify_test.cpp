@@ -17,7 +17,7 @@ TEST_CASE_FIXTURE(Host, "any change to an export fails") {
   append(site, outer, Event::kExit, {});
 
   for (const Lines& good : {lines_of(receipts()), lines_of(receipts_of(outer.id))}) {
-    const Verdict verdict = verify_lines(good, first_key);
+    const Verification verdict = verify_lines(good, first_key);
     CHECK(verdict.gapless == verdict.run.empty());
     CHECK_FAILS(verify_lines(good, SigningKey::generate().public_key()), "signed by the key");
     CHECK_FAILS(verify_lines({good.begin(), good.end() - 1}, first_key, {*verdict.last}),

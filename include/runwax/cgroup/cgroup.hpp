@@ -21,7 +21,7 @@ struct Options {
 };
 
 // How a new process gets in. Whichever parts are present must all be used.
-struct Entrance {
+struct JoinHandles {
   sys::Fd unified;               // a v2 directory, for CLONE_INTO_CGROUP
   std::vector<sys::Fd> tasks;    // files to which the single-threaded process writes "0"
   bool needs_admission = false;  // the parent must call `admit` before the process goes on
@@ -86,11 +86,12 @@ class Cgroup {
   void set_ceilings(std::optional<uint64_t> memory_bytes, std::optional<uint64_t> pids);
 
   // Makes them, and sets the config's limits and device rules, with the default devices allowed.
-  Entrance create(const spec::Config& config);
+  JoinHandles create(const spec::Config& config);
   // Moves a process in from outside, which is slow: for `needs_admission`, or without clone3.
   void admit(const spec::Config& config, pid_t pid);
   // For `exec`: the cgroups that `first` is in now, or those that `--cgroup` values name beneath.
-  [[nodiscard]] Entrance entrance_beside(pid_t first, const std::vector<std::string>& below) const;
+  [[nodiscard]] JoinHandles handles_beside(pid_t first,
+                                           const std::vector<std::string>& below) const;
   // Into a child cgroup, so that a namespace which the process makes does not show the limits.
   // Fails on v1, where a child would take the counts of kills and refused forks with it, and
   // if the process shares a cgroup with the caller that their user could change.

@@ -38,7 +38,7 @@ struct Places {
 };
 
 bool has_controller(const Hierarchy& hierarchy, std::string_view controller);
-void add_way_in(Entrance& entrance, const Hierarchy& hierarchy, const std::string& directory);
+void add_way_in(JoinHandles& handles, const Hierarchy& hierarchy, const std::string& directory);
 void apply_settings(const Places& places, const std::vector<Setting>& settings);
 
 }  // namespace runwax::cgroup

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "runwax/changes/patch.hpp"
-#include "runwax/policy/directories.hpp"
+#include "runwax/site/directories.hpp"
 
 namespace runwax::changes {
 
@@ -25,7 +25,7 @@ struct Applied {
 };
 
 // All of the patch or none. Follows no symlink beneath `tree`, which is open for reading.
-Applied apply_patch(const policy::PrivateDirectory& data, int patch, int tree,
+Applied apply_patch(const site::PrivateDirectory& data, int patch, int tree,
                     const ApplyOptions& options);
 
 }  // namespace runwax::changes

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "runwax/changes/take.hpp"
-#include "runwax/policy/directories.hpp"
 #include "runwax/receipt/report.hpp"
+#include "runwax/site/directories.hpp"
 
 // Change sets in the data directory: changes/RUN/ALIAS.patch, and ALIAS.json for where it belongs.
 namespace runwax::changes {
@@ -19,7 +19,7 @@ class RetainedView {
  public:
   // Fills the directory `view` as `views::copy_with_baseline` does, and keeps a copy of that
   // descriptor. `host_directory` is what the view stands for.
-  RetainedView(const policy::PrivateDirectory& data, int source, int view, const std::string& name,
+  RetainedView(const site::PrivateDirectory& data, int source, int view, const std::string& name,
                const views::CopyOptions& options, std::string host_directory);
 
   [[nodiscard]] const views::Measurement& measurement() const { return baseline_.measurement; }
@@ -28,7 +28,7 @@ class RetainedView {
     return {baseline_.store.get(), view_.get()};
   }
   // Durable on return.
-  [[nodiscard]] Taken store_changes(const policy::PrivateDirectory& data, const std::string& run_id,
+  [[nodiscard]] Taken store_changes(const site::PrivateDirectory& data, const std::string& run_id,
                                     const std::string& alias, uint64_t max_bytes,
                                     Secrets secrets = {}) const;
 
@@ -61,20 +61,20 @@ struct ChangeSet {
 
 // Holds the stored patch against the run's verified receipts. `alias` may be empty if there is only
 // one.
-ChangeSet open_change_set(const policy::PrivateDirectory& data,
+ChangeSet open_change_set(const site::PrivateDirectory& data,
                           const std::vector<receipt::Receipt>& receipts, std::string_view alias);
 
 // For reading. Fails if a symlink has appeared in its path, which would lead the patch elsewhere.
 sys::Fd open_host_directory(const ChangeSet& set);
 
 // What a killed supervisor had stored may be cut short, and no receipt names it.
-void remove_changes_if_lost(const policy::PrivateDirectory& data, const std::string& run_id);
+void remove_changes_if_lost(const site::PrivateDirectory& data, const std::string& run_id);
 
 // For each change set whose run has no record: an earlier release wrote none, and a power cut may
 // cost one. A failure is a warning.
-void record_projects_of_change_sets(const policy::PrivateDirectory& data);
+void record_projects_of_change_sets(const site::PrivateDirectory& data);
 
-[[nodiscard]] bool has_change_sets(const policy::PrivateDirectory& data, const std::string& run_id);
+[[nodiscard]] bool has_change_sets(const site::PrivateDirectory& data, const std::string& run_id);
 
 struct ChangeSetPruning {
   std::chrono::system_clock::time_point before;  // those stored later stay
@@ -88,7 +88,7 @@ struct PrunedChangeSets {
   std::vector<std::string> unapplied;  // old enough, and spared
 };
 
-PrunedChangeSets prune_change_sets(const policy::PrivateDirectory& data,
+PrunedChangeSets prune_change_sets(const site::PrivateDirectory& data,
                                    const ChangeSetPruning& options);
 
 }  // namespace runwax::changes

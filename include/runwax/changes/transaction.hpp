@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "runwax/policy/directories.hpp"
+#include "runwax/site/directories.hpp"
 
 namespace runwax::changes {
 
@@ -16,7 +16,7 @@ namespace runwax::changes {
 class Transaction {
  public:
   // Waits for any other, and undoes what a killed one left in this tree. Borrows both.
-  Transaction(const policy::PrivateDirectory& data, int tree);
+  Transaction(const site::PrivateDirectory& data, int tree);
   Transaction(const Transaction&) = delete;
   Transaction& operator=(const Transaction&) = delete;
   ~Transaction();
@@ -56,7 +56,7 @@ class Transaction {
   [[nodiscard]] sys::Fd find_staging() const;
 
   int tree_;
-  policy::PrivateDirectory records_;
+  site::PrivateDirectory records_;
   std::string key_;  // of this tree, in the names of its record and its staging directory
   sys::Fd lock_;
   sys::Fd staging_;

@@ -20,7 +20,7 @@ enum class Elsewhere : uint8_t {
   kRefused,      // for a verb that would change that project
 };
 
-receipt::FoundRun choose_run(const policy::PrivateDirectory& data, const receipt::Snapshot& journal,
+receipt::FoundRun choose_run(const site::PrivateDirectory& data, const receipt::Snapshot& journal,
                              std::string_view name, Elsewhere elsewhere = Elsewhere::kNewestOfAll);
 
 struct VerifiedRun {
@@ -28,7 +28,7 @@ struct VerifiedRun {
   receipt::RunSummary summary;
 };
 
-VerifiedRun open_run(const policy::Directories& directories, std::string_view name,
+VerifiedRun open_run(const site::Directories& directories, std::string_view name,
                      Elsewhere elsewhere = Elsewhere::kNewestOfAll);
 
 }  // namespace runwax::cli

@@ -14,9 +14,9 @@ struct PlanSupport {
   runtime::Created (*create)(const std::string& config_dir, const runtime::CreateOptions& options,
                              const std::string& bundle, const json::Document& config);
   // `document` is what --process gave, if it did. The process comes back running.
-  std::unique_ptr<runtime::Newborn> (*exec)(const runtime::Container& container,
-                                            runtime::ExecRequest request,
-                                            const std::optional<json::Document>& document);
+  std::unique_ptr<runtime::PendingProcess> (*exec)(const runtime::Container& container,
+                                                   runtime::ExecRequest request,
+                                                   const std::optional<json::Document>& document);
   // For a container that has stopped: returns once its last receipt is in the journal.
   void (*settle)(const runtime::Container& container);
 };

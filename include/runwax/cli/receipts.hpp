@@ -4,16 +4,16 @@
 #include <string>
 
 #include "runwax/cli/verb.hpp"
-#include "runwax/policy/directories.hpp"
 #include "runwax/receipt/envelope.hpp"
+#include "runwax/site/directories.hpp"
 
 // What the verbs that read the journal share.
 namespace runwax::cli {
 
 // Sets a torn line aside and signs the runs that were lost. If the key or the disk forbids that,
 // it only warns, since receipts are needed most when something is broken.
-void settle_journal(const policy::Directories& directories);
-policy::Site open_settled_site(const Globals& globals);
+void settle_journal(const site::Directories& directories);
+site::Site open_settled_site(const Globals& globals);
 
 // Each throws UsageError.
 receipt::Anchor parse_anchor(const std::string& text);

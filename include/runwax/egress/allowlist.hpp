@@ -17,7 +17,7 @@ inline constexpr unsigned kAliasBlockBits = 12;
 inline constexpr size_t kMaxAliases = 16384;
 
 // Connections to here go to the relay.
-struct Door {
+struct AllowedEndpoint {
   Endpoint place;
   bool is_block = false;  // all addresses that differ in the last kAliasBlockBits
 };
@@ -28,7 +28,7 @@ class Allowlist {
  public:
   explicit Allowlist(std::vector<policy::EgressRule> rules);
 
-  [[nodiscard]] const std::vector<Door>& doors() const { return doors_; }
+  [[nodiscard]] const std::vector<AllowedEndpoint>& endpoints() const { return endpoints_; }
 
   // On any port. `name` is in lower case, and may be anything else.
   [[nodiscard]] bool allows(const std::string& name) const;
@@ -51,7 +51,7 @@ class Allowlist {
   [[nodiscard]] std::optional<std::string> suffix_of(std::string_view name) const;
 
   std::vector<policy::EgressRule> rules_;
-  std::vector<Door> doors_;
+  std::vector<AllowedEndpoint> endpoints_;
   uint32_t blocks_ = 0;
   std::map<std::string, Block, std::less<>> suffixes_;
   std::map<std::string, Address> aliases_;

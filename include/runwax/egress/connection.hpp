@@ -11,7 +11,7 @@
 namespace runwax::egress {
 
 // What all connections use.
-struct Commons {
+struct RelayContext {
   // Each edge on the socket is reported with `token`.
   void watch(int socket, uint64_t token) const;
 
@@ -30,7 +30,7 @@ void reset_on_close(int socket);
 class Connection {
  public:
   // `id` is the token of its sockets.
-  Connection(Commons& commons, uint64_t id, sys::Fd inside, std::string name,
+  Connection(RelayContext& context, uint64_t id, sys::Fd inside, std::string name,
              const policy::EgressRule& rule);
 
   // Does whatever can be done now. Any failure ends this connection alone.
@@ -59,7 +59,7 @@ class Connection {
   void fail();
   void abort();
 
-  Commons& commons_;
+  RelayContext& context_;
   uint64_t id_;
   sys::Fd inside_;  // closed early if its opening is refused
   sys::Fd outside_;

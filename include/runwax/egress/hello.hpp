@@ -22,14 +22,14 @@ struct Opening {
 Opening read_opening(std::string_view bytes);
 
 // What follows a hello.
-struct Record {
+struct TlsRecord {
   enum class Kind { kIncomplete, kNotTls, kHandshake, kOther };
 
   Kind kind = Kind::kIncomplete;
   size_t size = 0;  // of another record, which is then whole
 };
 
-Record read_record(std::string_view bytes);
+TlsRecord read_record(std::string_view bytes);
 
 // Whether a server's first bytes are a HelloRetryRequest, or too few to tell.
 bool may_ask_for_second_hello(std::string_view answer);

@@ -3,7 +3,7 @@
 #include <memory>
 #include <string_view>
 
-#include "runwax/egress/site.hpp"
+#include "runwax/egress/allowed_host.hpp"
 
 // Readers of HTTP without TLS, which see that each request asks for the connection's site. They are
 // a library of their own, so that runwax-egress alone has Boost.Beast and nghttp2.
@@ -29,9 +29,9 @@ class RequestReader {
 };
 
 // Each keeps a reference to `site`.
-std::unique_ptr<RequestReader> make_http1_reader(const Site& site);
+std::unique_ptr<RequestReader> make_http1_reader(const AllowedHost& allowed);
 // It starts after the preface.
-std::unique_ptr<RequestReader> make_http2_reader(const Site& site);
+std::unique_ptr<RequestReader> make_http2_reader(const AllowedHost& allowed);
 
 bool is_http_method(std::string_view word);
 

@@ -15,7 +15,7 @@ namespace runwax::egress {
 class Screen {
  public:
   // The name or the address that the workload connected to.
-  explicit Screen(std::string name) : site_(std::move(name)) {}
+  explicit Screen(std::string name) : allowed_(std::move(name)) {}
   Screen(const Screen&) = delete;
   Screen& operator=(const Screen&) = delete;
 
@@ -50,7 +50,7 @@ class Screen {
   size_t judge_hello(std::string_view bytes, Stage next);
   void clear_held(size_t size);
 
-  Site site_;
+  AllowedHost allowed_;
   Stage stage_ = Stage::kOpening;
   bool has_upgraded_ = false;
   bool has_ended_ = false;

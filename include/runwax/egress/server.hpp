@@ -30,7 +30,7 @@ class Server {
   bool answer_queries();
   bool count_rebuffs();
 
-  Commons commons_;
+  RelayContext context_;
   Allowlist allowlist_;
   Entrance entrance_;
   size_t max_connections_;

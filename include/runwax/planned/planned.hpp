@@ -17,9 +17,9 @@ runtime::Created create(const std::string& config_dir, const runtime::CreateOpti
 
 // The process runs, after a receipt of its own, when the caller lets it. `document` is the file of
 // `exec --process`, if there is one.
-std::unique_ptr<runtime::Newborn> exec(const runtime::Container& container,
-                                       runtime::ExecRequest request,
-                                       const std::optional<json::Document>& document);
+std::unique_ptr<runtime::PendingProcess> exec(const runtime::Container& container,
+                                              runtime::ExecRequest request,
+                                              const std::optional<json::Document>& document);
 
 // For a stopped container whose supervisor died: signs `lost`.
 void settle(const runtime::Container& container);

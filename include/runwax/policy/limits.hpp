@@ -7,15 +7,15 @@
 #include <vector>
 
 #include "runwax/json/document.hpp"
-#include "runwax/policy/units.hpp"
+#include "runwax/sys/units.hpp"
 
 namespace runwax::policy {
 
 // An empty one is "none". The defaults are those of a template that names no limit.
 struct Limits {
-  std::optional<Duration> wall = std::chrono::minutes(10);
-  std::optional<Duration> idle;
-  std::optional<Duration> cpu;
+  std::optional<sys::Duration> wall = std::chrono::minutes(10);
+  std::optional<sys::Duration> idle;
+  std::optional<sys::Duration> cpu;
   std::optional<uint64_t> memory;  // bytes
   std::optional<uint64_t> pids;
   std::optional<uint64_t> disk = uint64_t{1} << 30;
@@ -33,5 +33,6 @@ struct Limits {
 };
 
 const std::vector<std::string>& limit_names();
+json::Value seconds_json(const std::optional<sys::Duration>& duration);
 
 }  // namespace runwax::policy

@@ -9,7 +9,7 @@
 #include "runwax/digest/digest.hpp"
 #include "runwax/json/document.hpp"
 #include "runwax/policy/limits.hpp"
-#include "runwax/policy/problems.hpp"
+#include "runwax/refusal/problems.hpp"
 #include "runwax/spec/process.hpp"
 
 // policy.json as a validated model.
@@ -35,7 +35,7 @@ struct PathRule {
   bool skip_ignored = false;
   bool on_disk = false;  // where a scratch or retain view lives
   uint64_t max_size = uint64_t{1} << 30;
-  std::optional<Duration> max_ttl;
+  std::optional<sys::Duration> max_ttl;
   bool exec = false;
 };
 
@@ -98,7 +98,7 @@ struct Allowances {
 };
 
 // What a template fixes for every plan.
-struct Confinement {
+struct TemplateSettings {
   // Takes a control's name in receipts, such as "landlock" or "limit.memory".
   [[nodiscard]] bool is_optional(std::string_view control) const;
 
@@ -112,7 +112,7 @@ struct Confinement {
   std::vector<std::string> optional_controls;
 };
 
-struct Template : Confinement {
+struct Template : TemplateSettings {
   std::vector<std::string> paths;
   std::vector<std::string> egress;
   std::vector<std::string> secrets;
@@ -127,7 +127,7 @@ struct PolicyVersion {
 
 struct Policy {
   PolicyVersion version;
-  std::optional<Duration> max_plan_ttl;
+  std::optional<sys::Duration> max_plan_ttl;
   std::map<std::string, PathRule> paths;
   std::map<std::string, std::vector<EgressRule>> egress;
   std::optional<Proxy> proxy;

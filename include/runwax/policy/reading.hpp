@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "runwax/policy/policy.hpp"
-#include "runwax/policy/wording.hpp"
+#include "runwax/sys/wording.hpp"
 
 // What the readers of the policy's parts, and of annotations, have in common.
 namespace runwax::policy {
@@ -79,7 +79,7 @@ uint64_t parse_whole_number(std::string_view text);
 digest::Digest parse_digest(std::string_view text);
 std::string parse_absolute_path(std::string_view text);
 // These refuse zero.
-Duration parse_lifetime(std::string_view text);
+sys::Duration parse_lifetime(std::string_view text);
 uint64_t parse_capacity(std::string_view text);
 
 // A name must fit into an annotation's key and its lists, and be a file's name.

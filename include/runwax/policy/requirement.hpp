@@ -3,8 +3,8 @@
 #include <string_view>
 
 #include "runwax/json/document.hpp"
-#include "runwax/policy/codes.hpp"
-#include "runwax/policy/refusal.hpp"
+#include "runwax/refusal/codes.hpp"
+#include "runwax/refusal/refusal.hpp"
 #include "runwax/sys/text.hpp"
 
 // The one reader of the policy's `require_plan`. It is inline because `runwax`, which links nothing

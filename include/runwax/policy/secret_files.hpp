@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "runwax/json/document.hpp"
-#include "runwax/policy/refusal.hpp"
+#include "runwax/refusal/refusal.hpp"
 
 // Where the policy's secrets lie on the host. No view may show one of these files, whether or not
 // its plan asks for the secret. Used by `create`, `check` and `library add`.

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "runwax/policy/terms.hpp"
+#include "runwax/policy/policy.hpp"
 
 // The values behind the policy's handles. They live in memory alone. A bad file is a Refusal.
 namespace runwax::policy {
@@ -21,7 +21,7 @@ struct SecretValue {
 };
 
 SecretValue read_secret(const std::string& name, const Secret& secret);
-std::vector<SecretValue> read_secrets(const Terms& terms);
+std::vector<SecretValue> read_secrets(const std::map<std::string, Secret>& secrets);
 // USER:PASSWORD, or empty if the proxy wants none.
 std::string read_proxy_credentials(const Proxy& proxy);
 

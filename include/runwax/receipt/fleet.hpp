@@ -15,12 +15,12 @@ namespace runwax::receipt {
 
 struct ExportVerdict {
   std::string file;
-  Verdict verdict;
+  Verification verdict;
 };
 
 struct FleetVerdict {
   std::vector<ExportVerdict> exports;
-  std::vector<Verdict> nodes;  // each of all its exports, where a receipt counts once
+  std::vector<Verification> nodes;  // each of all its exports, where a receipt counts once
   // Unless this is empty, nothing above is to be believed.
   std::vector<std::string> problems;
 };

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "runwax/policy/directories.hpp"
 #include "runwax/receipt/envelope.hpp"
 #include "runwax/receipt/segments.hpp"
+#include "runwax/site/directories.hpp"
 #include "runwax/sys/error.hpp"
 
 // Whatever takes `policy::Directories` may load the private key, and is not for a process that
@@ -15,10 +15,10 @@
 namespace runwax::receipt {
 
 // Makes an empty journal unless there is one. Returns whether it did.
-bool start_journal(const policy::PrivateDirectory& data);
+bool start_journal(const site::PrivateDirectory& data);
 
 // Throws policy::Refusal unless the key is valid and the journal's own, and the journal writable.
-void check_signing(const policy::Directories& directories);
+void check_signing(const site::Directories& directories);
 
 // Passes a Refusal on, and makes one of any other failure to write the journal.
 [[noreturn]] void refuse_journal(const sys::Error& failure);
@@ -56,9 +56,9 @@ class Snapshot {
  public:
   enum class Purpose : uint8_t { kRead, kPrune };
 
-  explicit Snapshot(const policy::PrivateDirectory& data, Purpose purpose = Purpose::kRead);
+  explicit Snapshot(const site::PrivateDirectory& data, Purpose purpose = Purpose::kRead);
   // Also reads the public key, at the same instant: a rotation cannot come between the two.
-  explicit Snapshot(const policy::Directories& directories, Purpose purpose = Purpose::kRead);
+  explicit Snapshot(const site::Directories& directories, Purpose purpose = Purpose::kRead);
 
   [[nodiscard]] ReceiptStream from(uint64_t first) const { return {segments_, tail_, first}; }
   [[nodiscard]] const Segments& segments() const { return segments_; }
@@ -70,7 +70,7 @@ class Snapshot {
   void require(const Anchor& anchor) const;
 
  private:
-  Snapshot(const policy::PrivateDirectory& data, const policy::PrivateDirectory* config,
+  Snapshot(const site::PrivateDirectory& data, const site::PrivateDirectory* config,
            Purpose purpose);
 
   Segments segments_;
@@ -83,7 +83,7 @@ class Snapshot {
 // The journal, locked against every other writer. Runs append through run.hpp.
 class Writer {
  public:
-  explicit Writer(const policy::PrivateDirectory& data);
+  explicit Writer(const site::PrivateDirectory& data);
 
   [[nodiscard]] const Segments& segments() const { return segments_; }
   // Of the last receipt, or 0.
@@ -91,7 +91,7 @@ class Writer {
   // Syncs first: a writer that was killed may have left a receipt that a crash would take back.
   [[nodiscard]] ReceiptStream from(uint64_t first) const;
   // Loads the key that the next receipt needs.
-  [[nodiscard]] SigningKey signing_key(const policy::PrivateDirectory& config) const;
+  [[nodiscard]] SigningKey signing_key(const site::PrivateDirectory& config) const;
   void check_writable() const { segments_.check_writable(tail_); }
 
   // The predicate is the event, the receipt's place in the chain, and `fields`.

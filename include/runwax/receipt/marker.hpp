@@ -10,7 +10,7 @@
 namespace runwax::receipt {
 
 // A run's newest receipt.
-struct Progress {
+struct RunProgress {
   std::optional<Event> event;
   std::optional<digest::Digest> digest;
 
@@ -24,13 +24,13 @@ struct Progress {
 class Marker {
  public:
   // Returns the descriptor that holds it, not yet synced.
-  static sys::Fd create(const policy::PrivateDirectory& data, const Writer& journal,
+  static sys::Fd create(const site::PrivateDirectory& data, const Writer& journal,
                         const std::string& run_id);
-  static void sync(const policy::PrivateDirectory& data, int marker);
-  static std::optional<Marker> open(const policy::PrivateDirectory& data, const std::string& run_id,
+  static void sync(const site::PrivateDirectory& data, int marker);
+  static std::optional<Marker> open(const site::PrivateDirectory& data, const std::string& run_id,
                                     int flags = O_RDONLY);
-  static std::vector<std::string> list(const policy::PrivateDirectory& data);
-  static void remove(const policy::PrivateDirectory& data, const Writer& journal,
+  static std::vector<std::string> list(const site::PrivateDirectory& data);
+  static void remove(const site::PrivateDirectory& data, const Writer& journal,
                      const std::string& run_id);
 
   [[nodiscard]] bool held() const;
@@ -38,12 +38,12 @@ class Marker {
   void await_release() const;
   // No receipt of the run has a lower sequence.
   [[nodiscard]] uint64_t first_sequence() const { return first_sequence_; }
-  [[nodiscard]] Progress progress(const Writer& journal) const;
+  [[nodiscard]] RunProgress progress(const Writer& journal) const;
   // By reading the journal.
   [[nodiscard]] std::optional<Receipt> last_receipt(const Writer& journal) const;
   // An append notes nothing first and its progress last, so one that is killed leaves no stale
   // note.
-  void note(const std::optional<Progress>& progress) const;
+  void note(const std::optional<RunProgress>& progress) const;
 
  private:
   Marker(sys::Fd file, std::string run_id) : file_(std::move(file)), run_id_(std::move(run_id)) {}
@@ -52,7 +52,7 @@ class Marker {
   sys::Fd file_;
   std::string run_id_;
   uint64_t first_sequence_ = 0;
-  std::optional<Progress> noted_;
+  std::optional<RunProgress> noted_;
 };
 
 }  // namespace runwax::receipt

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "runwax/policy/directories.hpp"
+#include "runwax/site/directories.hpp"
 
 // What people need to know of a run and no receipt may hold: its project, its arguments, and
 // whether it was applied. `create` writes a record, and the verbs that name a run read it. It is
@@ -25,7 +25,7 @@ struct Record {
 class Records {
  public:
   // Borrows the directory, and makes nothing in it before the first record.
-  explicit Records(const policy::PrivateDirectory& data) : data_(data) {}
+  explicit Records(const site::PrivateDirectory& data) : data_(data) {}
 
   // An empty one if the run has none. Warns of one that cannot be read.
   [[nodiscard]] Record of(const std::string& run_id) const;
@@ -42,7 +42,7 @@ class Records {
   void remove(const std::vector<std::string>& run_ids) const;
 
  private:
-  const policy::PrivateDirectory& data_;
+  const site::PrivateDirectory& data_;
 };
 
 }  // namespace runwax::receipt

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "runwax/json/value.hpp"
-#include "runwax/policy/directories.hpp"
 #include "runwax/receipt/envelope.hpp"
+#include "runwax/site/directories.hpp"
 
 // Runs as people read them.
 namespace runwax::receipt {
@@ -15,7 +15,7 @@ struct RunSummary {
   // Takes the run's receipts in order.
   void add(const Receipt& receipt);
   // Adds what no receipt says: the run's record and, if it has no end, whether it is running.
-  void complete(const policy::PrivateDirectory& data);
+  void complete(const site::PrivateDirectory& data);
 
   // Such as "exited with 0" or "stopped by the wall limit".
   [[nodiscard]] std::string result() const;

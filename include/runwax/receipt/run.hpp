@@ -3,9 +3,9 @@
 #include <string>
 #include <vector>
 
-#include "runwax/policy/directories.hpp"
-#include "runwax/policy/refusal.hpp"
 #include "runwax/receipt/envelope.hpp"
+#include "runwax/refusal/refusal.hpp"
+#include "runwax/site/directories.hpp"
 #include "runwax/sys/fd.hpp"
 
 // The receipts of a run. Whatever takes `policy::Directories` may load the private key, and is not
@@ -32,12 +32,12 @@ struct Run {
 // The hold goes with the descriptor: a child that does not exec must close its copy.
 class OpenRun {
  public:
-  OpenRun(const policy::PrivateDirectory& data, const std::string& run_id);
+  OpenRun(const site::PrivateDirectory& data, const std::string& run_id);
 
   [[nodiscard]] int fd() const { return marker_.get(); }
   // Lets go, and removes the marker unless the run has a start and no end. A marker that stays, as
   // it also does when this object is only destroyed, is for `sign_lost`.
-  void close(const policy::PrivateDirectory& data);
+  void close(const site::PrivateDirectory& data);
 
  private:
   std::string run_id_;
@@ -48,20 +48,19 @@ class OpenRun {
 // the run's keys and then `fields`, an object. Its subjects are the run's and `extra_subjects`.
 // Fails unless the order holds: one start; exec and exit only after it, and a refusal only
 // before it; nothing after an end; no start or exec once the supervisor is dead.
-Anchor append(const policy::Directories& directories, const Run& run, Event event,
+Anchor append(const site::Directories& directories, const Run& run, Event event,
               const json::Value& fields, const std::vector<Subject>& extra_subjects = {});
 
 // The refusal of an open run that never started. Its one subject is `config`.
-Anchor append_refusal(const policy::Directories& directories, const Run& run,
-                      const policy::Refusal& refusal, const digest::Digest& config);
+Anchor append_refusal(const site::Directories& directories, const Run& run, const Refusal& refusal,
+                      const digest::Digest& config);
 // A refusal that is a run of its own, with no marker. Gives its new id.
-std::string append_lone_refusal(const policy::Directories& directories,
-                                const std::string& container, const policy::Refusal& refusal,
-                                const digest::Digest& config, const json::Value& policy = {},
-                                const json::Value& plan = {});
+std::string append_lone_refusal(const site::Directories& directories, const std::string& container,
+                                const Refusal& refusal, const digest::Digest& config,
+                                const json::Value& policy = {}, const json::Value& plan = {});
 // A refused `exec`. It is a lone refusal too, which no name but its own id finds.
-void append_exec_refusal(const policy::Directories& directories, const Run& container_run,
-                         const policy::Refusal& refusal, const digest::Digest& config);
+void append_exec_refusal(const site::Directories& directories, const Run& container_run,
+                         const Refusal& refusal, const digest::Digest& config);
 
 enum class Stage : uint8_t {
   kOpened,   // no receipt yet
@@ -70,11 +69,11 @@ enum class Stage : uint8_t {
   kClosed,   // there is no marker
 };
 
-Stage stage_of(const policy::PrivateDirectory& data, const std::string& run_id);
+Stage stage_of(const site::PrivateDirectory& data, const std::string& run_id);
 
 // For each marker that nobody holds: signs `lost` if the run has a start and no end, and removes
 // the marker. Returns the ids of the lost runs. A failure is a warning, and leaves the marker.
 // With nothing to sign it takes no lock, and loads no key.
-std::vector<std::string> sign_lost(const policy::Directories& directories);
+std::vector<std::string> sign_lost(const site::Directories& directories);
 
 }  // namespace runwax::receipt

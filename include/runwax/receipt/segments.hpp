@@ -6,9 +6,9 @@
 #include <string_view>
 #include <vector>
 
-#include "runwax/policy/directories.hpp"
 #include "runwax/receipt/envelope.hpp"
 #include "runwax/receipt/lines.hpp"
+#include "runwax/site/directories.hpp"
 
 namespace runwax::receipt {
 
@@ -28,11 +28,11 @@ struct Tail {
 // The journal's files. A segment is known by the sequence at which it was begun.
 class Segments {
  public:
-  explicit Segments(const policy::PrivateDirectory& data);
+  explicit Segments(const site::PrivateDirectory& data);
   // Returns whether there was no journal yet.
-  static bool create(const policy::PrivateDirectory& data);
+  static bool create(const site::PrivateDirectory& data);
 
-  [[nodiscard]] const policy::PrivateDirectory& directory() const { return directory_; }
+  [[nodiscard]] const site::PrivateDirectory& directory() const { return directory_; }
   // Held by whoever changes the journal or looks for its end.
   [[nodiscard]] sys::Fd lock_end() const;
   // Shared by readers, and exclusive while receipts are dropped. Taken before `lock_end`.
@@ -65,7 +65,7 @@ class Segments {
   [[nodiscard]] std::optional<Tail> find_hinted_tail() const;
   void trim(uint64_t segment, uint64_t through) const;
 
-  policy::PrivateDirectory directory_;
+  site::PrivateDirectory directory_;
 };
 
 }  // namespace runwax::receipt

@@ -12,7 +12,7 @@
 namespace runwax::receipt {
 
 // Fails unless the journal holds that receipt. Never moves back: returns the anchor now in force.
-Anchor acknowledge(const policy::PrivateDirectory& data, const Anchor& anchor);
+Anchor acknowledge(const site::PrivateDirectory& data, const Anchor& anchor);
 
 struct PruneOptions {
   // Receipts from this time on stay.
@@ -30,10 +30,10 @@ struct Pruned {
 
 // Drops the oldest receipts, as far as they are acknowledged and older than every open run, after
 // signing a receipt that says so. Fails, and drops nothing, if the journal does not verify.
-Pruned prune_receipts(const policy::Directories& directories, const PruneOptions& options);
+Pruned prune_receipts(const site::Directories& directories, const PruneOptions& options);
 
 // Removes the records of runs that are over, and of which no receipt and nothing else is left.
-void prune_records(const policy::PrivateDirectory& data, const PruneOptions& options);
+void prune_records(const site::PrivateDirectory& data, const PruneOptions& options);
 
 struct Rotation {
   Anchor receipt;
@@ -44,6 +44,6 @@ struct Rotation {
 
 // Takes effect with its receipt, which both keys sign. If it is cut short after that, the next
 // append finishes it.
-Rotation rotate_key(const policy::Directories& directories);
+Rotation rotate_key(const site::Directories& directories);
 
 }  // namespace runwax::receipt

@@ -19,7 +19,7 @@ enum class Shape : uint8_t {
   kEither,  // as an export may be
 };
 
-struct Verdict {
+struct Verification {
   uint64_t count = 0;
   uint64_t first_sequence = 0;
   std::optional<Anchor> last;
@@ -43,9 +43,9 @@ class Verifier {
   void add(const Receipt& receipt);
   // If the trusted key does not stand behind the last receipt, `journal` may: by holding that very
   // receipt in a chain that leads to the trusted key.
-  Verdict finish(const Snapshot* journal = nullptr);
+  Verification finish(const Snapshot* journal = nullptr);
   // For a caller who has more receipts: demands neither a signer nor a beginning.
-  [[nodiscard]] Verdict so_far() const;
+  [[nodiscard]] Verification so_far() const;
   [[nodiscard]] std::string describe_distrust() const;
 
  private:
@@ -60,7 +60,7 @@ class Verifier {
 
   GivenKeys trusted_;
   std::vector<Anchor> unmatched_;
-  Verdict verdict_;
+  Verification verdict_;
   // Why the receipts do not have that shape; empty while they do.
   std::string chain_fault_;
   std::string run_fault_;
@@ -83,8 +83,9 @@ bool prune_explains(const Anchor& through, const Anchor& missing);
 void for_each_exported(const std::string& file, const std::function<void(Receipt)>& take);
 
 // The whole journal, which must also reach the acknowledged receipt.
-Verdict verify_journal(const Snapshot& journal, GivenKeys trusted, std::vector<Anchor> anchors);
-Verdict verify_journal(const Snapshot& journal, const PublicKey& trusted,
-                       std::vector<Anchor> anchors = {});
+Verification verify_journal(const Snapshot& journal, GivenKeys trusted,
+                            std::vector<Anchor> anchors);
+Verification verify_journal(const Snapshot& journal, const PublicKey& trusted,
+                            std::vector<Anchor> anchors = {});
 
 }  // namespace runwax::receipt

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "runwax/runtime/newborn.hpp"
+#include "runwax/runtime/pending_process.hpp"
 
 namespace runwax::runtime {
 
@@ -26,7 +26,7 @@ class Creation {
   [[nodiscard]] const state::Entry& entry() const { return container_.entry(); }
   [[nodiscard]] cgroup::Cgroup& cgroup() { return cgroup_; }
   // After `build`.
-  [[nodiscard]] Newborn& process();
+  [[nodiscard]] PendingProcess& process();
 
   // Makes the cgroup and the process, up to the point where it waits for `start`.
   void build(Additions additions = {});
@@ -34,16 +34,16 @@ class Creation {
 
  private:
   void save_record(bool supervised);
-  launch::Launch make_launch(cgroup::Entrance entrance, Additions additions) const;
+  launch::Launch make_launch(cgroup::JoinHandles handles, Additions additions) const;
   void settle_process(bool needs_admission);
-  Newborn::Duties duties();
+  PendingProcess::Duties duties();
 
   CreateOptions options_;
   json::Document document_;
   spec::Config config_;
   cgroup::Cgroup cgroup_;
   Container container_;
-  std::optional<Newborn> process_;
+  std::optional<PendingProcess> process_;
   bool committed_ = false;
 };
 

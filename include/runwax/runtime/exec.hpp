@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "runwax/runtime/newborn.hpp"
+#include "runwax/runtime/pending_process.hpp"
 
 namespace runwax::runtime {
 
@@ -29,8 +29,8 @@ Destination destination_of(const Container& container, const spec::Config& confi
 void inherit_settings(spec::Process& process, const spec::Config& config);
 
 // Makes the process, up to the point where it waits to run.
-std::unique_ptr<Newborn> prepare_exec(const Container& container, const spec::Config& config,
-                                      const ExecRequest& request, Destination destination,
-                                      Additions additions = {});
+std::unique_ptr<PendingProcess> prepare_exec(const Container& container, const spec::Config& config,
+                                             const ExecRequest& request, Destination destination,
+                                             Additions additions = {});
 
 }  // namespace runwax::runtime

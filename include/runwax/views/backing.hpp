@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string>
 
-#include "runwax/policy/directories.hpp"
+#include "runwax/site/directories.hpp"
 
 // Room on the data directory's disk, for writable views that are larger than memory.
 namespace runwax::views {
@@ -12,12 +12,12 @@ namespace runwax::views {
 // mkfs.ext4.
 bool can_make_image();
 // A detached ext4, nosuid and nodev. Its image has no name, and goes with the last mount.
-sys::Fd make_image_filesystem(const policy::PrivateDirectory& data, uint64_t size);
+sys::Fd make_image_filesystem(const site::PrivateDirectory& data, uint64_t size);
 
 // scratch/NAME in the data directory, which it borrows. A forked child keeps it in use too.
 class ScratchDirectory {
  public:
-  ScratchDirectory(const policy::PrivateDirectory& data, const std::string& name);
+  ScratchDirectory(const site::PrivateDirectory& data, const std::string& name);
   ScratchDirectory(const ScratchDirectory&) = delete;
   ScratchDirectory& operator=(const ScratchDirectory&) = delete;
   ~ScratchDirectory();
@@ -27,15 +27,15 @@ class ScratchDirectory {
   void remove() const;
 
  private:
-  const policy::PrivateDirectory& data_;
+  const site::PrivateDirectory& data_;
   sys::Fd directory_;
 };
 
 // Removes those that are not in use.
-void sweep_scratch_directories(const policy::PrivateDirectory& data);
+void sweep_scratch_directories(const site::PrivateDirectory& data);
 
 // For one whose users are dead: a process lets go of its locks only one by one.
-void remove_scratch_directory(const policy::PrivateDirectory& data, const std::string& name);
+void remove_scratch_directory(const site::PrivateDirectory& data, const std::string& name);
 
 // What a tree takes on disk, as far as one walk can see while others change it.
 uint64_t estimate_bytes_on_disk(int directory);

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "runwax/policy/directories.hpp"
+#include "runwax/site/directories.hpp"
 #include "runwax/views/copy.hpp"
 
 // Trees by their digest: library/HEX/tree in the data directory, with note.json beside it.
@@ -22,9 +22,9 @@ struct LibraryItem {
 
 // Leaves out .git, which the digest does not cover. Replaces an item of the same digest, and so
 // mends one that was damaged.
-LibraryItem add_to_library(const policy::PrivateDirectory& data, int tree, std::string name,
+LibraryItem add_to_library(const site::PrivateDirectory& data, int tree, std::string name,
                            CopyOptions options);
-std::vector<LibraryItem> list_library(const policy::PrivateDirectory& data);
-void remove_from_library(const policy::PrivateDirectory& data, const digest::Digest& digest);
+std::vector<LibraryItem> list_library(const site::PrivateDirectory& data);
+void remove_from_library(const site::PrivateDirectory& data, const digest::Digest& digest);
 
 }  // namespace runwax::views

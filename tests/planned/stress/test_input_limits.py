@@ -462,7 +462,7 @@ def test_input_past_a_limit_is_refused_cheaply(runtime, bundle, scratch, name):
 
 # What happens past these has tests of its own.
 CONSTANTS = {
-    "problems that `check` reports": ("include/runwax/policy/problems.hpp", "kMost"),
+    "problems that `check` reports": ("include/runwax/refusal/problems.hpp", "kMost"),
     "output of a hook": ("src/sys/command.cpp", "kMaxCommandOutput"),
     "a text in a change set": ("include/runwax/changes/patch.hpp", "kMaxTextBytes"),
     "lines of a text in a change set": ("include/runwax/changes/patch.hpp", "kMaxTextLines"),

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "runwax/launch/launch.hpp"
+
+namespace runwax::guard {
+
+struct GuardPost {
+  int link = -1;      // to the supervisor
+  int terminal = -1;  // the engine's, whose signals the guard receives
+  bool first = true;  // PID 1 of the container; otherwise the parent of one `exec`
+};
+
+// The step at which the process splits in two. The child goes on as the workload, traced so that it
+// stops when it is executed. The parent stays as its guard, and runs no later step.
+launch::Call split_off_guard(GuardPost post);
+
+}  // namespace runwax::guard

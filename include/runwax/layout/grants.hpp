@@ -1,0 +1,46 @@
+#pragma once
+
+#include <vector>
+
+#include "runwax/changes/store.hpp"
+#include "runwax/layout/layout.hpp"
+#include "runwax/receipt/envelope.hpp"
+
+namespace runwax::layout {
+
+// The views of a run's grants, from `create` to the change sets.
+class Grants {
+ public:
+  // Fills each view and places it. Refuses one that does not have its pinned digest.
+  Grants(const plan::AcceptedPlan& plan, const site::PrivateDirectory& data, Layout& layout);
+
+  // The start receipt's `grants`, and its `input:` subjects.
+  [[nodiscard]] const json::Value& description() const { return description_; }
+  [[nodiscard]] const std::vector<receipt::Subject>& inputs() const { return inputs_; }
+  // All that `store_changes` needs.
+  [[nodiscard]] std::vector<int> descriptors() const;
+
+  struct Changes {
+    json::Value description = json::array();  // the exit receipt's `changes`
+    std::vector<receipt::Subject> subjects;
+  };
+  // Once nothing runs in the container. After a failure, `stored` has those that were stored.
+  void store_changes(const site::PrivateDirectory& data, const std::string& run_id,
+                     changes::Secrets secrets, Changes& stored) const;
+
+ private:
+  struct Retained {
+    std::string alias;
+    changes::RetainedView view;
+  };
+
+  views::Measurement place_copy(const plan::Grant& grant, const site::PrivateDirectory& data,
+                                Layout& layout);
+
+  uint64_t disk_limit_;
+  json::Value description_ = json::array();
+  std::vector<receipt::Subject> inputs_;
+  std::vector<Retained> retained_;
+};
+
+}  // namespace runwax::layout

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "runwax/layout/disk.hpp"
+#include "runwax/plan/accepted_plan.hpp"
+#include "runwax/runtime/options.hpp"
+#include "runwax/views/copy.hpp"
+
+namespace runwax::layout {
+
+// One mount that a run gets beside the kernel's filesystems. Each is nosuid and nodev.
+struct Placement {
+  enum class Kind {
+    kImage,
+    kPrivate,  // a directory of the run's own
+    kOwnFile,  // of ours, such as /etc/hosts
+    kCopy,     // a measured view
+    kLive,     // a view of the host, with the mounts beneath it
+  };
+
+  std::string target;
+  Kind kind = Kind::kPrivate;
+  bool writable = false;
+  bool executable = false;
+  // Either a detached mount, or a path in a filesystem from which one is still to be made.
+  sys::Fd mount;
+  int filesystem = -1;
+  std::string path;
+};
+
+// The files of a run, made outside the container as detached mounts.
+class Layout {
+ public:
+  // Makes the root, the private directories and our own files.
+  Layout(const plan::AcceptedPlan& plan, const site::PrivateDirectory& data,
+         const std::string& run_id);
+
+  // The workload's user, by the caller's ids.
+  [[nodiscard]] views::Owner user() const { return user_; }
+  // Whether an id of the container stands for the host's root.
+  [[nodiscard]] bool maps_host_root() const;
+  [[nodiscard]] Disk& disk() { return disk_; }
+  // A tmpfs that `finish` makes read-only at its superblock.
+  int add_sealed_filesystem();
+  void add_own_file(const std::string& target, std::string_view content, mode_t mode = 0644);
+  void place(Placement placement);
+
+  // From here on every placement has its mount, and they are in order: the root, then parents
+  // first.
+  void finish();
+  [[nodiscard]] const std::vector<Placement>& placements() const { return placements_; }
+  // Attaches them, and makes read-only whatever else the container has.
+  void add_steps(runtime::Additions& additions) const;
+
+ private:
+  void add_private_directory(const plan::PrivateMount& wanted);
+  void add_private_directories();
+  void add_own_files();
+  void make_mount_points() const;
+  void cut_mounts();
+  [[nodiscard]] sys::Fd make_scratch_root(const DiskDirectory& space, int image) const;
+  [[nodiscard]] views::Owner owner_of(uid_t uid, gid_t gid) const;
+
+  const plan::AcceptedPlan& plan_;
+  spec::IdMappings ids_;  // empty if the container's ids are the caller's
+  views::Owner user_;
+  Disk disk_;
+  std::vector<sys::Fd> sealed_;
+  int own_files_ = -1;
+  std::vector<Placement> placements_;
+};
+
+}  // namespace runwax::layout

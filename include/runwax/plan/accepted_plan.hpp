@@ -1,0 +1,95 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runwax/plan/plan.hpp"
+#include "runwax/plan/process.hpp"
+#include "runwax/site/directories.hpp"
+#include "runwax/spec/config.hpp"
+
+// Policy, annotations and config into a plan, or a refusal.
+namespace runwax::plan {
+
+// A writable directory of the run's own, which counts against `disk`. Always nosuid and nodev.
+struct PrivateMount {
+  enum class Kind { kVolume, kTmpfs };
+
+  std::string destination;
+  Kind kind = Kind::kTmpfs;
+  bool copy_image = false;  // starts as a copy of the image's directory: a volume, or "tmpcopyup"
+  bool read_only = false;
+  bool exec = true;
+  std::optional<uint64_t> size;
+  std::optional<mode_t> mode;
+  std::optional<uid_t> uid;
+  std::optional<gid_t> gid;
+};
+
+// What stands in for the mounts that the engine asked for. None of the engine's sources is used.
+struct Substitutes {
+  // Parents first. /tmp and the home directory are here only if the engine named them. None lies
+  // at or beneath a grant's target, but grants may lie beneath them.
+  std::vector<PrivateMount> directories;
+  // Of /etc/hosts, /etc/hostname, /etc/resolv.conf, /etc/localtime and /run/.containerenv.
+  std::vector<std::string> files;
+  bool shm = false;                // /dev/shm
+  bool secrets_directory = false;  // /run/secrets
+  // For the receipt: "termination-log", "service-account-token", "passwd" and "group".
+  std::vector<std::string> withheld;
+};
+
+struct Home {
+  std::string path;
+  bool copy_image = false;  // otherwise it is a new directory
+  std::string asked;        // by the template, the engine or the image
+};
+
+// Only acceptance makes one.
+class AcceptedPlan : public Plan {
+ public:
+  [[nodiscard]] const spec::Process& process() const;
+
+  // The engine's config as judged. Its mounts are the kernel's filesystems alone; its namespaces
+  // are new, but for the engine's user namespace; its hooks and devices are those allowed, less
+  // our own hook; its process is a JudgedProcess; `read_only_root` follows `rootfs_mode`.
+  spec::Config config;
+  sys::Fd rootfs;  // O_PATH, checked
+  Substitutes substitutes;
+  Home home;
+  VariableNames variables;
+  ProcessRules process_rules;
+  std::optional<std::string> claimed_image;  // by the engine's annotations
+
+ private:
+  explicit AcceptedPlan(Plan plan) : Plan(std::move(plan)) {}
+
+  friend std::optional<AcceptedPlan> judge(const site::Site& site, const json::Document& document,
+                                           const spec::Config& config, Problems& problems);
+};
+
+// Nothing if there is any problem. `config` is the parsed `document`.
+std::optional<AcceptedPlan> judge(const site::Site& site, const json::Document& document,
+                                  const spec::Config& config, Problems& problems);
+// Throws the first problem.
+AcceptedPlan resolve(const site::Site& site, const json::Document& document,
+                     const spec::Config& config);
+
+// As much of `judge` as needs no bundle.
+std::optional<Plan> judge_annotations(const site::Site& site, const spec::StringPairs& annotations,
+                                      Problems& problems);
+
+// spec::parse_config, with its failure as a Refusal.
+spec::Config parse_planned_config(const json::Document& document, const std::string& bundle);
+
+// A refusal receipt's `policy` and `plan`. What is unknown is null.
+struct Attempt {
+  json::Value policy;
+  json::Value plan;
+};
+
+// Refuses nothing, whatever the policy and the config hold.
+Attempt describe_attempt(const site::Site& site, const json::Document& document);
+
+}  // namespace runwax::plan

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runwax/plan/enrolment.hpp"
+#include "runwax/policy/policy.hpp"
+#include "runwax/policy/secret_files.hpp"
+#include "runwax/spec/resources.hpp"
+#include "runwax/sys/fd.hpp"
+
+// The part of a plan that follows from the policy and the annotations alone.
+namespace runwax::plan {
+
+struct Grant {
+  std::string alias;
+  policy::Access access = policy::Access::kSealed;
+  std::string target;
+  bool exec = false;                     // the view is mounted without noexec
+  std::optional<digest::Digest> pinned;  // whoever fills the view must compare
+  uint64_t max_size = 0;
+  std::optional<sys::Duration> ttl;
+  std::vector<std::string> hide;
+  std::vector<std::string> protect;
+  bool skip_ignored = false;
+  bool on_disk = false;
+  policy::Origin origin = policy::Origin::kSource;
+  std::string origin_path;  // the policy's `source` or `within`
+  std::optional<Enrolment> enrolment;
+
+  // From here on, set in a Plan alone. Both descriptors are O_PATH, and have been checked.
+  sys::Fd source;
+  sys::Fd origin_fd;
+  std::string source_path;    // on the host, for `apply`; never open it in place of `source`
+  bool is_directory = false;  // otherwise a regular file
+  std::vector<policy::SecretFile> secret_files;  // whoever copies the tree must keep these out
+};
+
+// `limits` are the template's, as the annotations lowered them.
+struct Plan : policy::TemplateSettings {
+  // A receipt's `plan`. It has no host path and no variable's value.
+  [[nodiscard]] json::Value to_json() const;
+  // The bytes that `digest` is of.
+  [[nodiscard]] std::string canonical_form() const;
+
+  std::string template_name;
+  std::optional<std::string> label;
+  digest::Digest digest;
+  policy::PolicyVersion policy;
+  std::optional<sys::Time> expires;
+  std::vector<Grant> grants;  // by alias
+  std::map<std::string, std::vector<policy::EgressRule>> egress;
+  std::optional<policy::Proxy> proxy;  // only with egress; the host's affair, so not in the digest
+  std::map<std::string, policy::Secret> secrets;
+};
+
+// What could be resolved, even if there were problems. Nothing without a known template.
+// `data` holds the enrolments, and may be null.
+std::optional<Plan> resolve_plan(const policy::Policy& policy, const site::PrivateDirectory* data,
+                                 const spec::StringPairs& annotations, Problems& problems);
+
+// An expired plan starts nothing, so `start` asks again.
+void require_unexpired(const std::optional<sys::Time>& expires);
+
+}  // namespace runwax::plan

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <array>
+#include <string_view>
+
+namespace runwax::plan {
+
+// Engines write these into a rootfs, so an image's digest leaves them out, and a run whose image is
+// measured never sees the image's own.
+inline constexpr std::array<std::string_view, 3> kRewrittenFiles{"/etc/hostname", "/etc/hosts",
+                                                                 "/etc/resolv.conf"};
+
+}  // namespace runwax::plan

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runwax/plan/plan.hpp"
+#include "runwax/policy/secret_files.hpp"
+#include "runwax/site/directories.hpp"
+#include "runwax/sys/mount.hpp"
+
+// Opens what a run takes from the host, once, and judges it by the descriptor.
+namespace runwax::plan {
+
+// A tree of the library is library/HEX/tree in the data directory.
+inline constexpr const char* kLibraryDirectory = "library";
+inline constexpr const char* kLibraryTree = "tree";
+
+// Keeps the config, data and state directories, homes and the files of secrets out of every run,
+// whatever mount shows them.
+class Fence {
+ public:
+  explicit Fence(const site::Site& site);
+
+  // `what` is such as "the rootfs", and may go into a receipt.
+  void require_apart(int fd, std::string_view what) const;
+  // For a source beneath `within`, which the engine named as `asked`. Refuses a home, what contains
+  // one, and what lies in a hidden entry of one, unless the grant's origin lies there too.
+  void require_outside_homes(const Grant& grant, const std::string& asked,
+                             std::string_view what) const;
+  // For what a run sees whole. A copy is checked against `secret_files` as it is listed.
+  void require_no_secret(int fd, std::string_view what) const;
+  [[nodiscard]] const std::vector<policy::SecretFile>& secret_files() const {
+    return secret_files_;
+  }
+
+ private:
+  struct MountEntry {
+    uint64_t id = 0;
+    dev_t device = 0;
+    std::string root;
+    std::string point;
+    std::vector<std::string> layers;  // of an overlay
+  };
+
+  // A subtree of one filesystem or, with no device, of the caller's own tree.
+  struct Region {
+    std::optional<dev_t> device;
+    std::string path;
+  };
+
+  using Regions = std::vector<Region>;
+
+  struct Guarded {
+    std::string_view role;
+    std::string path;
+    Regions regions;
+  };
+
+  void read_mounts();
+  // All that a bind mount of `beneath` in the directory would show.
+  [[nodiscard]] Regions regions_of(int fd, sys::Depth depth, std::string_view beneath = {}) const;
+  [[nodiscard]] Regions regions_of_path(const std::string& path, sys::Depth depth) const;
+  // Whether any of `inner` is, or lies in, any of `outer`.
+  static bool lies_in(const Regions& inner, const Regions& outer);
+  // The names of the hidden entries of `home` that any of `shown` is or lies in.
+  static std::vector<std::string> hidden_names(const Regions& home, const Regions& shown);
+
+  std::vector<MountEntry> mounts_;
+  std::vector<Guarded> guarded_;
+  std::vector<policy::SecretFile> secret_files_;
+};
+
+sys::Fd open_rootfs(const std::string& path, const Fence& fence);
+
+// Sets `origin_fd` and, unless the source is the engine's mount, all that `open_within` sets.
+void open_origin(Grant& grant, const site::PrivateDirectory& data, const Fence& fence);
+// `path` is the source of the engine's mount at the grant's target.
+void open_within(Grant& grant, const std::string& path, const std::optional<std::string>& pod_uid,
+                 const Fence& fence);
+
+}  // namespace runwax::plan

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "runwax/plan/accepted_plan.hpp"
+
+// The exit receipt's `process`: all that steers the first process beside its program and its
+// arguments. `create` gathers it, and the supervisor adds stdin once the run has ended.
+namespace runwax::supervisor {
+
+class ProcessDigest {
+ public:
+  // Before the secrets enter the plan's variables, since a receipt must not depend on their values.
+  explicit ProcessDigest(const plan::AcceptedPlan& plan);
+
+  // `relayed` is of the bytes that the engine sent to stdin.
+  [[nodiscard]] digest::Digest finish(const digest::Digest& relayed) const;
+
+ private:
+  std::vector<std::string> words_;
+  policy::Stdin input_;
+};
+
+}  // namespace runwax::supervisor

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "runwax/layout/grants.hpp"
+#include "runwax/layout/image_stamps.hpp"
+#include "runwax/messages/run_state.hpp"
+#include "runwax/runtime/container.hpp"
+#include "runwax/supervisor/egress.hpp"
+#include "runwax/supervisor/process_digest.hpp"
+#include "runwax/supervisor/streams.hpp"
+#include "runwax/sys/waiting.hpp"
+
+namespace runwax::supervisor {
+
+// All that `create` hands over. The supervisor closes every other descriptor.
+struct Handover {
+  const site::Directories& directories;
+  const plan::Plan& plan;
+  const runtime::Container& container;
+  const cgroup::Cgroup& cgroup;
+  const layout::Disk& disk;
+  const layout::Grants& grants;
+  const layout::Secrets& secrets;
+  Egress& egress;
+  layout::ImageStamps& image_stamps;
+  const ProcessDigest& process_digest;
+  receipt::Run run;
+  digest::Digest config_digest;
+  json::Value expected_boundary;
+  json::Value expected_process;
+  json::Value expected_start;
+  sys::Clock::time_point created;
+  pid_t guard = 0;
+  bool foreground = false;
+  int ruleset = -1;
+  sys::Fd link;
+  Streams streams;
+};
+
+// Forks the process that stays outside the container until its last receipt is signed. Fails if
+// that process could sign none; on return, the run's receipts are its duty alone.
+void start_supervisor(Handover handover);
+
+}  // namespace runwax::supervisor

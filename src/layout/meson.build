@@ -1,0 +1,9 @@
+layout_lib = static_library(
+  'layout',
+  'disk.cpp',
+  'grants.cpp',
+  'image_stamps.cpp',
+  'layout.cpp',
+  'secrets.cpp',
+  include_directories: headers,
+)

@@ -1,0 +1,5 @@
+messages_lib = static_library(
+  'messages',
+  'run_state.cpp',
+  include_directories: headers,
+)

@@ -1,0 +1,16 @@
+supervisor_lib = static_library(
+  'supervisor',
+  'attestation.cpp',
+  'disk_watch.cpp',
+  'egress.cpp',
+  'exec_socket.cpp',
+  'masking.cpp',
+  'nesting.cpp',
+  'process_digest.cpp',
+  'session.cpp',
+  'stream_pump.cpp',
+  'streams.cpp',
+  'supervisor.cpp',
+  'watch.cpp',
+  include_directories: headers,
+)

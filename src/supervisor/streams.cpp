@@ -1,0 +1,123 @@
+#include "runwax/supervisor/streams.hpp"
+
+#include <termios.h>
+
+#include "runwax/runtime/foreground.hpp"
+#include "runwax/sys/error.hpp"
+#include "runwax/sys/file.hpp"
+#include "runwax/sys/terminal.hpp"
+
+namespace runwax::supervisor {
+namespace {
+
+using Input = policy::Stdin::Kind;
+
+json::Value identity_of(int fd) {
+  const struct stat status = sys::stat_fd(fd);
+  return json::array({status.st_dev, status.st_ino});
+}
+
+// After the step that gives all three streams to a terminal.
+launch::Call replace_input(int pipe) {
+  return {[pipe](const launch::Descriptors& /*unused*/) {
+    // The container's own, through a mount that keeps its mode from being changed.
+    const sys::Fd null = pipe < 0 ? sys::open_file(AT_FDCWD, "/dev/null", O_RDONLY) : sys::Fd();
+    sys::install_fd(pipe < 0 ? null.get() : pipe, STDIN_FILENO);
+  }};
+}
+
+}  // namespace
+
+std::vector<sys::Fd*> Streams::ends() {
+  return {engine.data(), &engine[1],   &engine[2], workload.data(),
+          &workload[1],  &workload[2], &terminal};
+}
+
+std::vector<int> Streams::descriptors() {
+  std::vector<int> numbers;
+  for (const sys::Fd* end : ends()) {
+    numbers.push_back(end->get());
+  }
+  return numbers;
+}
+
+StreamWiring::StreamWiring(const runtime::ProcessOptions& options, bool terminal, Input input,
+                           runtime::Additions& additions)
+    : terminal_(terminal), foreground_(options.foreground), input_(input) {
+  std::array<int, 3> stdio{};
+  for (size_t stream = 0; stream < stdio.size(); ++stream) {
+    sys::Pipe pipe = sys::make_pipe();
+    const bool is_input = stream == STDIN_FILENO;
+    process_ends_.at(stream) = std::move(is_input ? pipe.read : pipe.write);
+    stdio.at(stream) = process_ends_.at(stream).get();
+    if (is_input || !terminal) {
+      streams_.workload.at(stream) = std::move(is_input ? pipe.write : pipe.read);
+    }
+    if (!terminal && (!is_input || input == Input::kInherit)) {
+      streams_.engine.at(stream) = sys::duplicate(options.stdio.at(stream));
+    }
+  }
+  // After 2>&1, two pipes would change the order of the lines.
+  if (!terminal && sys::same_file(sys::stat_fd(options.stdio[STDOUT_FILENO]),
+                                  sys::stat_fd(options.stdio[STDERR_FILENO]))) {
+    process_ends_[STDERR_FILENO] = sys::duplicate(stdio[STDOUT_FILENO]);
+    stdio[STDERR_FILENO] = process_ends_[STDERR_FILENO].get();
+    streams_.workload[STDERR_FILENO].reset();
+    streams_.engine[STDERR_FILENO].reset();
+  }
+  additions.stdio = stdio;
+  if (terminal) {
+    open_engine_terminal(input == Input::kInherit);
+    additions.descriptors.push_back(engine_terminal());
+  }
+  if (input == Input::kNull) {
+    additions.confinement.add("stdin", replace_input(-1));
+  } else if (terminal && input != Input::kInherit) {
+    additions.confinement_descriptors.push_back(stdio[STDIN_FILENO]);
+    additions.confinement.add("stdin", replace_input(stdio[STDIN_FILENO]));
+  }
+}
+
+// From the host's devpts: in the container's, the workload could write to it unmetered.
+void StreamWiring::open_engine_terminal(bool relays_input) {
+  engine_master_ = sys::open_file(AT_FDCWD, "/dev/ptmx", O_RDWR | O_NOCTTY);
+  sys::Fd peer = sys::open_terminal_peer(engine_master_.get());
+  sys::make_raw(peer.get());
+  if (termios settings{}; !relays_input && ::tcgetattr(peer.get(), &settings) == 0) {
+    // Ctrl-C still reaches the workload, through the guard.
+    settings.c_lflag |= ISIG;
+    sys::check(::tcsetattr(peer.get(), TCSANOW, &settings), "prepare the terminal");
+  }
+  if (relays_input) {
+    streams_.engine[STDIN_FILENO] = sys::duplicate(peer.get());
+  }
+  streams_.engine[STDOUT_FILENO] = std::move(peer);
+}
+
+StreamWiring::Connected StreamWiring::connect(runtime::PendingProcess& process) {
+  std::array<json::Value, 3> identities;
+  for (size_t stream = 0; stream < identities.size(); ++stream) {
+    identities.at(stream) = identity_of(process_ends_.at(stream).get());
+    process_ends_.at(stream).reset();
+  }
+  if (terminal_) {
+    sys::Fd master = std::exchange(process.terminal(), std::move(engine_master_));
+    sys::copy_window_size(master.get(), engine_terminal());
+    if (foreground_) {
+      runtime::Foreground::prepare_terminal(master.get());
+    }
+    streams_.terminal = sys::open_terminal_peer(master.get());
+    identities[STDOUT_FILENO] = identities[STDERR_FILENO] = identity_of(streams_.terminal.get());
+    if (input_ == Input::kInherit) {
+      identities[STDIN_FILENO] = identities[STDOUT_FILENO];
+      streams_.workload[STDIN_FILENO] = sys::duplicate(master.get());
+    }
+    streams_.workload[STDOUT_FILENO] = std::move(master);
+  }
+  if (input_ == Input::kNull) {
+    identities[STDIN_FILENO] = nullptr;
+  }
+  return {std::move(streams_), json::array(identities)};
+}
+
+}  // namespace runwax::supervisor

@@ -1,0 +1,362 @@
+#include "runwax/supervisor/supervisor.hpp"
+
+#include <sys/file.h>
+#include <sys/prctl.h>
+
+#include <csignal>
+
+#include "runwax/receipt/journal.hpp"
+#include "runwax/refusal/codes.hpp"
+#include "runwax/supervisor/attestation.hpp"
+#include "runwax/supervisor/exec_socket.hpp"
+#include "runwax/supervisor/nesting.hpp"
+#include "runwax/sys/file.hpp"
+#include "runwax/sys/log.hpp"
+#include "runwax/sys/socket.hpp"
+#include "watch.hpp"
+
+namespace runwax::supervisor {
+namespace {
+
+using launch::Signal;
+
+constexpr std::chrono::seconds kTimeToClearUp{10};
+
+// What must be opened while `create` is still there.
+struct Handles {
+  sys::Fd lock;
+  sys::Fd creator;  // pidfds
+  sys::Fd guard;
+  sys::Fd listener;  // empty unless the plan allows exec
+  sys::Fd ready;
+};
+
+// It is never destroyed: the process exits from within it.
+class Supervisor {
+ public:
+  Supervisor(Handover& handover, Handles& handles)
+      : handover_(handover),
+        handles_(handles),
+        open_run_(open_run(handover)),
+        oci_state_(handover.container.oci_state(runtime::Status::kRunning, handover.guard)),
+        counter_(handover.plan.limits.output),
+        secret_texts_(handover.secrets),
+        session_(meet_guard(handover, counter_, secret_texts_)),
+        watch_({.plan = handover.plan,
+                .cgroup = handover.cgroup,
+                .disk = handover.disk,
+                .counter = counter_,
+                .activity = session_.pump().activity(),
+                .egress = handover.egress,
+                .created = handover.created,
+                .session = session_,
+                .guard_pid = handover.guard,
+                .guard = handles.guard.get(),
+                .creator = handles.creator.get(),
+                .creator_stays = handover.foreground}) {}
+
+  [[noreturn]] void run_to_end() {
+    handover_.egress.start();
+    if (session_.await(messages::Link::kHeld)) {
+      attest_and_release();
+    }
+    hook_.dismiss();
+    session_.await(messages::Link::kEnded);
+    watch_.stop();
+    const bool emptied = await_empty_container();
+    if (exec_server_) {
+      exec_server_->close();
+    }
+    session_.pump().stop();
+    const WatchResult result = watch_.conclude();
+    traffic_ = handover_.egress.finish(result.breach.has_value(), handover_.secrets);
+    tell_user(result.failure);
+    tell_user(session_.guards_failure());
+    const int exit_code = account(result, emptied);
+    clear_disk();
+    if (accounted_) {
+      ::unlinkat(handover_.container.entry().fd(), runtime::kSupervisorLock, 0);
+    }
+    is_delivering_ = true;
+    session_.deliver(note_, result.breach ? sys::Clock::now() : watch_.end_of_time());
+    if (refusal_) {
+      session_.tell(messages::Link::kRefuse, 0, refusal_->what());
+    }
+    session_.tell(messages::Link::kExit, exit_code);
+    if (!emptied &&
+        sys::first_readable({handles_.guard.get()}, sys::Clock::now() + kTimeToClearUp) < 0) {
+      sys::send_signal(handles_.guard.get(), SIGKILL);
+    }
+    ::_exit(0);
+  }
+
+  void give_up(const std::string& cause) {
+    sys::log_error(cause);
+    session_.kill();
+    session_.pump().stop();
+    if (!is_delivering_) {
+      session_.deliver(note_ + cause, sys::Clock::now());
+    }
+    session_.tell(messages::Link::kRefuse, 0, cause);
+  }
+
+ private:
+  static receipt::OpenRun open_run(const Handover& handover) {
+    receipt::check_signing(handover.directories);
+    receipt::sign_lost(handover.directories);
+    return {handover.directories.data, handover.run.id};
+  }
+
+  static Session meet_guard(Handover& handover, OutputCounter& counter,
+                            const SecretTexts& secrets) {
+    Session session(std::move(handover.link));
+    if (!session.await(messages::Link::kBorn)) {
+      sys::fail("the container's process died while it was set up");
+    }
+    session.carry(std::move(handover.streams), counter, secrets);
+    return session;
+  }
+
+  [[nodiscard]] receipt::Stage stage() const {
+    return receipt::stage_of(handover_.directories.data, handover_.run.id);
+  }
+
+  void attest() {
+    plan::require_unexpired(handover_.plan.expires);
+    handover_.egress.await_ready();
+    const auto prepare = [this](pid_t held) {
+      move_below_limits(handover_.plan, handover_.cgroup, held);
+    };
+    prepare(session_.pid());
+    hook_.attest(oci_state_,
+                 json::object({{"boundary", handover_.expected_boundary},
+                               {"process", session_.complete(handover_.expected_process)},
+                               {"start", handover_.expected_start}}));
+    if (stage() != receipt::Stage::kStarted) {
+      sys::fail("the journal has no start receipt");
+    }
+    if (handles_.listener) {
+      exec_server_.emplace(std::move(handles_.listener),
+                           ExecContext::of(session_.pid(), handover_.ruleset,
+                                           layout::secret_variables(handover_.secrets)),
+                           oci_state_, handover_.expected_boundary, counter_, secret_texts_,
+                           prepare);
+    }
+  }
+
+  void attest_and_release() {
+    try {
+      attest();
+      if (watch_.begin()) {
+        session_.release(handover_.plan.stdin_strategy);
+      }
+      return;
+    } catch (const Refusal& refusal) {
+      refusal_ = refusal;
+    } catch (const sys::Error& error) {
+      refusal_.emplace(code::kHookFailed, error.what(), "run `runwax doctor`",
+                       "the start could not be attested");
+    }
+    session_.kill();
+  }
+
+  bool await_empty_container() {
+    const sys::Clock::time_point deadline = sys::Clock::now() + kTimeToClearUp;
+    // The kernel lets PID 1 end only after every other process of its namespace.
+    return session_.await(messages::Link::kEmptied, deadline) ||
+           (session_.guard_is_gone() && sys::first_readable({handles_.guard.get()}, deadline) >= 0);
+  }
+
+  // With the guard, the kernel killed the workload.
+  [[nodiscard]] sys::ExitStatus status() const {
+    return session_.status().value_or(sys::ExitStatus{SIGKILL});
+  }
+
+  void tell_user(std::string_view line) { note_.append(line).append("\n"); }
+
+  void clear_disk() {
+    try {
+      handover_.disk.clear();
+    } catch (const sys::Error& error) {
+      tell_user(fmt::format("the run's files are left for `runwax prune`: {}", error.what()));
+    }
+  }
+
+  // Signs the run's last receipt, and gives the exit code.
+  int account(const WatchResult& result, bool emptied) {
+    int exit_code = messages::kExitUnaccounted;
+    try {
+      exit_code =
+          stage() == receipt::Stage::kStarted ? sign_exit(result, emptied) : sign_refusal(result);
+      open_run_.close(handover_.directories.data);
+      accounted_ = true;
+    } catch (const std::exception& error) {
+      // The run stays open, and a later verb signs `lost`.
+      tell_user(fmt::format("the run's last receipt could not be signed: {}", error.what()));
+      if (refusal_) {
+        exit_code = messages::kExitRefused;
+      }
+    }
+    return exit_code;
+  }
+
+  int sign_refusal(const WatchResult& result) {
+    const int exit_code = result.breach ? messages::kExitLimit
+                          : refusal_    ? messages::kExitRefused
+                                        : status().shell_code();
+    if (result.breach) {
+      tell_user(result.breach->message);
+      refusal_.emplace(code::kNotStarted, result.breach->message + " before it began",
+                       "start it sooner, or raise that bound");
+    } else if (!refusal_) {
+      refusal_.emplace(code::kNotStarted,
+                       fmt::format("the container ended ({}) before its program was executed",
+                                   status().describe()),
+                       "see its stderr, unless it was removed on purpose");
+    }
+    receipt::append_refusal(handover_.directories, handover_.run, *refusal_,
+                            handover_.config_digest);
+    return exit_code;
+  }
+
+  bool store_changes(layout::Grants::Changes& stored) {
+    try {
+      handover_.grants.store_changes(handover_.directories.data, handover_.run.id,
+                                     handover_.secrets, stored);
+      return true;
+    } catch (const std::exception& error) {
+      tell_user(fmt::format("the run's changes could not be stored: {}", error.what()));
+      return false;
+    }
+  }
+
+  int sign_exit(const WatchResult& result, bool emptied) {
+    if (result.breach) {
+      tell_user(result.breach->message);
+    }
+    if (!emptied) {
+      tell_user("processes of the run did not end when they were killed");
+    }
+    layout::Grants::Changes changes;
+    const bool clean = store_changes(changes) && emptied;
+    std::string cause = status().signal() ? "signaled" : "exited";
+    if (result.breach || !clean) {
+      cause = result.breach ? result.breach->cause : "cleanup_failed";
+    }
+    json::Value outcome = json::object({{"cause", cause},
+                                        {"exit_code", status().code()},
+                                        {"signal", status().signal()},
+                                        {"limits_hit", json::array(result.limits_hit)}});
+    if (const auto signal = session_.interruption(); signal && status().code()) {
+      outcome.add("interrupted_by", *signal);
+    }
+    const digest::Digest process = handover_.process_digest.finish(session_.pump().input_digest());
+    json::Value fields = json::object({{"outcome", outcome},
+                                       {"process", process.text()},
+                                       {"usage", result.usage},
+                                       {"lowered", result.lowered},
+                                       {"egress", traffic_},
+                                       {"changes", changes.description}});
+    if (handover_.image_stamps.conclude_changed()) {
+      tell_user("the image's files were changed from outside after they were measured");
+      fields.add("image_changed", true);
+    }
+    receipt::append(handover_.directories, handover_.run, receipt::Event::kExit, fields,
+                    changes.subjects);
+    if (!clean) {
+      return messages::kExitUnaccounted;
+    }
+    return result.breach ? messages::kExitLimit : status().shell_code();
+  }
+
+  Handover& handover_;
+  Handles& handles_;
+  ReceiptHook hook_;
+  receipt::OpenRun open_run_;
+  json::Value oci_state_;
+  OutputCounter counter_;
+  SecretTexts secret_texts_;
+  Session session_;
+  Watch watch_;
+  std::optional<ExecServer> exec_server_;
+  std::optional<Refusal> refusal_;
+  bool accounted_ = false;
+  json::Value traffic_;
+  std::string note_;  // for the run's stderr
+  bool is_delivering_ = false;
+};
+
+// Engines wait for the end of every pipe that they gave to `create`, and unmount the rootfs.
+void leave_creator(Handover& handover, const Handles& handles) {
+  std::vector<int> kept{handover.directories.config.fd(),
+                        handover.directories.data.fd(),
+                        handover.container.entry().fd(),
+                        handover.ruleset,
+                        handover.link.get(),
+                        handover.egress.descriptor(),
+                        handover.image_stamps.descriptor(),
+                        handles.lock.get(),
+                        handles.creator.get(),
+                        handles.guard.get(),
+                        handles.listener.get(),
+                        handles.ready.get()};
+  for (const std::vector<int>& more : {handover.streams.descriptors(), handover.disk.descriptors(),
+                                       handover.grants.descriptors()}) {
+    kept.insert(kept.end(), more.begin(), more.end());
+  }
+  // The entry's lock belongs to its descriptor, so ours must be another.
+  const int entry = handover.container.entry().fd();
+  sys::check(::dup3(sys::open_directory(entry, ".").get(), entry, O_CLOEXEC), "reopen the state");
+  sys::close_all_except(STDERR_FILENO + 1, kept);
+  const sys::Fd null = sys::open_file(AT_FDCWD, "/dev/null", O_RDWR);
+  for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; ++stream) {
+    sys::install_fd(null.get(), stream);
+  }
+  sigset_t all;
+  sigfillset(&all);
+  sys::check(::sigprocmask(SIG_BLOCK, &all, nullptr), "block signals");
+  sys::check(::setsid(), "start a session");
+  sys::check(::chdir("/"), "leave the working directory");
+  sys::check(::prctl(PR_SET_DUMPABLE, 0), "become non-dumpable");
+  ::prctl(PR_SET_NAME, "runwax-watch");
+}
+
+int supervise(Handover& handover, Handles& handles) {
+  std::optional<Supervisor> supervisor;
+  try {
+    leave_creator(handover, handles);
+    supervisor.emplace(handover, handles);
+    sys::send_message(handles.ready.get(), Signal::kReady);
+  } catch (const std::exception& error) {
+    sys::send_message(handles.ready.get(), Signal::kError, 0, error.what());
+    ::_exit(1);
+  }
+  handles.ready.reset();
+  try {
+    supervisor->run_to_end();
+  } catch (const std::exception& error) {
+    // The guard ends the container when the link closes, and a later verb signs `lost`.
+    supervisor->give_up(fmt::format("the run's supervisor failed: {}", error.what()));
+  }
+  ::_exit(1);
+}
+
+}  // namespace
+
+void start_supervisor(Handover handover) {
+  const state::Entry& entry = handover.container.entry();
+  auto [ours, theirs] = sys::make_socket_pair();
+  Handles handles{sys::open_file(entry.fd(), runtime::kSupervisorLock, O_RDWR),
+                  sys::open_pidfd(::getpid()), sys::open_pidfd(handover.guard),
+                  handover.plan.allow.exec ? listen_for_exec(entry) : sys::Fd(), std::move(theirs)};
+  sys::check(::flock(handles.lock.get(), LOCK_EX), "lock {}", runtime::kSupervisorLock);
+  const pid_t supervisor = sys::fork_child([&] { return supervise(handover, handles); });
+  handles = {};
+  const auto answer = sys::receive_message<Signal>(ours.get());
+  if (!answer || answer->kind != Signal::kReady) {
+    const sys::ExitStatus status = sys::wait_for_child(supervisor);
+    throw sys::Error(answer ? answer->text : "the supervisor died: " + status.describe());
+  }
+}
+
+}  // namespace runwax::supervisor

@@ -1,0 +1,278 @@
+#include "watch.hpp"
+
+#include <sys/signalfd.h>
+
+#include <csignal>
+
+#include "runwax/sys/error.hpp"
+#include "runwax/sys/process.hpp"
+#include "runwax/sys/text.hpp"
+#include "runwax/sys/wording.hpp"
+
+namespace runwax::supervisor {
+namespace {
+
+using std::chrono::milliseconds;
+
+constexpr milliseconds kShortestPause{10};
+// On cgroup v1 the news of an OOM comes before the kill is counted.
+constexpr milliseconds kTimeToCountOom{500};
+// A guard that is killed cannot wait for the receipt, so it gets time to clear up by itself.
+constexpr milliseconds kTimeForGuard{2000};
+
+sys::Fd watch_stop_signals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int signal : {SIGTERM, SIGINT, SIGHUP}) {
+    sigaddset(&signals, signal);
+  }
+  return sys::Fd(sys::check(::signalfd(-1, &signals, SFD_CLOEXEC), "watch signals"));
+}
+
+template <typename Duration>
+int64_t in_milliseconds(Duration duration) {
+  return std::chrono::duration_cast<milliseconds>(duration).count();
+}
+
+}  // namespace
+
+Watch::Watch(const Target& target)
+    : target_(target),
+      oom_(target.plan.limits.memory ? target.cgroup.watch_oom() : std::nullopt),
+      stop_signals_(watch_stop_signals()),
+      engine_(target.creator),
+      disk_(target.disk, target.plan),
+      thread_([this] { patrol(); }) {}
+
+bool Watch::begin() {
+  const std::scoped_lock lock(mutex_);
+  inspect();
+  target_.activity.note();
+  running_ = true;
+  begun_.raise();
+  return !ending_;
+}
+
+void Watch::stop() {
+  stopped_.raise();
+  if (thread_.joinable()) {
+    thread_.join();
+    ended_at_ = sys::Clock::now();
+  }
+}
+
+void Watch::patrol() {
+  bool has_begun = false;
+  try {
+    for (std::unique_lock lock(mutex_); !ending_;) {
+      const sys::Deadline next = inspect();
+      if (ending_) {
+        break;
+      }
+      const int disk_writes = disk_.writes();
+      lock.unlock();
+      const int woken = sys::first_readable(
+          {stopped_.fd(), stop_signals_.get(), engine_, target_.counter.overflow().fd(),
+           oom_ ? oom_->fd() : -1, disk_writes, has_begun ? -1 : begun_.fd()},
+          next);
+      lock.lock();
+      has_begun = running_;
+      if (woken == stopped_.fd()) {
+        return;
+      }
+      if (woken == stop_signals_.get()) {
+        end_run();
+      } else if (woken >= 0 && woken == engine_) {
+        follow_engine();
+      } else if (woken >= 0 && woken == disk_writes) {
+        disk_.note_write();
+      }
+    }
+    if (sys::first_readable({stopped_.fd()}, sys::Clock::now() + kTimeForGuard) >= 0) {
+      return;
+    }
+  } catch (const std::exception& error) {
+    // A run that cannot be watched does not go on.
+    const std::scoped_lock lock(mutex_);
+    result_.failure = fmt::format("the run could not be watched: {}", error.what());
+  }
+  sys::send_signal(target_.guard, SIGKILL);
+}
+
+// When `create` exits, the engine's monitor adopts both the guard and us. Nobody would ever
+// collect a run that outlived it.
+void Watch::follow_engine() {
+  if (target_.creator_stays || adopter_) {
+    end_run();
+    return;
+  }
+  adopter_ = sys::try_open_pidfd(::getppid());
+  // EINVAL: the adopter is in a PID namespace above ours.
+  if (!adopter_ && errno != ESRCH && errno != EINVAL) {
+    sys::fail_with(errno, "watch the engine");
+  }
+  engine_ = adopter_.get();
+}
+
+void Watch::end_run() {
+  ending_ = true;
+  // The first process's end is not enough: a tracer can hide it from the guard, and work on. The
+  // guard reaches all at once, but must wait its turn among them, so the cgroup's list comes first.
+  target_.cgroup.kill_all_but(target_.guard_pid);
+  target_.session.tell(messages::Link::kKillAll);
+  target_.session.kill();
+  // A paused guard could not clear up, and on cgroup v1 a paused process does not even die.
+  if (!ended_at_ && target_.cgroup.frozen()) {
+    target_.cgroup.thaw();
+  }
+}
+
+json::Value Watch::lowered_limits() const {
+  const policy::Limits& planned = target_.plan.limits;
+  const cgroup::Limits set =
+      planned.memory || planned.pids ? target_.cgroup.limits() : cgroup::Limits{};
+  json::Value lowered = json::object();
+  // The kernel rounds down to a page.
+  if (planned.memory && set.memory &&
+      *set.memory + static_cast<uint64_t>(::sysconf(_SC_PAGESIZE)) <= *planned.memory) {
+    lowered.add("memory", *set.memory);
+  }
+  if (planned.pids && set.pids > 0U && set.pids <= planned.pids) {
+    lowered.add("pids", set.pids.value_or(1) - 1);  // less the guard
+  }
+  return lowered;
+}
+
+void Watch::note_limit(std::string_view name) {
+  if (!sys::contains(result_.limits_hit, name)) {
+    result_.limits_hit.emplace_back(name);
+  }
+  if (!result_.breach && name != "pids" && name != "disk") {
+    result_.breach = {std::string(name), fmt::format("the run was ended by its {} limit of {}",
+                                                     name, target_.plan.limits.text(name))};
+    if (const auto bytes = sys::parse_number<uint64_t>(lowered_limits()[name].text())) {
+      result_.breach->message += ", which the engine lowered to " + sys::format_size(*bytes);
+    }
+  }
+}
+
+sys::Deadline Watch::end_of_time() const {
+  const auto after = [&](const std::optional<sys::Duration>& span) {
+    return span ? sys::Deadline(target_.created + *span) : sys::Deadline();
+  };
+  sys::Deadline end = after(target_.plan.limits.wall);
+  for (const plan::Grant& grant : target_.plan.grants) {
+    end = sys::sooner(end, after(grant.ttl));
+  }
+  return end;
+}
+
+// An agent that prints nothing may still be talking to its model.
+sys::Clock::time_point Watch::last_activity() const {
+  const sys::Clock::time_point streams = target_.activity.last();
+  return std::max(streams, target_.egress.last_traffic().value_or(streams));
+}
+
+sys::Deadline Watch::check_time(sys::Clock::time_point now) {
+  const policy::Limits& limits = target_.plan.limits;
+  const sys::Deadline end = end_of_time();
+  if (end && now >= *end) {
+    for (const plan::Grant& grant : target_.plan.grants) {
+      if (!result_.breach && grant.ttl && target_.created + *grant.ttl == *end) {
+        result_.breach = {"ttl",
+                          fmt::format("the run was ended by the ttl of grant {}, {}",
+                                      sys::quoted(grant.alias), sys::format_duration(*grant.ttl))};
+      }
+    }
+    if (limits.wall && now >= target_.created + *limits.wall) {
+      note_limit("wall");
+    }
+  }
+  if (!limits.idle || !running_ || ended_at_) {
+    return end;
+  }
+  if (now >= last_activity() + *limits.idle) {
+    if (target_.cgroup.frozen()) {
+      target_.activity.note();
+    } else {
+      note_limit("idle");
+    }
+  }
+  return sys::sooner(end, last_activity() + *limits.idle);
+}
+
+sys::Deadline Watch::check_cpu(sys::Clock::time_point now) {
+  const auto& limit = target_.plan.limits.cpu;
+  const auto used = limit ? target_.cgroup.usage().cpu_time : std::nullopt;
+  if (!limit || !used) {
+    return {};
+  }
+  if (*used >= *limit) {
+    note_limit("cpu");
+  }
+  // Not even every CPU at once could spend the rest sooner.
+  const long cpus = std::max(::sysconf(_SC_NPROCESSORS_CONF), 1L);
+  return now + std::max<sys::Clock::duration>((*limit - *used) / cpus, kShortestPause);
+}
+
+sys::Deadline Watch::check_memory(sys::Clock::time_point now) {
+  if (oom_ && oom_->take()) {
+    oom_suspected_until_ = now + kTimeToCountOom;
+  }
+  const bool suspected = oom_suspected_until_ && now < *oom_suspected_until_;
+  if (oom_ && (suspected || ended_at_) && target_.cgroup.oom_kills() > 0) {
+    note_limit("memory");
+  }
+  return suspected ? sys::Deadline(now + kShortestPause) : sys::Deadline();
+}
+
+sys::Deadline Watch::check_disk(sys::Clock::time_point now) {
+  const layout::Disk::Use use = disk_.sample(/*is_last=*/ended_at_.has_value());
+  if (use.full) {
+    note_limit("disk");
+  }
+  if (use.overdrawn && !ended_at_ && !result_.breach) {
+    result_.breach = {"disk",
+                      "the run was ended by its disk limit of " + target_.plan.limits.text("disk")};
+  }
+  const auto pause = disk_.pause();
+  return pause ? sys::Deadline(now + *pause) : sys::Deadline();
+}
+
+sys::Deadline Watch::inspect() {
+  const sys::Clock::time_point now = ended_at_.value_or(sys::Clock::now());
+  sys::Deadline next = check_memory(now);
+  if (target_.counter.overflowed()) {
+    note_limit("output");
+  }
+  next = sys::sooner(next, check_cpu(now));
+  next = sys::sooner(next, check_time(now));
+  if (running_) {
+    next = sys::sooner(next, check_disk(now));
+  }
+  if (result_.breach && !ending_) {
+    end_run();
+  }
+  return next;
+}
+
+WatchResult Watch::conclude() {
+  stop();
+  inspect();
+  const cgroup::Usage used = target_.cgroup.usage();
+  if (target_.plan.limits.pids && used.refused_forks > 0U) {
+    note_limit("pids");
+  }
+  result_.usage = json::object(
+      {{"wall_ms", in_milliseconds(ended_at_.value_or(sys::Clock::now()) - target_.created)},
+       {"cpu_ms", used.cpu_time ? in_milliseconds(*used.cpu_time) : json::Value()},
+       {"memory_peak", used.peak_memory},
+       // Less the guard.
+       {"pids_peak", used.peak_pids > 0U ? used.peak_pids.value_or(1) - 1 : json::Value()},
+       {"disk_peak", disk_.peak()},
+       {"output", target_.counter.admitted()}});
+  result_.lowered = lowered_limits();
+  return result_;
+}
+
+}  // namespace runwax::supervisor
