@@ -6,6 +6,7 @@ unit_tests = executable(
   'main.cpp',
   'cgroup_test.cpp',
   'changes_test.cpp',
+  'codec_test.cpp',
   'egress_test.cpp',
   'json_test.cpp',
   'masking_test.cpp',

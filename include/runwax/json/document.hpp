@@ -66,9 +66,9 @@ class Node {
   // The problem, after the file, the line and the path.
   [[nodiscard]] std::string describe(std::string_view problem) const;
   [[noreturn]] void fail(std::string_view problem) const;
+  void expect(Kind wanted) const;
 
  private:
-  void expect(Kind wanted) const;
   [[nodiscard]] int64_t signed_number(int64_t lowest, int64_t highest) const;
   [[nodiscard]] uint64_t unsigned_number(uint64_t highest) const;
 
