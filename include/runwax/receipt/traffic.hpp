@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+// What a run reached on the network, and what it did not: the `egress` of an exit receipt. The
+// relay counts it, the supervisor has it signed, and the operator's verbs read it.
+namespace runwax::receipt {
+
+struct Traffic {
+  struct Reached {
+    std::string name;
+    uint16_t port = 0;
+    uint64_t connections = 0;
+    uint64_t bytes_sent = 0;
+    uint64_t bytes_received = 0;
+  };
+
+  struct Missed {
+    std::string name;              // the workload's own bytes
+    std::optional<uint16_t> port;  // none for a DNS query
+    std::string reason;
+    uint64_t count = 0;
+  };
+
+  std::vector<Reached> reached;
+  std::vector<Missed> refused;  // by the plan
+  std::vector<Missed> failed;   // though the plan allowed them
+  uint64_t unlisted = 0;        // attempts for which those two lists had no room
+  bool complete = false;        // false if the relay failed, and its counts are lost
+};
+
+}  // namespace runwax::receipt
