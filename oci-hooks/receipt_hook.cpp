@@ -56,7 +56,7 @@ json::Value observe(const json::Node& expectation) {
   return fields;
 }
 
-receipt::Anchor attest(const json::Node& expectation) {
+receipt::Anchor attest(const json::Node& expectation, receipt::Signer& signer) {
   json::Value fields;
   try {
     fields = observe(expectation);
@@ -71,7 +71,7 @@ receipt::Anchor attest(const json::Node& expectation) {
   try {
     return receipt::append(
         site::Directories::reopen(boundary["config_dir"].string(), boundary["data_dir"].string()),
-        receipt::Run::from_json(boundary["run"]),
+        signer, receipt::Run::from_json(boundary["run"]),
         expectation["start"] ? receipt::Event::kStart : receipt::Event::kExec, fields);
   } catch (const sys::Error& error) {
     receipt::refuse_journal(error);
@@ -85,6 +85,8 @@ int answer(const json::Value& verdict, int exit_code) {
 
 int run_hook() {
   sys::check(::prctl(PR_SET_DUMPABLE, 0), "become non-dumpable");
+  receipt::Signer signer;
+  signer.start_early();
   // OpenSSL takes a millisecond to set itself up, which is free before the state has come.
   digest::of_bytes({});
   const json::Document state("the container's state", sys::read_all(STDIN_FILENO));
@@ -95,7 +97,7 @@ int run_hook() {
         "would enforce it; run it with --runtime=runwax");
   }
   try {
-    return answer(json::object({{"anchor", attest(expectation).text()}}), 0);
+    return answer(json::object({{"anchor", attest(expectation, signer).text()}}), 0);
   } catch (const Refusal& refusal) {
     return answer(json::object({{"refusal", json::object({{"code", refusal.reason_code()},
                                                           {"cause", refusal.cause()},

@@ -14,6 +14,7 @@ subdir('policy')
 subdir('plan')
 subdir('views')
 subdir('receipt')
+subdir('signer')
 subdir('egress')
 subdir('changes')
 subdir('messages')
@@ -32,15 +33,15 @@ plan_libraries = [
   receipt_lib, views_lib, plan_lib, policy_lib, site_lib, digest_lib,
 ]
 plan_libraries += core_libraries
-plan_dependencies = [libmount, threads]
 if get_option('static')
   # Loading these as shared libraries takes a tenth of a planned start.
-  plan_dependencies += dependency('libcrypto', static: true)
+  signer_dependencies = [dependency('libcrypto', static: true)]
   foreach name : ['yajl_s', 'seccomp', 'cap', 'z']
-    plan_dependencies += cxx.find_library(name, static: true)
+    signer_dependencies += cxx.find_library(name, static: true)
   endforeach
 else
-  plan_dependencies += [yajl, libseccomp, libcap, libcrypto, zlib]
+  signer_dependencies = [yajl, libseccomp, libcap, libcrypto, zlib]
 endif
+plan_dependencies = [libmount, threads] + signer_dependencies
 
 subdir('programs')

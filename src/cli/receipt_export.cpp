@@ -28,7 +28,7 @@ int export_run(const site::Site& site, const receipt::Snapshot& journal, const s
                const Page& page) {
   auto receipts = receipt::read_run(journal, choose_run(site.data, journal, name));
   try {
-    receipt::countersign(site.config, journal, receipts);
+    receipt::countersign(site, journal, receipts);
   } catch (const sys::Error& error) {
     sys::log_warning(
         fmt::format("a retired key signed this run, and the present one cannot: {}", error.what()));

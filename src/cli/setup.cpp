@@ -169,10 +169,11 @@ int setup_verb(const Globals& globals, Arguments& arguments) {
 
   const site::Directories directories{site::PrivateDirectory::ensure(config_dir),
                                       site::ensure_data_directory(data_dir)};
-  const receipt::KeySetup key = receipt::ensure_key(directories.config, flags.key.value_or(""));
+  receipt::Signer signer;
+  const receipt::KeySetup key = signer.ensure_key(directories.config, flags.key.value_or(""));
   const bool made_journal = receipt::start_journal(directories.data);
   // Before the policy is written, so that another --data can still be given.
-  receipt::check_signing(directories);
+  receipt::check_signing(directories, signer);
   if (is_new) {
     sys::replace_file(AT_FDCWD, policy_path, document.text(), 0600, sys::Durability::kSynced);
   }

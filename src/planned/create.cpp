@@ -144,6 +144,8 @@ runtime::Created create_planned(CreateCall& request, const site::Site& site,
                                 plan::AcceptedPlan plan) {
   const runtime::CreateOptions& options = request.options;
   require_plain_options(options);
+  receipt::Signer signer;
+  signer.start_early();
   admit_control(plan, "landlock", guard::landlock_version() > 0 || plan.allow.nested_sandbox,
                 "this kernel has no Landlock of version 2 (Linux 5.19) or later");
   fit_config(plan);
@@ -188,6 +190,7 @@ runtime::Created create_planned(CreateCall& request, const site::Site& site,
       .disk = layout.disk(),
       .grants = grants,
       .secrets = secrets,
+      .signer = signer,
       .egress = egress,
       .image_stamps = image_stamps,
       .process_digest = process_digest,

@@ -33,6 +33,18 @@ runwax_plan = executable(
   install_dir: helper_dir,
 )
 
+# No other program may link `signer_lib`.
+runwax_signer = executable(
+  'runwax-signer',
+  'runwax_signer.cpp',
+  include_directories: headers,
+  link_with: [signer_lib, receipt_lib, site_lib, digest_lib, state_lib, json_lib, sys_lib],
+  dependencies: signer_dependencies,
+  link_args: helper_link_args,
+  install: true,
+  install_dir: helper_dir,
+)
+
 executable(
   'runwax-systemd',
   'runwax_systemd.cpp',

@@ -18,12 +18,6 @@ constexpr size_t kMaxSignatures = 16;
 constexpr std::array<std::string_view, 7> kEventNames{"start", "exec",   "exit", "refusal",
                                                       "lost",  "rotate", "prune"};
 
-// DSSE's pre-authentication encoding: what a signature is of.
-std::string signed_message(std::string_view payload) {
-  return fmt::format("DSSEv1 {} {} {} ", kPayloadType.size(), kPayloadType, payload.size())
-      .append(payload);
-}
-
 void require_text(const json::Node& node, std::string_view wanted) {
   if (node.string() != wanted) {
     node.fail(fmt::format("expected {}", wanted));
@@ -70,9 +64,9 @@ void parse_predicate(Receipt& receipt) {
       receipt.previous.has_value() != (receipt.anchor.sequence > 1)) {
     predicate["sequence"].fail("expected 1 if there is no previous receipt, and more if there is");
   }
-  receipt.key = parse_field(predicate["key"], PublicKey::from_text, "an Ed25519 key");
+  receipt.key = parse_field(predicate["key"], PublicKey::parse, "an Ed25519 key");
   if (receipt.event == Event::kRotate) {
-    receipt.new_key = parse_field(predicate["new_key"], PublicKey::from_text, "an Ed25519 key");
+    receipt.new_key = parse_field(predicate["new_key"], PublicKey::parse, "an Ed25519 key");
   } else if (receipt.event == Event::kPrune) {
     receipt.pruned_through = parse_field(predicate["through"], Anchor::parse, "an anchor");
   } else {
@@ -158,12 +152,13 @@ Envelope Envelope::around(const std::vector<Subject>& subjects, const json::Valu
                                                            {"predicate", predicate}})))};
 }
 
-void Envelope::sign(const SigningKey& key) {
-  signatures.push_back(key.sign(signed_message(payload)));
+std::string Envelope::signed_message() const {
+  return fmt::format("DSSEv1 {} {} {} ", kPayloadType.size(), kPayloadType, payload.size())
+      .append(payload);
 }
 
 bool Envelope::signed_by(const PublicKey& key) const {
-  const std::string message = signed_message(payload);
+  const std::string message = signed_message();
   return std::any_of(signatures.begin(), signatures.end(), [&](const std::string& signature) {
     return key.verifies(message, signature);
   });

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <ranges>
 
-#include "runwax/receipt/key_files.hpp"
 #include "runwax/receipt/verify.hpp"
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/wording.hpp"
@@ -133,7 +132,7 @@ void verify_run(const Snapshot& journal, const std::vector<Receipt>& receipts,
   verifier.finish(&journal);
 }
 
-void countersign(const site::PrivateDirectory& config, const Snapshot& journal,
+void countersign(const site::Directories& directories, const Snapshot& journal,
                  std::vector<Receipt>& receipts) {
   const auto& newest = journal.tail().last;
   const auto by_retired_key = [&](const Receipt& receipt) {
@@ -142,15 +141,14 @@ void countersign(const site::PrivateDirectory& config, const Snapshot& journal,
   if (std::none_of(receipts.begin(), receipts.end(), by_retired_key)) {
     return;
   }
-  const SigningKey key = [&] {
-    const sys::Fd lock = journal.segments().lock_end();
-    const auto last = journal.segments().find_tail().last;
-    return load_signing_key(config, last ? std::optional(last->next_key()) : std::nullopt);
-  }();
-  verify_run(journal, receipts, key.public_key());
+  Signer signer;
+  const PublicKey key = present_key(directories, signer);
+  verify_run(journal, receipts, key);
   for (Receipt& receipt : receipts) {
-    if (by_retired_key(receipt) && !receipt.envelope.signed_by(key.public_key())) {
-      receipt.envelope.sign(key);
+    if (Envelope& envelope = receipt.envelope;
+        by_retired_key(receipt) && !envelope.signed_by(key)) {
+      envelope.signatures.push_back(
+          signer.sign(directories.config, key, envelope.signed_message()));
     }
   }
 }

@@ -3,7 +3,6 @@
 #include <sys/file.h>
 
 #include <algorithm>
-#include <tuple>
 
 #include "runwax/receipt/key_files.hpp"
 #include "runwax/refusal/codes.hpp"
@@ -12,6 +11,18 @@
 #include "runwax/sys/time.hpp"
 
 namespace runwax::receipt {
+namespace {
+
+constexpr std::chrono::milliseconds kFirstPatience{100};
+
+// Outside the lock, a key may seem wrong only because a rotation is under way or was cut short.
+void rethrow_unless_of_key(const Refusal& refusal) {
+  if (refusal.reason_code() != code::kKeyInvalid) {
+    throw Refusal(refusal);
+  }
+}
+
+}  // namespace
 
 bool start_journal(const site::PrivateDirectory& data) {
   return Segments::create(data);
@@ -26,14 +37,28 @@ void refuse_journal(const sys::Error& failure) {
                 "the journal cannot be written");
 }
 
-void check_signing(const site::Directories& directories) {
+PublicKey present_key(const site::Directories& directories, Signer& signer) {
+  const std::optional<PublicKey> expected = Writer(directories.data).next_key();
   try {
-    const Writer journal(directories.data);
-    std::ignore = journal.signing_key(directories.config);
-    journal.check_writable();
+    return signer.check_key(directories.config, expected);
+  } catch (const Refusal& refusal) {
+    rethrow_unless_of_key(refusal);
+  }
+  return Writer(directories.data).settle_key(directories.config, signer);
+}
+
+void check_signing(const site::Directories& directories, Signer& signer) {
+  try {
+    present_key(directories, signer);
+    Writer(directories.data).check_writable();
   } catch (const sys::Error& error) {
     refuse_journal(error);
   }
+}
+
+void check_signing(const site::Directories& directories) {
+  Signer signer;
+  check_signing(directories, signer);
 }
 
 void mend_journal(const Segments& segments) {
@@ -156,8 +181,13 @@ void Snapshot::require(const Anchor& anchor) const {
   }
 }
 
-Writer::Writer(const site::PrivateDirectory& data)
-    : segments_(data), lock_(segments_.lock_end()), tail_(segments_.find_tail()) {
+Writer::Writer(const site::PrivateDirectory& data) : data_(&data), segments_(data) {
+  lock();
+}
+
+void Writer::lock() {
+  lock_ = segments_.lock_end();
+  tail_ = segments_.find_tail();
   if (!tail_.damage.empty()) {
     throw Refusal(code::kJournalUnusable, tail_.damage,
                   "restore the file, or move the journal aside and run `runwax setup`",
@@ -175,32 +205,37 @@ ReceiptStream Writer::from(uint64_t first) const {
   return {segments_, tail_, first};
 }
 
-SigningKey Writer::signing_key(const site::PrivateDirectory& config) const {
-  if (!tail_.last) {
-    return load_signing_key(config, std::nullopt);
-  }
-  // The old key may be replaced now, so the receipt that retires it must outlast a crash.
-  if (tail_.last->new_key) {
-    segments_.sync(tail_);
-  }
-  return load_signing_key(config, tail_.last->next_key());
+std::optional<PublicKey> Writer::next_key() const {
+  return tail_.last ? std::optional(tail_.last->next_key()) : std::nullopt;
 }
 
-Anchor Writer::append(const SigningKey& key, Event event, const std::vector<Subject>& subjects,
-                      const json::Value& fields, const SigningKey* second_key) {
+PublicKey Writer::settle_key(const site::PrivateDirectory& config, Signer& signer) const {
+  // The old key may be replaced now, so the receipt that retires it must outlast a crash.
+  segments_.sync(tail_);
+  return signer.settle_key(config, next_key(), lock_.get());
+}
+
+Envelope Writer::draft(const PublicKey& key, Event event, const std::vector<Subject>& subjects,
+                       const json::Value& fields) const {
   json::Value predicate =
       json::object({{"event", event_name(event)},
                     {"sequence", sequence() + 1},
                     {"previous", tail_.last ? tail_.last->anchor.digest.text() : json::Value()},
                     {"time", sys::format_time(std::chrono::system_clock::now())},
-                    {"key", key.public_key().text()}});
+                    {"key", key.text()}});
   for (size_t index = 0; index < fields.keys().size(); ++index) {
     predicate.add(fields.keys()[index], fields.items()[index]);
   }
-  Envelope envelope = Envelope::around(subjects, predicate);
-  envelope.sign(key);
-  if (second_key != nullptr) {
-    envelope.sign(*second_key);
+  return Envelope::around(subjects, predicate);
+}
+
+void Writer::sign_unlocked(const site::PrivateDirectory& config, Signer& signer,
+                           const PublicKey& key, Event event, Envelope envelope) {
+  const Overdue overdue{sys::Clock::now() + patience_, [this] { turn_.reset(); }};
+  const std::string message = envelope.signed_message();
+  envelope.signatures.push_back(signer.sign(config, key, message, overdue));
+  if (event == Event::kRotate) {
+    envelope.signatures.push_back(signer.sign_with_staged(config, message, overdue));
   }
   const std::string line = envelope.line();
   const std::string place = fmt::format("the new {} receipt", event_name(event));
@@ -208,10 +243,56 @@ Anchor Writer::append(const SigningKey& key, Event event, const std::vector<Subj
     sys::fail("{} is larger than the limit of {} bytes", place, kMaxReceiptBytes);
   }
   // Parsed first, since one line that cannot be read back would stop every later run.
-  Receipt receipt = Receipt::parse(line, place);
+  prepared_ = Receipt::parse(line, place);
+}
+
+bool Writer::prepare(const site::PrivateDirectory& config, Signer& signer, Event event,
+                     const std::vector<Subject>& subjects, const json::Value& fields) {
+  if (prepared_) {
+    if (tail_.last ? prepared_->previous == tail_.last->anchor.digest : !prepared_->previous) {
+      return true;
+    }
+    patience_ = std::max(2 * patience_, kFirstPatience);
+    prepared_.reset();
+  }
+  lock_.reset();
+  bool doubts_key = false;
+  try {
+    const auto expected = next_key();
+    const PublicKey key = expected ? *expected : signer.check_key(config, std::nullopt);
+    sign_unlocked(config, signer, key, event, draft(key, event, subjects, fields));
+  } catch (const Refusal& refusal) {
+    // A rotation has settled the key already, and no other can come between.
+    if (event == Event::kRotate) {
+      throw;
+    }
+    rethrow_unless_of_key(refusal);
+    doubts_key = true;
+  }
+  if (!turn_) {
+    turn_ = sys::open_directory(data_->fd(), ".");
+    sys::lock_file(turn_.get(), LOCK_EX, data_->path());
+  }
+  lock();
+  if (doubts_key) {
+    settle_key(config, signer);
+  }
+  return false;
+}
+
+Anchor Writer::commit() {
+  Receipt receipt = std::exchange(prepared_, std::nullopt).value();
+  const std::string line = receipt.envelope.line();
   const Anchor anchor = receipt.anchor;
   segments_.append(tail_, std::move(receipt), line);
   return anchor;
+}
+
+Anchor Writer::append(const site::PrivateDirectory& config, Signer& signer, Event event,
+                      const std::vector<Subject>& subjects, const json::Value& fields) {
+  while (!prepare(config, signer, event, subjects, fields)) {
+  }
+  return commit();
 }
 
 }  // namespace runwax::receipt

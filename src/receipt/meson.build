@@ -15,6 +15,7 @@ receipt_lib = static_library(
   'report.cpp',
   'run.cpp',
   'segments.cpp',
+  'signer.cpp',
   'summary.cpp',
   'upkeep.cpp',
   'verify.cpp',

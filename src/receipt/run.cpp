@@ -33,8 +33,9 @@ json::Value reason_fields(const Refusal& refusal) {
 std::string append_as_new_run(const site::Directories& directories, Run run,
                               const json::Value& fields, const digest::Digest& config) {
   run.id = new_run_id();
+  Signer signer;
   Writer journal(directories.data);
-  journal.append(journal.signing_key(directories.config), Event::kRefusal, {{"config", config}},
+  journal.append(directories.config, signer, Event::kRefusal, {{"config", config}},
                  run_fields(run, std::nullopt, fields));
   return run.id;
 }
@@ -55,24 +56,30 @@ std::string_view find_disorder(Event event, const RunProgress& progress, bool su
 }
 
 // Whether there was a run to declare lost.
-bool settle_abandoned(const site::Directories& directories, const std::string& run_id) {
+bool settle_abandoned(const site::Directories& directories, Signer& signer,
+                      const std::string& run_id) {
   Writer journal(directories.data);
-  // Only under the lock can a marker not be one that is just being made or settled.
-  const auto marker = Marker::open(directories.data, run_id);
-  if (!marker || marker->held()) {
-    return false;
+  while (true) {
+    // Only under the lock can a marker not be one that is just being made or settled.
+    const auto marker = Marker::open(directories.data, run_id);
+    if (!marker || marker->held()) {
+      return false;
+    }
+    const auto last = marker->last_receipt(journal);
+    const bool lost = last && !ends_run(last->event);
+    if (lost) {
+      const json::Node known = last->predicate();
+      const Run run{run_id, known["container"].string(), known["policy"].value(),
+                    known["plan"].value(), last->subjects()};
+      if (!journal.prepare(directories.config, signer, Event::kLost, run.subjects,
+                           run_fields(run, last->anchor.digest, {}))) {
+        continue;
+      }
+      journal.commit();
+    }
+    Marker::remove(directories.data, journal, run_id);
+    return lost;
   }
-  const auto last = marker->last_receipt(journal);
-  const bool lost = last && !ends_run(last->event);
-  if (lost) {
-    const json::Node known = last->predicate();
-    const Run run{run_id, known["container"].string(), known["policy"].value(),
-                  known["plan"].value(), last->subjects()};
-    journal.append(journal.signing_key(directories.config), Event::kLost, run.subjects,
-                   run_fields(run, last->anchor.digest, {}));
-  }
-  Marker::remove(directories.data, journal, run_id);
-  return lost;
 }
 
 }  // namespace
@@ -115,28 +122,31 @@ void OpenRun::close(const site::PrivateDirectory& data) {
   }
 }
 
-Anchor append(const site::Directories& directories, const Run& run, Event event,
+Anchor append(const site::Directories& directories, Signer& signer, const Run& run, Event event,
               const json::Value& fields, const std::vector<Subject>& extra_subjects) {
   const auto fail_order = [&](std::string_view why) {
     return sys::Error(
         fmt::format("sign the {} receipt of run {}: {}", event_name(event), run.id, why));
   };
-  Writer journal(directories.data);
-  const auto marker = Marker::open(directories.data, run.id, O_RDWR);
-  if (!marker) {
-    throw fail_order("it is not open");
-  }
-  const RunProgress progress = marker->progress(journal);
-  if (const auto disorder = find_disorder(event, progress, marker->held()); !disorder.empty()) {
-    throw fail_order(disorder);
-  }
   std::vector<Subject> subjects = run.subjects;
   subjects.insert(subjects.end(), extra_subjects.begin(), extra_subjects.end());
-  const SigningKey key = journal.signing_key(directories.config);
+  Writer journal(directories.data);
+  std::optional<Marker> marker;
+  RunProgress progress;
+  do {
+    marker = Marker::open(directories.data, run.id, O_RDWR);
+    if (!marker) {
+      throw fail_order("it is not open");
+    }
+    progress = marker->progress(journal);
+    if (const auto disorder = find_disorder(event, progress, marker->held()); !disorder.empty()) {
+      throw fail_order(disorder);
+    }
+  } while (!journal.prepare(directories.config, signer, event, subjects,
+                            run_fields(run, progress.digest, fields)));
 
   marker->note(std::nullopt);
-  const Anchor anchor =
-      journal.append(key, event, subjects, run_fields(run, progress.digest, fields));
+  const Anchor anchor = journal.commit();
   try {
     marker->note(RunProgress{event, anchor.digest});
   } catch (const sys::Error& error) {
@@ -146,11 +156,11 @@ Anchor append(const site::Directories& directories, const Run& run, Event event,
   return anchor;
 }
 
-Anchor append_refusal(const site::Directories& directories, const Run& run, const Refusal& refusal,
-                      const digest::Digest& config) {
+Anchor append_refusal(const site::Directories& directories, Signer& signer, const Run& run,
+                      const Refusal& refusal, const digest::Digest& config) {
   Run refused = run;
   refused.subjects = {{"config", config}};
-  return append(directories, refused, Event::kRefusal, reason_fields(refusal));
+  return append(directories, signer, refused, Event::kRefusal, reason_fields(refusal));
 }
 
 std::string append_lone_refusal(const site::Directories& directories, const std::string& container,
@@ -187,11 +197,12 @@ std::vector<std::string> sign_lost(const site::Directories& directories) {
   } catch (const sys::Error& error) {
     sys::log_warning(fmt::format("look for lost runs: {}", error.what()));
   }
+  Signer signer;
   std::vector<std::string> lost;
   for (const std::string& run_id : open) {
     try {
       const auto marker = Marker::open(directories.data, run_id);
-      if (marker && !marker->held() && settle_abandoned(directories, run_id)) {
+      if (marker && !marker->held() && settle_abandoned(directories, signer, run_id)) {
         lost.push_back(run_id);
       }
     } catch (const sys::Error& error) {

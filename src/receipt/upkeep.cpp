@@ -76,9 +76,9 @@ Pruned prune_receipts(const site::Directories& directories, const PruneOptions& 
     return pruned;
   }
   {
+    Signer signer;
     Writer writer(directories.data);
-    writer.append(writer.signing_key(directories.config), Event::kPrune,
-                  {{"pruned", pruned.through->digest}},
+    writer.append(directories.config, signer, Event::kPrune, {{"pruned", pruned.through->digest}},
                   json::object({{"through", pruned.through->text()}, {"count", pruned.count}}));
   }
   journal.segments().drop_through(pruned.through->sequence);
@@ -104,17 +104,17 @@ void prune_records(const site::PrivateDirectory& data, const PruneOptions& optio
 
 Rotation rotate_key(const site::Directories& directories) {
   const site::PrivateDirectory& config = directories.config;
-  Writer journal(directories.data);
-  const SigningKey old_key = journal.signing_key(config);
-  const SigningKey new_key = SigningKey::generate();
-  Rotation rotation{.old_key = old_key.public_key(), .new_key = new_key.public_key()};
-  journal.check_writable();
-  stage_key(config, new_key);
+  const sys::Fd lock = lock_key_files(config);
+  Signer signer;
+  Rotation rotation{.old_key = present_key(directories, signer)};
+  Writer(directories.data).check_writable();
+  rotation.new_key = signer.stage_key(config, lock.get());
   rotation.old_key_path = keep_retired_key(config, rotation.old_key);
+  Writer journal(directories.data);
   rotation.receipt =
-      journal.append(old_key, Event::kRotate, {{"key", rotation.new_key.fingerprint()}},
-                     json::object({{"new_key", rotation.new_key.text()}}), &new_key);
-  install_staged_key(config, rotation.new_key);
+      journal.append(config, signer, Event::kRotate, {{"key", rotation.new_key.fingerprint()}},
+                     json::object({{"new_key", rotation.new_key.text()}}));
+  journal.settle_key(config, signer);
   return rotation;
 }
 

@@ -1,7 +1,6 @@
 #include "runwax/supervisor/exec_socket.hpp"
 
 #include <sched.h>
-#include <sys/mman.h>
 #include <sys/socket.h>
 
 #include "runwax/refusal/codes.hpp"
@@ -10,6 +9,7 @@
 #include "runwax/sys/log.hpp"
 #include "runwax/sys/path.hpp"
 #include "runwax/sys/socket.hpp"
+#include "runwax/sys/temporary.hpp"
 #include "runwax/sys/text.hpp"
 
 namespace runwax::supervisor {
@@ -38,14 +38,6 @@ std::vector<sys::Fd> spread_present(sys::Message<messages::Link>& message, size_
     }
   }
   return places;
-}
-
-// For what may be more than a message holds.
-sys::Fd as_memory_file(std::string_view bytes) {
-  sys::Fd file(sys::check(::memfd_create("exec", MFD_CLOEXEC), "make a file in memory"));
-  sys::write_all(file.get(), bytes);
-  sys::check(::lseek(file.get(), 0, SEEK_SET), "rewind a file in memory");
-  return file;
 }
 
 bool is_operator(int link) {
@@ -95,7 +87,8 @@ void ExecContext::send(int link) const {
       places.back() = held.flag == kind.flag ? file.get() : places.back();
     }
   }
-  const sys::Fd variables = as_memory_file(sys::join(secret_variables, std::string(1, '\0')));
+  const sys::Fd variables =
+      sys::make_memory_file(sys::join(secret_variables, std::string(1, '\0')));
   places.push_back(variables.get());
   send_present(link, messages::Link::kBoundary, places);
 }
@@ -120,7 +113,7 @@ ExecContext ExecContext::receive(int link) {
 }
 
 void send_session(int link, Streams& streams, const json::Value& expected_process) {
-  const sys::Fd text = as_memory_file(json::dump(expected_process));
+  const sys::Fd text = sys::make_memory_file(json::dump(expected_process));
   std::vector<int> places = streams.descriptors();
   places.push_back(text.get());
   send_present(link, messages::Link::kSession, places);

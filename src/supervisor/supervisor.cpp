@@ -83,6 +83,7 @@ class Supervisor {
       session_.tell(messages::Link::kRefuse, 0, refusal_->what());
     }
     session_.tell(messages::Link::kExit, exit_code);
+    handover_.signer.stop();
     if (!emptied &&
         sys::first_readable({handles_.guard.get()}, sys::Clock::now() + kTimeToClearUp) < 0) {
       sys::send_signal(handles_.guard.get(), SIGKILL);
@@ -102,7 +103,7 @@ class Supervisor {
 
  private:
   static receipt::OpenRun open_run(const Handover& handover) {
-    receipt::check_signing(handover.directories);
+    receipt::check_signing(handover.directories, handover.signer);
     receipt::sign_lost(handover.directories);
     return {handover.directories.data, handover.run.id};
   }
@@ -214,7 +215,7 @@ class Supervisor {
                                    status().describe()),
                        "see its stderr, unless it was removed on purpose");
     }
-    receipt::append_refusal(handover_.directories, handover_.run, *refusal_,
+    receipt::append_refusal(handover_.directories, handover_.signer, handover_.run, *refusal_,
                             handover_.config_digest);
     return exit_code;
   }
@@ -261,8 +262,8 @@ class Supervisor {
       tell_user("the image's files were changed from outside after they were measured");
       fields.add("image_changed", true);
     }
-    receipt::append(handover_.directories, handover_.run, receipt::Event::kExit, fields,
-                    changes.subjects);
+    receipt::append(handover_.directories, handover_.signer, handover_.run, receipt::Event::kExit,
+                    fields, changes.subjects);
     if (!clean) {
       return messages::kExitUnaccounted;
     }
@@ -300,8 +301,9 @@ void leave_creator(Handover& handover, const Handles& handles) {
                         handles.guard.get(),
                         handles.listener.get(),
                         handles.ready.get()};
-  for (const std::vector<int>& more : {handover.streams.descriptors(), handover.disk.descriptors(),
-                                       handover.grants.descriptors()}) {
+  for (const std::vector<int>& more :
+       {handover.streams.descriptors(), handover.disk.descriptors(), handover.grants.descriptors(),
+        handover.signer.descriptors()}) {
     kept.insert(kept.end(), more.begin(), more.end());
   }
   // The entry's lock belongs to its descriptor, so ours must be another.
@@ -357,6 +359,7 @@ void start_supervisor(Handover handover) {
     const sys::ExitStatus status = sys::wait_for_child(supervisor);
     throw sys::Error(answer ? answer->text : "the supervisor died: " + status.describe());
   }
+  handover.signer.disown();
 }
 
 }  // namespace runwax::supervisor

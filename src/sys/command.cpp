@@ -19,6 +19,36 @@ constexpr size_t kMaxCommandOutput = size_t{64} << 10;
 // Without a pidfd, which a hook in a container may be denied by the seccomp profile.
 constexpr int kPauseWithoutPidfdMs = 5;
 
+// Closes the pipe once everything is written.
+void feed(Fd& pipe, std::string_view& rest) {
+  const ssize_t count = ::write(pipe.get(), rest.data(), rest.size());
+  rest.remove_prefix(count > 0 ? static_cast<size_t>(count) : 0);
+  if (rest.empty()) {
+    pipe.reset();
+  }
+}
+
+// False if there is nothing to read now. Closes the pipe at its end.
+bool collect(Fd& pipe, std::string& output) {
+  std::array<char, 4096> buffer{};
+  const ssize_t count = ::read(pipe.get(), buffer.data(), buffer.size());
+  if (count == 0) {
+    pipe.reset();
+  }
+  if (count > 0 && output.size() < kMaxCommandOutput) {
+    output.append(buffer.data(), static_cast<size_t>(count));
+  }
+  return count > 0;
+}
+
+// Leaves it to be reaped. A failure is for that call to report.
+bool has_ended(pid_t child) {
+  siginfo_t end{};
+  return ::waitid(P_PID, child, &end, WEXITED | WNOHANG | WNOWAIT) < 0 || end.si_pid != 0;
+}
+
+}  // namespace
+
 pid_t spawn(const Command& command, int input, int output) {
   posix_spawn_file_actions_t actions;
   ::posix_spawn_file_actions_init(&actions);
@@ -53,36 +83,6 @@ pid_t spawn(const Command& command, int input, int output) {
   }
   return pid;
 }
-
-// Closes the pipe once everything is written.
-void feed(Fd& pipe, std::string_view& rest) {
-  const ssize_t count = ::write(pipe.get(), rest.data(), rest.size());
-  rest.remove_prefix(count > 0 ? static_cast<size_t>(count) : 0);
-  if (rest.empty()) {
-    pipe.reset();
-  }
-}
-
-// False if there is nothing to read now. Closes the pipe at its end.
-bool collect(Fd& pipe, std::string& output) {
-  std::array<char, 4096> buffer{};
-  const ssize_t count = ::read(pipe.get(), buffer.data(), buffer.size());
-  if (count == 0) {
-    pipe.reset();
-  }
-  if (count > 0 && output.size() < kMaxCommandOutput) {
-    output.append(buffer.data(), static_cast<size_t>(count));
-  }
-  return count > 0;
-}
-
-// Leaves it to be reaped. A failure is for that call to report.
-bool has_ended(pid_t child) {
-  siginfo_t end{};
-  return ::waitid(P_PID, child, &end, WEXITED | WNOHANG | WNOWAIT) < 0 || end.si_pid != 0;
-}
-
-}  // namespace
 
 std::string CommandResult::describe_failure() const {
   const std::string cause = timed_out ? "timed out" : status.describe();

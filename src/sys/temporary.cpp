@@ -1,5 +1,6 @@
 #include "runwax/sys/temporary.hpp"
 
+#include <sys/mman.h>
 #include <sys/random.h>
 
 #include <cstdio>
@@ -30,6 +31,13 @@ Fd make_nameless_file(int directory) {
   const std::string name = fmt::format(".{}.tmp", random_name());
   file = open_file(directory, name, O_RDWR | O_CREAT | O_EXCL, 0600);
   ::unlinkat(directory, name.c_str(), 0);
+  return file;
+}
+
+Fd make_memory_file(std::string_view bytes) {
+  Fd file(check(::memfd_create("runwax", MFD_CLOEXEC), "make a file in memory"));
+  write_all(file.get(), bytes);
+  check(::lseek(file.get(), 0, SEEK_SET), "rewind a file in memory");
   return file;
 }
 

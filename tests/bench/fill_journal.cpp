@@ -34,7 +34,7 @@ json::Value own_fields(const receipt::Receipt& model) {
 void fill_journal(const site::Directories& directories, uint64_t count) {
   const std::vector<receipt::Receipt> models = read_all_receipts(directories.data);
   receipt::Writer journal(directories.data);
-  const receipt::SigningKey key = journal.signing_key(directories.config);
+  receipt::Signer signer;
   while (!models.empty() && journal.sequence() < count) {
     const std::string run = receipt::new_run_id();
     json::Value previous;
@@ -42,7 +42,8 @@ void fill_journal(const site::Directories& directories, uint64_t count) {
       json::Value fields = own_fields(model);
       fields.set("run", run);
       fields.set("run_previous", previous);
-      previous = journal.append(key, model.event, model.subjects(), fields).digest.text();
+      previous = journal.append(directories.config, signer, model.event, model.subjects(), fields)
+                     .digest.text();
     }
   }
 }

@@ -191,8 +191,8 @@ class Works:
             time.sleep(seconds)
             helpers = children_of(Path("/proc/self"))
             below = [child for helper in helpers for child in children_of(helper)]
-            require((len(helpers), len(below)) == (2 * count, count),
-                    "expected a guard, a supervisor and a workload for each container, and no more")
+            require((len(helpers), len(below)) == (3 * count, count),
+                    "expected a guard, a supervisor, a signer and a workload for each container")
 
             def total(pattern: str, key: str) -> int:
                 return add_up([file for helper in helpers for file in helper.glob(pattern)], key)
@@ -200,9 +200,9 @@ class Works:
             before = total("task/*/status", r"\w+_ctxt_switches")
             time.sleep(seconds)
             woken = total("task/*/status", r"\w+_ctxt_switches") - before
-            yield Row("idle guard and supervisor, proportional memory", "KiB each", None,
+            yield Row("idle helpers of a run, proportional memory", "KiB each", None,
                       {"runwax planned": [total("smaps_rollup", "Pss") / count]})
-            yield Row(f"idle guard and supervisor, wake-ups in {seconds} s", "each", None,
+            yield Row(f"idle helpers of a run, wake-ups in {seconds} s", "each", None,
                       {"runwax planned": [woken / count]})
 
     def metered_output(self) -> Iterator[Row]:

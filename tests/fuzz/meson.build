@@ -12,7 +12,7 @@ executable(
   'receipts.cpp',
   'support.cpp',
   include_directories: headers,
-  link_with: plan_libraries,
+  link_with: [signer_lib] + plan_libraries,
   dependencies: plan_dependencies + [egress_http, libresolv, libmnl, dependency('libssl')],
   link_args: '-fsanitize=fuzzer',
 )

@@ -6,6 +6,7 @@
 #include "runwax/receipt/base64.hpp"
 #include "runwax/receipt/report.hpp"
 #include "runwax/receipt/verify.hpp"
+#include "runwax/signer/signing_key.hpp"
 #include "runwax/spec/resources.hpp"
 
 // The input is a list of in-toto statements, which the target links and signs; anything else is
@@ -16,6 +17,7 @@ namespace {
 
 using json::Value;
 using receipt::Receipt;
+using signer::SigningKey;
 
 constexpr size_t kMostStatements = 6;
 constexpr std::string_view kExportedPatch =
@@ -23,17 +25,17 @@ constexpr std::string_view kExportedPatch =
     "0000000000000000000000000000000000000000..e69de29bb2d1d6434b8b29ae775ad8c2e48c5391\n";
 
 // Fixed, so that a failure repeats.
-receipt::SigningKey key_filled_with(char byte) {
+SigningKey key_filled_with(char byte) {
   using std::string_literals::operator""s;
   const std::string der =
       "\x30\x2e\2\1\0\x30\5\6\3\x2b\x65\x70\4\x22\4\x20"s + std::string(32, byte);
   const std::string pem = fmt::format("-----BEGIN {0}-----\n{1}\n-----END {0}-----\n",
                                       "PRIVATE KEY", receipt::to_base64(der));
-  return receipt::SigningKey::read("key", scratch_file("signing.key", pem).get());
+  return SigningKey::read("key", scratch_file("signing.key", pem).get());
 }
 
-const receipt::SigningKey& key_named(const Value& number) {
-  static const std::array<receipt::SigningKey, 2> keys{key_filled_with(1), key_filled_with(2)};
+const SigningKey& key_named(const Value& number) {
+  static const std::array<SigningKey, 2> keys{key_filled_with(1), key_filled_with(2)};
   return keys.at(number == Value(1) ? 1 : 0);
 }
 
@@ -52,7 +54,7 @@ const spec::StringPairs& placeholders() {
 
 struct Export {
   void add(Value statement) {
-    const receipt::SigningKey& signer = key_named(statement["signer"]);
+    const SigningKey& signer = key_named(statement["signer"]);
     const Value& given = statement["predicate"];
     Value& run_previous = last_of_run[given["run"].text()];
     Value predicate = json::object({{"sequence", envelopes.size() + 1},
@@ -69,10 +71,10 @@ struct Export {
     for (const auto& [word, meaning] : placeholders()) {
       envelope.payload = replace_all(envelope.payload, word, meaning);
     }
-    envelope.sign(signer);
+    envelope.signatures.push_back(signer.sign(envelope.signed_message()));
     has_trusted_signature = has_trusted_signature || &signer == &key_named(0);
     if (const Value& cosigner = statement["cosigner"]; !cosigner.is_null()) {
-      envelope.sign(key_named(cosigner));
+      envelope.signatures.push_back(key_named(cosigner).sign(envelope.signed_message()));
       has_trusted_signature = has_trusted_signature || &key_named(cosigner) == &key_named(0);
     }
     previous = run_previous = digest::of_bytes(envelope.payload).text();

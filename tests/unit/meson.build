@@ -18,9 +18,10 @@ unit_tests = executable(
   'verify_test.cpp',
   'views_test.cpp',
   include_directories: headers,
-  link_with: plan_libraries,
+  link_with: [signer_lib] + plan_libraries,
+  cpp_args: '-DSIGNER_PROGRAM="@0@"'.format(runwax_signer.full_path()),
   dependencies: plan_dependencies + [egress_http, libresolv, libmnl],
   # Optimising the assertions would triple the time that they take to compile.
   override_options: ['optimization=0'],
 )
-test('unit', unit_tests)
+test('unit', unit_tests, depends: runwax_signer)

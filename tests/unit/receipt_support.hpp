@@ -1,13 +1,17 @@
 #pragma once
 
+#include "runwax/build_info.hpp"
 #include "runwax/receipt/history.hpp"
 #include "runwax/receipt/key_files.hpp"
 #include "runwax/receipt/run.hpp"
 #include "runwax/receipt/verify.hpp"
+#include "runwax/signer/signing_key.hpp"
+#include "runwax/sys/install.hpp"
 #include "support.hpp"
 
 namespace runwax::receipt {
 
+using signer::SigningKey;
 using test::failure_of;
 using Lines = std::vector<std::string>;
 
@@ -47,14 +51,44 @@ inline Lines lines_of(const std::vector<Receipt>& receipts) {
   return lines;
 }
 
+// Each with a signer of its own, since tests fork.
+inline Anchor append(const site::Directories& site, const Run& run, Event event,
+                     const json::Value& fields) {
+  Signer signer;
+  return append(site, signer, run, event, fields);
+}
+
+inline Anchor append_refusal(const site::Directories& site, const Run& run, const Refusal& refusal,
+                             const digest::Digest& config) {
+  Signer signer;
+  return append_refusal(site, signer, run, refusal, config);
+}
+
+inline KeySetup ensure_key(const site::PrivateDirectory& config, const std::string& path = {}) {
+  return Signer().ensure_key(config, path);
+}
+
+// Has the signer that was just built found, whether or not it is installed.
+struct Installation {
+  Installation() {
+    const std::string helpers = root / kHelperDirectory;
+    sys::make_directories(helpers, 0700);
+    sys::check(::symlink(SIGNER_PROGRAM, (helpers + "/runwax-signer").c_str()), "link the signer");
+    sys::set_own_path(helpers + "/unit-tests");
+  }
+
+  test::TemporaryDirectory root;
+};
+
 // A key and an empty journal.
 struct Host {
   Host() { start_journal(site.data); }
 
   Run whole_run(const Run& run = new_run(), const json::Value& fields = {}) const {
     OpenRun open(site.data, run.id);
-    append(site, run, Event::kStart, fields);
-    append(site, run, Event::kExit, fields);
+    Signer signer;
+    append(site, signer, run, Event::kStart, fields);
+    append(site, signer, run, Event::kExit, fields);
     open.close(site.data);
     return run;
   }
@@ -94,6 +128,7 @@ struct Host {
 
   [[nodiscard]] Segments segments() const { return Segments(site.data); }
 
+  Installation installation;
   test::TemporaryDirectory root;
   site::Directories site{site::PrivateDirectory::ensure(root / "config"),
                          site::ensure_data_directory(root / "data")};

@@ -49,7 +49,7 @@ TEST_CASE_FIXTURE(Host, "a key is imported as people save it, and never overwrit
   CHECK(ensure_key(other, root / "saved.pem").key == first_key);
   CHECK_FALSE(ensure_key(other).made_signing_key);
 
-  root.write("foreign.pem", SigningKey::generate().pem().view());
+  root.write("foreign.pem", SigningKey::generate().pem());
   CHECK_FAILS(ensure_key(other, root / "foreign.pem"), "already has another signing key");
   CHECK_FAILS(ensure_key(other, root / "config/signing.pub"), "holds \"PUBLIC KEY\"");
   CHECK(load_public_key(other) == first_key);
@@ -170,7 +170,7 @@ TEST_CASE_FIXTURE(Host, "an appender may be killed at any moment") {
         }
       }
     });
-    ::usleep(random() % 8000);
+    ::usleep(random() % 30000);
     ::kill(child, SIGKILL);
     CHECK(sys::wait_for_child(child).signal() == SIGKILL);
     append(site, run, Event::kExec, {});

@@ -128,7 +128,7 @@ TEST_CASE_FIXTURE(Host, "receipts verify across a rotation, with either key") {
   for (const Run& run : {old, spanning}) {
     std::vector<Receipt> own = receipts_of(run.id);
     CHECK_FAILS(verify_lines(lines_of(own), third_key), "signed by the key");
-    countersign(site.config, Snapshot(site.data), own);
+    countersign(site, Snapshot(site.data), own);
     CHECK(verify_lines(lines_of(own), third_key).run == run.id);
     CHECK(verify_lines(lines_of(own), own.back().key).run == run.id);
   }
@@ -137,26 +137,33 @@ TEST_CASE_FIXTURE(Host, "receipts verify across a rotation, with either key") {
 TEST_CASE_FIXTURE(Host, "a retired key signs nothing more") {
   whole_run();
   const std::string old_pem = read("config/signing.key");
-  const SigningKey old_key = load_signing_key(site.config, std::nullopt);
+  const SigningKey old_key =
+      SigningKey::read("key", site.config.open_file(kSigningKeyFile, O_RDONLY).get());
   const PublicKey new_key = rotate_key(site).new_key;
   const json::Value fields = json::object({{"run", new_run_id()}});
+  const auto forge_in = [&](const Host& host, const std::string& earlier_lines) {
+    Envelope forged =
+        Writer(host.site.data).draft(first_key, Event::kStart, {{"plan", {}}}, fields);
+    forged.signatures.push_back(old_key.sign(forged.signed_message()));
+    host.root.write(kFirstSegment, earlier_lines + forged.line() + "\n");
+  };
   SUBCASE("when it is put back") {
     root.write("config/signing.key", old_pem);
     root.write("config/signing.pub", first_key.pem());
     CHECK_FAILS(whole_run(), "is not the journal's present key");
   }
   SUBCASE("at the end of the journal") {
-    Writer(site.data).append(old_key, Event::kStart, {{"plan", {}}}, fields);
+    forge_in(*this, read(kFirstSegment));
     for (const PublicKey& key : {first_key, new_key}) {
       CHECK_FAILS(verify_lines(lines_of(receipts()), key), "retired or foreign key");
     }
   }
   SUBCASE("dated back") {
     const Host other;
-    Writer(other.site.data).append(old_key, Event::kStart, {{"plan", {}}}, fields);
+    forge_in(other, "");
     std::vector<Receipt> forged = other.receipts();
     CHECK_FAILS(verify_run(Snapshot(site.data), forged, new_key), "signed by the key");
-    CHECK_FAILS(countersign(site.config, Snapshot(site.data), forged), "signed by the key");
+    CHECK_FAILS(countersign(site, Snapshot(site.data), forged), "signed by the key");
   }
 }
 
@@ -165,7 +172,7 @@ TEST_CASE_FIXTURE(Host, "a rotation that was cut short takes effect with its rec
   const std::string old_pem = read("config/signing.key");
   PublicKey expected = first_key;
   SUBCASE("before the receipt") {
-    stage_key(site.config, SigningKey::generate());
+    Signer().stage_key(site.config, lock_key_files(site.config).get());
   }
   SUBCASE("after the receipt") {
     expected = rotate_key(site).new_key;

@@ -49,7 +49,8 @@ struct Envelope {
   std::vector<std::string> signatures;  // we put that of the key which the statement names first
 
   static Envelope around(const std::vector<Subject>& subjects, const json::Value& predicate);
-  void sign(const SigningKey& key);
+  // DSSE's pre-authentication encoding: what a signature is of.
+  [[nodiscard]] std::string signed_message() const;
   // In any place among them: DSSE gives their order no meaning, and others may add their own.
   [[nodiscard]] bool signed_by(const PublicKey& key) const;
   // With no newline.

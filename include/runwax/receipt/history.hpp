@@ -35,7 +35,7 @@ void verify_run(const Snapshot& journal, const std::vector<Receipt>& receipts,
 
 // Adds the present key's signature to those of the receipts that a retired key signed, once the
 // journal has shown them to be its own. The run then verifies alone, with the present public key.
-void countersign(const site::PrivateDirectory& config, const Snapshot& journal,
+void countersign(const site::Directories& directories, const Snapshot& journal,
                  std::vector<Receipt>& receipts);
 
 }  // namespace runwax::receipt

@@ -7,17 +7,22 @@
 
 #include "runwax/receipt/envelope.hpp"
 #include "runwax/receipt/segments.hpp"
+#include "runwax/receipt/signer.hpp"
 #include "runwax/site/directories.hpp"
 #include "runwax/sys/error.hpp"
 
-// Whatever takes `policy::Directories` may load the private key, and is not for a process that
-// later enters a container. Whatever takes only the data directory never loads it.
+// The journal: one chain of receipts, which any process may read, or append to through a `Signer`.
 namespace runwax::receipt {
 
 // Makes an empty journal unless there is one. Returns whether it did.
 bool start_journal(const site::PrivateDirectory& data);
 
-// Throws policy::Refusal unless the key is valid and the journal's own, and the journal writable.
+// The key that the next receipt needs, once the signer has shown that it has it. Finishes a
+// rotation that was cut short.
+PublicKey present_key(const site::Directories& directories, Signer& signer);
+
+// Throws a Refusal unless the key is valid and the journal's own, and the journal writable.
+void check_signing(const site::Directories& directories, Signer& signer);
 void check_signing(const site::Directories& directories);
 
 // Passes a Refusal on, and makes one of any other failure to write the journal.
@@ -90,18 +95,40 @@ class Writer {
   [[nodiscard]] uint64_t sequence() const;
   // Syncs first: a writer that was killed may have left a receipt that a crash would take back.
   [[nodiscard]] ReceiptStream from(uint64_t first) const;
-  // Loads the key that the next receipt needs.
-  [[nodiscard]] SigningKey signing_key(const site::PrivateDirectory& config) const;
+  // What the next receipt needs. Nothing if it is the first.
+  [[nodiscard]] std::optional<PublicKey> next_key() const;
   void check_writable() const { segments_.check_writable(tail_); }
+  // As `present_key`, under the lock. For when the key files and the journal may disagree.
+  PublicKey settle_key(const site::PrivateDirectory& config, Signer& signer) const;
 
-  // The predicate is the event, the receipt's place in the chain, and `fields`.
-  Anchor append(const SigningKey& key, Event event, const std::vector<Subject>& subjects,
-                const json::Value& fields, const SigningKey* second_key = nullptr);
+  // Unsigned. The predicate is the event, the receipt's place in the chain, and `fields`.
+  [[nodiscard]] Envelope draft(const PublicKey& key, Event event,
+                               const std::vector<Subject>& subjects,
+                               const json::Value& fields) const;
+  // Call it until it is true, and then `commit`. Until then it has a draft signed, and lets go of
+  // the lock meanwhile, so after each false the caller judges anew whether the receipt is due.
+  [[nodiscard]] bool prepare(const site::PrivateDirectory& config, Signer& signer, Event event,
+                             const std::vector<Subject>& subjects, const json::Value& fields);
+  Anchor commit();
+  // Both, for a receipt that is due whatever others append meanwhile.
+  Anchor append(const site::PrivateDirectory& config, Signer& signer, Event event,
+                const std::vector<Subject>& subjects, const json::Value& fields);
 
  private:
+  void lock();
+  void sign_unlocked(const site::PrivateDirectory& config, Signer& signer, const PublicKey& key,
+                     Event event, Envelope envelope);
+
+  const site::PrivateDirectory* data_;
   Segments segments_;
+  // A receipt names the one before it, so a signature is wasted if another writer appends first.
+  // A writer who has lost that race keeps the others from appending while it signs again, by
+  // holding the turn. It does so only for `patience_`, which doubles each time that it loses.
+  sys::Fd turn_;
+  std::chrono::milliseconds patience_{0};
   sys::Fd lock_;
   Tail tail_;
+  std::optional<Receipt> prepared_;
 };
 
 }  // namespace runwax::receipt

@@ -1,71 +1,42 @@
 #pragma once
 
-#include <array>
-#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 
 #include "runwax/digest/digest.hpp"
 
-struct evp_pkey_st;
-
-// Ed25519 keys. In each parser `name` begins the message of a failure.
+// Public keys, for any process. Their algorithm, Ed25519, shows in no other module but the signer.
+// In each parser `name` begins the message of a failure.
 namespace runwax::receipt {
 
 inline constexpr size_t kMaxKeyFileBytes = size_t{64} << 10;
 
+// The DER of the first block, which must have this label.
+std::string read_pem(std::string_view name, std::string_view pem, std::string_view label,
+                     std::string_view remedy);
+
 class PublicKey {
  public:
-  using Bytes = std::array<unsigned char, 32>;
-
-  PublicKey() = default;
-  explicit PublicKey(const Bytes& bytes) : bytes_(bytes) {}
+  static std::optional<PublicKey> from_der(std::string der);
   static PublicKey from_pem(std::string_view name, std::string_view pem);
   // Text is the line between a PEM file's first and last, which is how receipts name a key.
-  static std::optional<PublicKey> from_text(std::string_view text);
+  static std::optional<PublicKey> parse(std::string_view text);
 
   [[nodiscard]] std::string pem() const;
   [[nodiscard]] std::string text() const;
   // Of the key in DER.
-  [[nodiscard]] digest::Digest fingerprint() const;
+  [[nodiscard]] digest::Digest fingerprint() const { return digest::of_bytes(der_); }
   [[nodiscard]] bool verifies(std::string_view message, std::string_view signature) const;
   bool operator==(const PublicKey&) const = default;
 
  private:
-  [[nodiscard]] std::string der() const;
-
-  Bytes bytes_{};
+  std::string der_;
 };
 
-// Text that is overwritten before its memory is freed.
-class SecretText {
- public:
-  explicit SecretText(std::string text) : text_(std::move(text)) {}
-  SecretText(const SecretText&) = delete;
-  SecretText& operator=(const SecretText&) = delete;
-  ~SecretText();
-
-  [[nodiscard]] std::string_view view() const { return text_; }
-
- private:
-  std::string text_;
-};
-
-class SigningKey {
- public:
-  static SigningKey generate();
-  // PKCS #8 in PEM, with no passphrase.
-  static SigningKey read(std::string_view name, int fd);
-
-  [[nodiscard]] SecretText pem() const;
-  [[nodiscard]] PublicKey public_key() const;
-  [[nodiscard]] std::string sign(std::string_view message) const;
-
- private:
-  explicit SigningKey(evp_pkey_st* key);
-
-  std::unique_ptr<evp_pkey_st, void (*)(evp_pkey_st*)> key_;
-};
+// RFC 8410 leaves DER one way to write an Ed25519 key. Its own bytes follow.
+inline constexpr std::string_view kEd25519DerPrefix{
+    "\x30\x2a\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00", 12};
+inline constexpr size_t kEd25519KeyBytes = 32;
 
 }  // namespace runwax::receipt

@@ -4,12 +4,13 @@
 #include <vector>
 
 #include "runwax/receipt/envelope.hpp"
+#include "runwax/receipt/signer.hpp"
 #include "runwax/refusal/refusal.hpp"
 #include "runwax/site/directories.hpp"
 #include "runwax/sys/fd.hpp"
 
-// The receipts of a run. Whatever takes `policy::Directories` may load the private key, and is not
-// for a process that later enters a container. Whatever takes only the data directory never does.
+// The receipts of a run, in their order, from any process. Whatever signs and takes no `Signer`
+// starts one of its own.
 namespace runwax::receipt {
 
 // 32 random hex digits.
@@ -48,12 +49,12 @@ class OpenRun {
 // the run's keys and then `fields`, an object. Its subjects are the run's and `extra_subjects`.
 // Fails unless the order holds: one start; exec and exit only after it, and a refusal only
 // before it; nothing after an end; no start or exec once the supervisor is dead.
-Anchor append(const site::Directories& directories, const Run& run, Event event,
+Anchor append(const site::Directories& directories, Signer& signer, const Run& run, Event event,
               const json::Value& fields, const std::vector<Subject>& extra_subjects = {});
 
 // The refusal of an open run that never started. Its one subject is `config`.
-Anchor append_refusal(const site::Directories& directories, const Run& run, const Refusal& refusal,
-                      const digest::Digest& config);
+Anchor append_refusal(const site::Directories& directories, Signer& signer, const Run& run,
+                      const Refusal& refusal, const digest::Digest& config);
 // A refusal that is a run of its own, with no marker. Gives its new id.
 std::string append_lone_refusal(const site::Directories& directories, const std::string& container,
                                 const Refusal& refusal, const digest::Digest& config,
@@ -73,7 +74,7 @@ Stage stage_of(const site::PrivateDirectory& data, const std::string& run_id);
 
 // For each marker that nobody holds: signs `lost` if the run has a start and no end, and removes
 // the marker. Returns the ids of the lost runs. A failure is a warning, and leaves the marker.
-// With nothing to sign it takes no lock, and loads no key.
+// With nothing to sign it takes no lock, and starts no signer.
 std::vector<std::string> sign_lost(const site::Directories& directories);
 
 }  // namespace runwax::receipt

@@ -8,7 +8,7 @@
 
 #include "runwax/receipt/journal.hpp"
 
-// What an operator does to the journal.
+// What an operator does to the journal, in the verbs `receipt ack`, `prune` and `key rotate`.
 namespace runwax::receipt {
 
 // Fails unless the journal holds that receipt. Never moves back: returns the anchor now in force.

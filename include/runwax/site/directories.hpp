@@ -20,6 +20,7 @@ enum class Readers { kOwner, kAnyone };
 // A directory that belongs to the caller, with mode 0700. Each `name` is one entry of it.
 class PrivateDirectory {
  public:
+  PrivateDirectory(sys::Fd directory, std::string path);
   static PrivateDirectory open(const std::string& path);
   // Makes it first if it is missing, parents included.
   static PrivateDirectory ensure(const std::string& path);
@@ -41,8 +42,6 @@ class PrivateDirectory {
   [[nodiscard]] std::optional<PrivateDirectory> try_subdirectory(const std::string& name) const;
 
  private:
-  PrivateDirectory(sys::Fd directory, std::string path);
-
   sys::Fd directory_;
   std::string path_;
 };

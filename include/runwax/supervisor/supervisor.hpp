@@ -20,6 +20,7 @@ struct Handover {
   const layout::Disk& disk;
   const layout::Grants& grants;
   const layout::Secrets& secrets;
+  receipt::Signer& signer;
   Egress& egress;
   layout::ImageStamps& image_stamps;
   const ProcessDigest& process_digest;

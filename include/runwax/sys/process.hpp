@@ -68,6 +68,9 @@ struct Command {
   Timeout timeout;
 };
 
+// Starts it with these as its stdin and as its stdout and stderr, and with no other descriptor.
+pid_t spawn(const Command& command, int input, int output);
+
 struct CommandResult {
   ExitStatus status;
   bool timed_out = false;

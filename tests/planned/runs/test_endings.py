@@ -46,7 +46,8 @@ def test_sigkill_of_the_runtime_in_the_foreground(any_site, job):
     any_site.save()
     run = any_site.runtime.spawn("run", *any_site.runtime.bundle_words(job.sh(FAMILY)))
     assert run.stdout.readline() == "ready\n"
-    [guard] = [pid for pid in linux.children(run.pid) if pid != supervisor_of(any_site)]
+    [guard] = [pid for pid in linux.children(run.pid)
+               if linux.status(pid)["Name"] not in ("runwax-watch", "runwax-signer")]
     processes = processes_of(guard)
     family = family_of(processes.workload)
     run.kill()

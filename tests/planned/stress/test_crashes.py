@@ -170,7 +170,8 @@ def test_a_plain_container_that_mounts_in_its_callers_namespace(crash, runtime, 
 def test_a_planned_run(crash, runtime, bundle, internet, end, long):
     kills = crash(Lives(Workspace(runtime, bundle), True, end), 12, 200,
                   ["start hook fdatasync", "start guard write", "start held execve"])
-    assert not long or victims(kills) >= {"cli", "supervisor", "guard", "held", "hook", "relay"}
+    assert not long or victims(kills) >= {"cli", "supervisor", "guard", "held", "hook", "signer",
+                                          "relay"}
 
 
 def test_the_delete_that_declares_a_run_lost(crash, runtime, bundle, internet):
@@ -280,7 +281,7 @@ def test_ack_and_key_rotate(crash, runtime, bundle):
         assert not stored.stray_files(site, history.runs)
         return f"{site.events().count('rotate') - 1} rotations before the next"
 
-    crash(trial, 3, 30, ["ack cli renameat", "rotate cli renameat"])
+    crash(trial, 4, 30, ["ack cli renameat", "rotate cli renameat", "rotate signer renameat"])
 
 
 def test_an_append_that_mends_a_torn_line_and_begins_a_segment(crash, runtime, bundle):

@@ -46,7 +46,8 @@ _NOTIFICATION_BYTES = 80
 _CONTINUE = 1
 # Marks the one message that must pass unasked: the one that brings the listener.
 _HANDING_OVER = socket.MSG_DONTROUTE
-_HELPERS = {"runwax-watch": "supervisor", "runwax-receipt-": "hook", "runwax-egress": "relay"}
+_HELPERS = {"runwax-watch": "supervisor", "runwax-receipt-": "hook", "runwax-egress": "relay",
+            "runwax-signer": "signer"}
 
 
 class _Argument(ctypes.Structure):

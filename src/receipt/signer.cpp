@@ -1,0 +1,158 @@
+#include "runwax/receipt/signer.hpp"
+
+#include <sys/wait.h>
+
+#include <csignal>
+
+#include "runwax/receipt/key_files.hpp"
+#include "runwax/receipt/signer_messages.hpp"
+#include "runwax/sys/install.hpp"
+#include "runwax/sys/log.hpp"
+#include "runwax/sys/process.hpp"
+#include "runwax/sys/socket.hpp"
+#include "runwax/sys/temporary.hpp"
+
+namespace runwax::receipt {
+namespace {
+
+using namespace std::chrono_literals;
+
+// How long the signer has to answer, and then its replacement, which a busy machine must not fail.
+constexpr std::array kAnswerTimes{2s, 20s};
+
+SignerReply unless_failed(SignerReply reply) {
+  if (const auto& refusal = reply.refusal) {
+    throw Refusal(refusal->code, refusal->cause, refusal->remedy, refusal->public_message);
+  }
+  if (reply.error) {
+    throw sys::Error(*reply.error);
+  }
+  return reply;
+}
+
+PublicKey key_in(const SignerReply& reply) {
+  if (!reply.key) {
+    sys::fail("the signer named no key");
+  }
+  return *reply.key;
+}
+
+}  // namespace
+
+void Signer::start() {
+  auto [ours, theirs] = sys::make_socket_pair();
+  const std::string path = sys::helper_path("runwax-signer");
+  const pid_t pid =
+      sys::spawn({path, {path}, std::vector<std::string>{}, "", "/"}, theirs.get(), theirs.get());
+  process_ = sys::open_pidfd(pid);
+  socket_ = std::move(ours);
+}
+
+void Signer::start_early() {
+  try {
+    start();
+  } catch (const sys::Error& error) {
+    sys::log_debug(error.what());
+  }
+}
+
+void Signer::stop() noexcept {
+  socket_.reset();
+  try {
+    // A process that waits for a dead disk does not end even when it is killed.
+    if (process_ && sys::send_signal(process_.get(), SIGKILL) &&
+        sys::wait_readable(process_.get(), 1s)) {
+      siginfo_t end{};
+      ::waitid(P_PIDFD, process_.get(), &end, WEXITED | WNOHANG);
+    }
+  } catch (const std::exception& error) {
+    sys::log_debug(error.what());
+  }
+  process_.reset();
+}
+
+void Signer::disown() {
+  socket_.reset();
+  process_.reset();
+}
+
+SignerReply Signer::exchange(const std::string& request, const std::vector<int>& fds,
+                             sys::Deadline deadline, const Overdue& overdue) {
+  if (!socket_) {
+    start();
+  }
+  sys::send_with_fds(socket_.get(), request, fds);
+  if (overdue.at && sys::first_readable({socket_.get()}, sys::sooner(overdue.at, deadline)) < 0) {
+    overdue.then();
+  }
+  if (sys::first_readable({socket_.get()}, deadline) < 0) {
+    sys::fail("it did not answer in time");
+  }
+  std::string reply = sys::receive_with_fds(socket_.get(), kMaxSignerMessage).bytes;
+  if (reply.empty()) {
+    sys::fail("it died");
+  }
+  return json::deserialize<SignerReply>("its answer", std::move(reply));
+}
+
+SignerReply Signer::ask(const Config& config, SignerRequest request, std::vector<int> fds,
+                        const Overdue& overdue) {
+  request.config_path = config.path();
+  fds.insert(fds.begin(), config.fd());
+  std::string failure;
+  for (const auto time : kAnswerTimes) {
+    // A key to import may come through a pipe, from a program that first asks for a passphrase.
+    const auto deadline =
+        request.task == SignerTask::kEnsure ? sys::Deadline() : sys::Clock::now() + time;
+    SignerReply reply;
+    try {
+      reply = exchange(json::serialize(request), fds, deadline, overdue);
+    } catch (const sys::Error& error) {
+      failure = error.what();
+      stop();
+      continue;
+    }
+    return unless_failed(std::move(reply));
+  }
+  throw Refusal(code::kJournalUnusable,
+                fmt::format("no receipt can be signed: runwax-signer failed: {}", failure),
+                "install runwax again, or see what holds that program up", "the signer failed");
+}
+
+KeySetup Signer::ensure_key(const Config& config, const std::string& import_path) {
+  const sys::Fd lock = lock_key_files(config);
+  // Only its place, which /dev/stdin and the like have in this process alone.
+  const sys::Fd place =
+      import_path.empty() ? sys::Fd() : sys::open_file(AT_FDCWD, import_path, O_PATH);
+  const SignerReply reply =
+      ask(config, {SignerTask::kEnsure, {}, import_path},
+          place ? std::vector{lock.get(), place.get()} : std::vector{lock.get()});
+  return {key_in(reply), reply.made_signing_key, reply.made_public_key};
+}
+
+PublicKey Signer::check_key(const Config& config, const std::optional<PublicKey>& expected) {
+  return key_in(ask(config, {SignerTask::kCheck, expected}));
+}
+
+std::string Signer::sign(const Config& config, const PublicKey& key, std::string_view message,
+                         const Overdue& overdue) {
+  const sys::Fd bytes = sys::make_memory_file(message);
+  return ask(config, {SignerTask::kSign, key}, {bytes.get()}, overdue).signature;
+}
+
+PublicKey Signer::stage_key(const Config& config, int lock) {
+  return key_in(ask(config, {SignerTask::kStage}, {lock}));
+}
+
+std::string Signer::sign_with_staged(const Config& config, std::string_view message,
+                                     const Overdue& overdue) {
+  const sys::Fd bytes = sys::make_memory_file(message);
+  return ask(config, {SignerTask::kSignStaged}, {bytes.get()}, overdue).signature;
+}
+
+PublicKey Signer::settle_key(const Config& config, const std::optional<PublicKey>& expected,
+                             int lock) {
+  return key_in(ask(config, {SignerTask::kSettle, expected}, {lock}));
+}
+
+}  // namespace runwax::receipt

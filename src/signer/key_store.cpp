@@ -1,0 +1,110 @@
+#include "key_store.hpp"
+
+#include <cstdio>
+
+#include "runwax/receipt/key_files.hpp"
+#include "runwax/sys/path.hpp"
+#include "runwax/sys/wording.hpp"
+
+namespace runwax::signer {
+namespace {
+
+using receipt::kPublicKeyFile;
+using receipt::kSigningKeyFile;
+using receipt::PublicKey;
+using receipt::store_key_file;
+
+constexpr const char* kStagedKeyFile = "signing.key.next";
+
+SigningKey read_signing_key(const site::PrivateDirectory& config, const char* name) {
+  const sys::Fd file = config.open_file(name, O_RDONLY);
+  try {
+    return SigningKey::read(sys::join_path(config.path(), name), file.get());
+  } catch (const sys::Error& error) {
+    receipt::refuse_key_file(error);
+  }
+}
+
+bool has_file(const site::PrivateDirectory& config, const char* name) {
+  return sys::try_stat(config.fd(), name).has_value();
+}
+
+void require_public_half(const site::PrivateDirectory& config, const PublicKey& key) {
+  if (receipt::load_public_key(config) != key) {
+    const std::string path = sys::join_path(config.path(), kPublicKeyFile);
+    throw Refusal(code::kKeyInvalid,
+                  fmt::format("{} is not the public half of the signing key", path),
+                  fmt::format("restore the right pair, or remove {} and run `runwax setup`",
+                              sys::shell_word(path)),
+                  "the two key files do not match");
+  }
+}
+
+}  // namespace
+
+receipt::KeySetup ensure_key(const site::PrivateDirectory& config,
+                             const std::optional<SigningKey>& imported) {
+  receipt::KeySetup setup{.made_signing_key = !has_file(config, kSigningKeyFile),
+                          .made_public_key = !has_file(config, kPublicKeyFile)};
+  if (setup.made_signing_key && !setup.made_public_key && !imported) {
+    sys::fail("{} has {} but no {}; give that key with --key, or remove {} to start with a new one",
+              config.path(), kPublicKeyFile, kSigningKeyFile, kPublicKeyFile);
+  }
+  const SigningKey own =
+      setup.made_signing_key ? SigningKey::generate() : read_signing_key(config, kSigningKeyFile);
+  const SigningKey& key = imported ? *imported : own;
+  setup.key = key.public_key();
+  if (!setup.made_signing_key && own.public_key() != setup.key) {
+    sys::fail("{} already has another signing key; leave out --key, or use `runwax key rotate`",
+              config.path());
+  }
+  if (!setup.made_public_key) {
+    require_public_half(config, setup.key);
+  }
+  if (setup.made_signing_key) {
+    store_key_file(config, kSigningKeyFile, key.pem(), 0600);
+  }
+  if (setup.made_public_key) {
+    store_key_file(config, kPublicKeyFile, setup.key.pem(), 0644);
+  }
+  return setup;
+}
+
+SigningKey load_key(const site::PrivateDirectory& config,
+                    const std::optional<PublicKey>& expected) {
+  SigningKey key = read_signing_key(config, kSigningKeyFile);
+  if (expected && key.public_key() != *expected) {
+    throw Refusal(
+        code::kKeyInvalid,
+        fmt::format("{} is not the journal's present key, which is {}",
+                    sys::join_path(config.path(), kSigningKeyFile), expected->text()),
+        "restore that key or, if it is lost, move the journal aside and run `runwax setup`",
+        "the signing key is not the journal's present key");
+  }
+  require_public_half(config, key.public_key());
+  return key;
+}
+
+SigningKey load_staged_key(const site::PrivateDirectory& config) {
+  return read_signing_key(config, kStagedKeyFile);
+}
+
+PublicKey stage_key(const site::PrivateDirectory& config) {
+  const SigningKey next = SigningKey::generate();
+  store_key_file(config, kStagedKeyFile, next.pem(), 0600);
+  return next.public_key();
+}
+
+// The private key comes last, because its being the old one is what has this done again.
+void install_if_staged(const site::PrivateDirectory& config, const PublicKey& key) {
+  if (read_signing_key(config, kSigningKeyFile).public_key() == key ||
+      !has_file(config, kStagedKeyFile) || load_staged_key(config).public_key() != key) {
+    return;
+  }
+  store_key_file(config, kPublicKeyFile, key.pem(), 0644);
+  sys::check(::renameat(config.fd(), kStagedKeyFile, config.fd(), kSigningKeyFile), "replace {}",
+             sys::join_path(config.path(), kSigningKeyFile));
+  sys::check(::fsync(config.fd()), "sync {}", config.path());
+}
+
+}  // namespace runwax::signer
