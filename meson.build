@@ -3,9 +3,10 @@ project(
   version: '0.1.0',
   license: 'Apache-2.0',
   meson_version: '>= 1.0',
-  # One unit for each library, since most of a file's time goes to the standard headers.
+  # With -Dunity=on each library is one unit, which makes a whole build several times quicker, since
+  # most of a file's time goes to the standard headers. Without it, an edit recompiles one file.
   default_options: ['cpp_std=c++20', 'buildtype=custom', 'optimization=2', 'debug=false',
-                    'warning_level=2', 'b_pie=true', 'unity=on', 'unity_size=1000'],
+                    'warning_level=2', 'b_pie=true', 'unity_size=1000'],
 )
 
 cxx = meson.get_compiler('cpp')
@@ -17,6 +18,14 @@ add_project_arguments(
 if get_option('unity') == 'on'
   # This warning takes the files of a unit for headers.
   add_project_arguments(cxx.get_supported_arguments('-Wno-subobject-linkage'), language: 'cpp')
+else
+  # These vary with what the optimiser inlines, and CI optimises only the unity build.
+  foreach name : ['array-bounds', 'dangling-pointer', 'free-nonheap-object', 'maybe-uninitialized',
+                  'nonnull', 'restrict', 'stringop-overflow', 'stringop-overread', 'use-after-free']
+    if cxx.has_argument('-W' + name)
+      add_project_arguments('-Wno-error=' + name, language: 'cpp')
+    endif
+  endforeach
 endif
 # The seccomp cache tells builds apart by their ids.
 add_project_link_arguments('-Wl,--gc-sections', '-Wl,-z,relro,-z,now', '-Wl,--build-id=sha1',
