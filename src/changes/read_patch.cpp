@@ -2,6 +2,7 @@
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/text.hpp"
+#include "runwax/sys/wording.hpp"
 
 // libgit2 applies patches only to a repository, with its filters, and holds them in memory whole.
 namespace runwax::changes {
@@ -15,26 +16,6 @@ constexpr size_t kMaxTotalExcerptBytes = size_t{8} << 20;
   sys::fail("read the patch: {}", what);
 }
 
-// What editors, shells and terminals do to a patch shows in a section's first line.
-void require_unconverted(std::string_view line) {
-  if (line.starts_with("\xef\xbb\xbf")) {
-    fail_on_patch("it was saved with a byte-order mark");
-  }
-  if (line.starts_with("\xff\xfe") || line.starts_with("\xfe\xff") ||
-      line.starts_with(std::string_view("d\0", 2))) {
-    fail_on_patch("it was saved as UTF-16");
-  }
-  if (line.starts_with("\x1b[")) {
-    fail_on_patch("it has a terminal's colours");
-  }
-  if (line.ends_with("\r\n")) {
-    fail_on_patch("its line ends were changed to CRLF");
-  }
-  if (line == "\n") {
-    fail_on_patch("a blank line was added");
-  }
-}
-
 bool ends_section(std::string_view line) {
   return line.empty() || line.starts_with(kSectionStart);
 }
@@ -46,7 +27,7 @@ std::string path_in_header(std::string_view names) {
                                                    : std::string(names.substr(0, names.size() / 2));
   std::string path = first.substr(std::min<size_t>(first.size(), 2));
   if (names != quote_name("a/" + path) + " " + quote_name("b/" + path)) {
-    fail_on_patch("a header with two names");
+    fail_on_patch("a header that does not name one file twice: " + sys::quoted(names));
   }
   return path;
 }
@@ -179,10 +160,12 @@ std::optional<FileChange> PatchReader::next() {
   if (lines_.peek().empty()) {
     return std::nullopt;
   }
-  require_unconverted(lines_.peek());
   const auto names = take_after(kSectionStart);
   if (!names) {
-    fail_on_patch("it is not a change set");
+    // Only so much is shown, since the file may be any other, and a secret.
+    fail_on_patch(fmt::format("it is not a change set: it begins with {}, not with \"{}\"",
+                              quote_name(lines_.peek().substr(0, kSectionStart.size())),
+                              kSectionStart));
   }
   FileChange change{.path = path_in_header(*names)};
   for (const auto& [prefix, mode] : {std::pair{"new file mode ", &change.new_mode},

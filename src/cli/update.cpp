@@ -77,15 +77,9 @@ json::Value flag_value(const ResourceFlag& flag, const std::string& text) {
   const bool is_size = flag.type == FlagType::kSize;
   const std::string trimmed(sys::trim(text));
   const auto number = is_size ? parse_byte_size(trimmed) : sys::parse_number<int64_t>(trimmed);
-  if (!number && sys::contains(text, ',')) {
-    sys::fail(
-        "invalid value for {}: \"{}\" has a comma; write a decimal point, and no thousands "
-        "separator",
-        flag.name, text);
-  }
   if (!number) {
     sys::fail("invalid value for {}: expected {}, not \"{}\"", flag.name,
-              is_size ? "a size such as 512M" : "a whole number", text);
+              is_size ? "a size such as 512M or 1.5G" : "a whole number", text);
   }
   return *number;
 }

@@ -113,65 +113,20 @@ std::string yajl_message(yajl_handle parser) {
   return "invalid JSON: " + message.substr(message.find(": ") + 2);
 }
 
-// Names what a word processor or a web page leaves in text. `rest` begins with the byte at which
-// yajl stopped.
-std::optional<std::string> explain_character(std::string_view rest, Comments comments) {
-  if (rest.starts_with("\u201c") || rest.starts_with("\u201d") || rest.starts_with("\u2018") ||
-      rest.starts_with('\'')) {
-    return "a curly or single quote; write \"";
-  }
-  if (rest.starts_with("\u00a0") || rest.starts_with("\u200b") || rest.starts_with("\ufeff")) {
-    return "an invisible character, such as a no-break space; type the line again";
-  }
-  if (rest.starts_with('#') && comments == Comments::kAllowed) {
-    return "a comment with #; start it with //";
-  }
-  return std::nullopt;
+// An editor shows neither an invisible character nor its own encoding, so the message has the byte.
+std::string describe_syntax_error(const TreeBuilder& builder, std::string_view text) {
+  const std::string_view before = text.substr(0, std::max<size_t>(builder.offset(), 1) - 1);
+  return fmt::format("{} (at byte {} of the line, read as UTF-8)", yajl_message(builder.parser),
+                     before.size() - before.rfind('\n'));
 }
 
-// Names the slips that people make, which yajl reports only by their symptom. `read` ends with the
-// token that yajl did not expect.
-std::string explain_syntax_error(const TreeBuilder& builder, std::string_view text,
-                                 Comments comments) {
-  const std::string_view read = text.substr(0, builder.offset());
-  std::string message = yajl_message(builder.parser);
-  if (message.find("UTF8") != std::string::npos) {
-    return "the text is not UTF-8; save it as UTF-8";
-  }
-  if (message.find("invalid char in json") != std::string::npos && !read.empty()) {
-    return explain_character(text.substr(read.size() - 1), comments).value_or(message);
-  }
-  const bool in_object = !builder.open.empty() && builder.open.back()->kind() == Kind::kObject;
-  const bool wanted_key = in_object && message.find("object key") != std::string::npos;
-  const bool wanted_item = !in_object && message.find("unallowed token") != std::string::npos;
-  const bool follows_item = !builder.open.empty() && !builder.open.back()->items().empty();
-  if (follows_item &&
-      ((wanted_key && read.ends_with('}')) || (wanted_item && read.ends_with(']')))) {
-    return "trailing comma before the closing bracket; remove it";
-  }
-  const size_t comma = read.find_last_not_of("0123456789");
-  if (wanted_key && comma != std::string_view::npos && comma > 0 && comma + 1 < read.size() &&
-      read[comma] == ',' && std::isdigit(static_cast<unsigned char>(read[comma - 1])) != 0) {
-    return "a comma inside a number; write a decimal point, and no thousands separator";
-  }
-  return message;
-}
-
-void check_encoding(const std::string& name, std::string_view text) {
+Value parse_text(const std::string& name, std::string_view text, Comments comments) {
   if (text.size() > kMaxDocumentBytes) {
     sys::fail("{}: larger than the limit of {} bytes", name, kMaxDocumentBytes);
-  }
-  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff") ||
-      sys::contains(text.substr(0, 2), '\0')) {
-    sys::fail("{}:1: the text is UTF-16 or binary; save it as UTF-8", name);
   }
   if (sys::trim(text).empty()) {
     sys::fail("{}:1: it is empty; expected JSON", name);
   }
-}
-
-Value parse_text(const std::string& name, std::string_view text, Comments comments) {
-  check_encoding(name, text);
   TreeBuilder builder;
   builder.skipped = text.size() - sys::without_byte_order_mark(text).size();
   const std::unique_ptr<yajl_handle_t, void (*)(yajl_handle)> parser(
@@ -185,9 +140,8 @@ Value parse_text(const std::string& name, std::string_view text, Comments commen
 
   if (!feed(text.substr(builder.skipped))) {
     const size_t offset = builder.problem_offset.value_or(builder.offset());
-    sys::fail(
-        "{}:{}: {}", name, line_at(text, offset),
-        builder.problem.empty() ? explain_syntax_error(builder, text, comments) : builder.problem);
+    sys::fail("{}:{}: {}", name, line_at(text, offset),
+              builder.problem.empty() ? describe_syntax_error(builder, text) : builder.problem);
   }
   // The newline ends a comment on a last line that has none.
   if (!feed("\n") || yajl_complete_parse(parser.get()) != yajl_status_ok) {

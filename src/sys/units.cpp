@@ -17,7 +17,7 @@ struct Unit {
   uint64_t factor;
 };
 
-// Largest first.
+// Largest first. The policy's schema has each of these spellings, and stored policies may.
 constexpr std::array<Unit, 9> kSizeUnits{{{"TiB t ti", uint64_t{1} << 40},
                                           {"TB", 1'000'000'000'000},
                                           {"GiB g gi", uint64_t{1} << 30},
@@ -51,7 +51,7 @@ std::optional<Term> take_term(std::string_view& text) {
     return std::nullopt;
   }
   text = trim(text.substr(static_cast<size_t>(end - text.data())));
-  // Text pasted from a page has a no-break space before the unit.
+  // A no-break space counts as a stray space, which does not matter in a unit.
   for (const std::string_view space : {"\u00a0", "\u202f"}) {
     text.remove_prefix(text.starts_with(space) ? space.size() : 0);
   }
@@ -69,14 +69,6 @@ std::optional<double> scale(const Term& term, std::span<const Unit> units) {
     }
   }
   return std::nullopt;
-}
-
-[[noreturn]] void fail_to_parse(std::string_view text, std::string_view kind,
-                                std::string_view examples) {
-  if (text.find(',') != std::string_view::npos) {
-    fail("{} has a comma (write a decimal point, and no thousands separator)", quoted(text));
-  }
-  fail("{} is not {} (such as {})", quoted(text), kind, examples);
 }
 
 uint64_t bounded(std::string_view text, double amount, uint64_t most, std::string_view most_text) {
@@ -131,7 +123,7 @@ uint64_t parse_size(std::string_view text) {
   }
   const auto bytes = term && rest.empty() ? scale(*term, kSizeUnits) : std::nullopt;
   if (!bytes) {
-    fail_to_parse(text, "a size", "512MiB, 2G or 1.5 GB");
+    fail("{} is not a size (such as 512MiB, 2G or 1.5 GB)", quoted(text));
   }
   return bounded(text, *bytes, kLargestSize, format_size(kLargestSize));
 }
@@ -146,7 +138,7 @@ Duration parse_duration(std::string_view text) {
     }
     const auto part = term ? scale(*term, kDurationUnits) : std::nullopt;
     if (!part) {
-      fail_to_parse(text, "a duration", "90s, 10m or 1h30m");
+      fail("{} is not a duration (such as 90s, 10m or 1.5h)", quoted(text));
     }
     total += *part;
   }
@@ -157,7 +149,7 @@ uint64_t parse_count(std::string_view text) {
   std::string_view rest = trim(text);
   const auto term = take_term(rest);
   if (!term || !term->unit.empty() || !rest.empty() || term->number != std::floor(term->number)) {
-    fail_to_parse(text, "a whole number", "512");
+    fail("{} is not a whole number (such as 512)", quoted(text));
   }
   return bounded(text, term->number, kLargestCount, std::to_string(kLargestCount));
 }

@@ -19,11 +19,14 @@ TEST_CASE("JSON as people save it reads like clean JSON") {
 
 TEST_CASE("a slip in JSON is named, with its line") {
   CHECK(parse_failure("{\n\"a\":1,\n\"a\":2\n\n}") == "f:3: duplicate key \"a\"; keep one");
-  CHECK(parse_failure("{\"a\":1,\n}") ==
-        "f:2: trailing comma before the closing bracket; remove it");
-  CHECK(parse_failure("[1,]") == "f:1: trailing comma before the closing bracket; remove it");
-  CHECK(parse_failure("{\n\"a\":1,5}").starts_with("f:2: a comma inside a number"));
-  CHECK(parse_failure(std::string("{\0}\0", 4)).starts_with("f:1: the text is UTF-16"));
+  for (const auto& [text, line, byte] : {std::tuple<std::string, int, int>{"{\"a\":1,\n}", 2, 1},
+                                         {"[1,]", 1, 4},
+                                         {"{\n\"a\":1,5}", 2, 7},
+                                         {std::string("{\0}\0", 4), 1, 2}}) {
+    const std::string message = parse_failure(text);
+    CHECK(message.starts_with(fmt::format("f:{}: invalid JSON: ", line)));
+    CHECK(message.ends_with(fmt::format("(at byte {} of the line, read as UTF-8)", byte)));
+  }
   CHECK(parse_failure("{\"a\":").starts_with("f:1: invalid JSON: premature EOF"));
   CHECK(parse_failure(std::string(100, '[')) == "f:1: nested more than 64 levels deep");
 }

@@ -38,7 +38,7 @@ def test_the_page_of_refusals_lists_exactly_the_codes():
     ("paths.workspace.access", [], "needs a list with any of sealed"),
     ("paths.workspace.access", ["seald"], 'did you mean "sealed"?'),
     ("paths.workspace.hide", [".env"], '"read" shows the live source'),
-    ("paths.workspace.max_size", "1,5 GB", "has a comma"),
+    ("paths.workspace.max_size", "1,5 GB", '"1,5 GB" is not a size'),
     ("egress", {"api": ["https://example.com"]}, "is a URL"),
     ("egress", {"api": ["0.0.0.0:80"]}, "cannot be relayed"),
     ("proxy", {"url": "http://me:word@proxy:3128"}, "holds a login"),

@@ -29,18 +29,22 @@ def as_utf16(text, encoding="utf-16"):
     return text.decode().encode(encoding)
 
 
+def invalid_at(byte):
+    return f"invalid JSON: .*at byte {byte} of the line, read as UTF-8"
+
+
 def slips(text):
     """Pairs of a JSON object's text with a slip in it, and the place and cause to be named."""
     for line, cause in [(b'"a": 1, "a": 2,', 'duplicate key "a"'),
-                        (b'"a": [1, 2,],', "trailing comma"),
-                        (b'"a": {"b": 1,},', "trailing comma"),
-                        (b'"a": 1,5,', "comma inside a number"),
-                        ('“a”: 1,'.encode(), "curly"), (b"'a': 1,", "single quote"),
-                        ('"a":\u00a01,'.encode(), "no-break space"),
-                        ('"a": "é",'.encode("latin-1"), "not UTF-8")]:
+                        (b'"a": [1, 2,],', invalid_at(12)),
+                        (b'"a": {"b": 1,},', invalid_at(14)),
+                        (b'"a": 1,5,', invalid_at(8)),
+                        ('“a”: 1,'.encode(), invalid_at(1)), (b"'a': 1,", invalid_at(1)),
+                        ('"a":\u00a01,'.encode(), invalid_at(5)),
+                        ('"a": "é",'.encode("latin-1"), "invalid bytes in UTF8 string")]:
         yield text.replace(b"{", b"{\r\n\r\n" + line, 1), f":3: .*{cause}"
     for encoding in ("utf-16", "utf-16-le", "utf-16-be"):
-        yield as_utf16(text, encoding), ":1: .*UTF-16"
+        yield as_utf16(text, encoding), ":1: " + invalid_at("[12]")
 
 
 def outcome(result):
@@ -113,7 +117,7 @@ def test_the_resources_of_update(runtime, bundle, scratch):
         lambda: limits_after("-r", path)) == (3 << 29, 7)
     assert limits_after("--memory", " 1.5 gB ", "--pids-limit", "7\r") == (3 << 29, 7)
     refused = runtime.call("update", "--memory=1,5G", container.id, check=False)
-    assert refused.code != 0 and "has a comma" in refused.stderr
+    assert refused.code != 0 and 'such as 512M or 1.5G, not "1,5G"' in refused.stderr
 
 
 ASKED = plan(grant_workspace="sealed;max_size=1MiB;ttl=90s", limit_memory="1.5GiB",
@@ -159,10 +163,11 @@ def test_a_policy(full_site):
 def test_a_slip_in_a_policys_value_is_named_with_its_line(full_site):
     text = full_site.policy_file.read_text()
     for tidy, slip, cause in [
-            ('"1h30m"', '"1,5h"', "has a comma"), ('"2GiB"', '"1,5 GB"', "has a comma"),
+            ('"1h30m"', '"1,5h"', '"1,5h" is not a duration'),
+            ('"2GiB"', '"1,5 GB"', '"1,5 GB" is not a size'),
             ('".env"', '" .env"', "starts with a space"), ('".env"', '"./.env"', "match nothing"),
             ('"/workspace"', '"~/workspace"', "not expanded"),
-            ('"rootfs"', '# "rootfs"', "with //")]:
+            ('"rootfs"', '# "rootfs"', invalid_at(r"\d+"))]:
         full_site.policy_file.write_text(text.replace(tidy, slip, 1))
         line = text[:text.index(tidy)].count("\n") + 1
         assert re.search(rf"policy\.json:{line}: .*{cause}", full_site.call_check().stderr), slip
@@ -244,9 +249,9 @@ def test_an_export(review):
         "pages joined": lambda text: b"".join(BOM + line for line in text.splitlines(True))})
     first, second = text.splitlines(keepends=True)
     for spoilt, message in [
-            (as_utf16(text), ":1: .*UTF-16"), (b"\r\n", " holds no receipt"),
+            (as_utf16(text), ":1: .*" + invalid_at(1)), (b"\r\n", " holds no receipt"),
             (first + b'\n{"payload": "",' + second[1:], ':3: .*duplicate key "payload"'),
-            (first + second[:-2] + b",}", ":2: .*trailing comma"),
+            (first + second[:-2] + b",}", ":2: .*" + invalid_at(len(second))),
             (json.dumps(json.loads(first), indent=1).encode(), ":1: .*must be one envelope")]:
         saved(review.export, spoilt)
         for result in (review.gate(), review.verify()):
@@ -263,17 +268,21 @@ def test_a_public_key(review):
             assert result.code == 1 and cause in result.stderr
 
 
-def test_a_patch_that_was_saved_anew_fails_with_the_likely_cause(review):
+def test_a_patch_that_was_saved_anew_fails_and_shows_what_differs(review):
     text = review.patch.read_bytes()
     review.gate().check()
     for spoilt, cause in [
-            (BOM + text, "byte-order mark"), (text.replace(b"\n", b"\r\n"), "CRLF"),
-            (as_utf16(text), "UTF-16"), (as_utf16(text, "utf-16-le"), "UTF-16"),
-            (text[:-1], "last newline"), (b"\n" + text, "blank line"), (text + b"\n", "blank line"),
-            (text.replace(b" \n", b"\n"), "spaces"), (b"\x1b[1m" + text, "colours")]:
+            (BOM + text, r'begins with "\357\273\277diff'),
+            (text.replace(b"\n", b"\r\n"), r'"a/file b/file\x0d"'),
+            (as_utf16(text), r'begins with "\377\376d\000i'),
+            (as_utf16(text, "utf-16-le"), r'begins with "d\000i'),
+            (text[:-1], "last newline"), (b"\n" + text, r'begins with "\n"'),
+            (text + b"\n", "blank line"), (text.replace(b" \n", b"\n"), "spaces"),
+            (b"\x1b[1m" + text, r'begins with "\033[1mdiff')]:
         saved(review.patch, spoilt)
         result = review.gate()
-        assert result.code == 1 and re.search(f"patch: .*{cause}.*byte for byte", result.stderr)
+        assert result.code == 1
+        assert re.search(f"patch: .*{re.escape(cause)}.*byte for byte", result.stderr)
 
 
 def test_anchors_and_expectations(review):
