@@ -1,12 +1,11 @@
-#include <libmount.h>
 #include <sys/vfs.h>
 
 #include <algorithm>
 #include <map>
-#include <memory>
 
 #include "controls.hpp"
 #include "runwax/messages/hook.hpp"
+#include "runwax/plan/mount_table.hpp"
 #include "runwax/policy/limits.hpp"
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
@@ -21,7 +20,7 @@ constexpr std::array<std::string_view, 6> kKernelTypes{"proc",    "sysfs",  "cgr
                                                        "cgroup2", "devpts", "mqueue"};
 constexpr std::array<std::string_view, 3> kWritableKernelPlaces{"/proc", "/dev/pts", "/dev/mqueue"};
 
-struct Mount {
+struct Mount : plan::MountEntry {
   [[nodiscard]] bool has(std::string_view flag) const {
     return sys::contains(sys::split(flags, ','), flag);
   }
@@ -30,43 +29,16 @@ struct Mount {
     return device == other.device && sys::path_within(root, other.root);
   }
 
-  uint64_t parent = 0;
-  dev_t device = 0;
-  std::string root;
-  std::string point;
-  std::string type;
-  std::string flags;
-  bool read_only_superblock = false;
   std::optional<json::Node> expected;
 };
 
 using Table = std::map<uint64_t, Mount>;
 
-std::string text_or_empty(const char* text) {
-  return text == nullptr ? "" : text;
-}
-
 Table read_table(const HeldProcess& process) {
-  const std::unique_ptr<libmnt_table, void (*)(libmnt_table*)> parsed(mnt_new_table(),
-                                                                      mnt_unref_table);
-  const std::unique_ptr<libmnt_iter, void (*)(libmnt_iter*)> place(mnt_new_iter(MNT_ITER_FORWARD),
-                                                                   mnt_free_iter);
-  // By default a line that cannot be parsed is skipped, and its mount would go unjudged.
-  mnt_table_set_parser_errcb(parsed.get(), [](libmnt_table*, const char*, int) { return -1; });
   const sys::Fd file = process.open("mountinfo", O_RDONLY);
-  if (mnt_table_parse_file(parsed.get(), sys::fd_path(file.get()).c_str()) != 0) {
-    sys::fail("read the process's mount table");
-  }
   Table table;
-  for (libmnt_fs* entry = nullptr; mnt_table_next_fs(parsed.get(), place.get(), &entry) == 0;) {
-    table[static_cast<uint64_t>(mnt_fs_get_id(entry))] = {
-        .parent = static_cast<uint64_t>(mnt_fs_get_parent_id(entry)),
-        .device = mnt_fs_get_devno(entry),
-        .root = text_or_empty(mnt_fs_get_root(entry)),
-        .point = text_or_empty(mnt_fs_get_target(entry)),
-        .type = text_or_empty(mnt_fs_get_fstype(entry)),
-        .flags = text_or_empty(mnt_fs_get_vfs_options(entry)),
-        .read_only_superblock = text_or_empty(mnt_fs_get_fs_options(entry)).starts_with("ro")};
+  for (const plan::MountEntry& entry : plan::read_mount_table(sys::fd_path(file.get()))) {
+    table[entry.id] = {entry};
   }
   return table;
 }

@@ -1,13 +1,16 @@
 #include "runwax/cgroup/host.hpp"
 
 #include <linux/magic.h>
+#include <mntent.h>
 #include <sys/vfs.h>
 
 #include "runwax/cgroup/files.hpp"
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
+#include "runwax/sys/mount.hpp"
 #include "runwax/sys/path.hpp"
 #include "runwax/sys/text.hpp"
+#include "runwax/sys/wording.hpp"
 
 namespace runwax::cgroup {
 namespace {
@@ -36,35 +39,24 @@ std::string find_mount_name(std::string_view controllers) {
   return "";
 }
 
-// The mount table writes a blank or a backslash as a backslash and three octal digits.
-std::string unescape_mount_field(std::string_view field) {
-  std::string text;
-  while (!field.empty()) {
-    const auto code = field[0] == '\\' ? sys::parse_number<uint8_t>(field.substr(1, 3), 8)  //
-                                       : std::nullopt;
-    text += code ? static_cast<char>(*code) : field[0];
-    field.remove_prefix(code ? std::min<size_t>(4, field.size()) : 1);
-  }
-  return text;
-}
-
-// The cgroup that a mount shows at its top.
+// The cgroup that a mount shows at its top. libmount cannot be linked statically, but libc's reader
+// decodes the first four fields of any mount table: here the first is the id, and the last the top.
 std::string mounted_cgroup(const std::string& mount) {
-  const std::string target = sys::real_path(mount);
-  const std::string table = sys::read_file(AT_FDCWD, "/proc/self/mountinfo");
-  std::string top = "/";
-  for (const std::string_view line : sys::split(table, '\n')) {
-    if (const auto fields = sys::split(line, ' '); fields.size() > 4 && fields[4] == target) {
-      top = unescape_mount_field(fields[3]);
+  const uint64_t id = sys::mount_id(sys::open_file(AT_FDCWD, mount, O_PATH).get());
+  std::string table = sys::read_file(AT_FDCWD, "/proc/self/mountinfo");
+  const sys::Stream stream = sys::open_text(table);
+  std::string line(table.size() + 2, '\0');  // room for any
+  for (mntent entry{}; ::getmntent_r(stream.get(), &entry, line.data(),
+                                     static_cast<int>(line.size())) != nullptr;) {
+    if (entry.mnt_fsname == std::to_string(id)) {
+      return entry.mnt_opts;
     }
   }
-  return top;
+  return "/";
 }
 
 std::vector<std::string> read_words(const std::string& directory, std::string_view file) {
-  const std::string text = read_control(directory, file).value_or("");
-  const auto words = sys::split(text, ' ');
-  return {words.begin(), words.end()};
+  return sys::words(read_control(directory, file).value_or(""));
 }
 
 // From the mount point down to the parent.

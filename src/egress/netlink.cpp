@@ -19,8 +19,9 @@ namespace runwax::egress {
 namespace {
 
 constexpr const char* kNftName = "runwax";  // of the table and of its chain
-constexpr size_t kMaxRequestBytes = 1024;
-constexpr size_t kRulesInBatch = 64;  // a batch must fit into the socket's buffer
+constexpr size_t kRulesInBatch = 64;        // a batch must fit into the socket's buffer
+// No request reaches 1 KiB. Beside its rules, a batch has two marks, the table and the chain.
+constexpr size_t kMaxBatchBytes = (kRulesInBatch + 4) * 1024;
 constexpr int kLoopbackIndex = 1;
 constexpr int kDestinationNatPriority = -100;
 
@@ -31,12 +32,10 @@ class Requests {
       : doing_(doing),
         socket_(sys::check(::socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, protocol), "{}", doing)) {}
 
-  // Valid until the next call.
+  // Its attributes must be put before the next call.
   template <typename Header>
   nlmsghdr* add(uint16_t type, uint16_t flags, const Header& header) {
-    seal();
-    bytes_.resize(used_ + kMaxRequestBytes);
-    last_ = mnl_nlmsg_put_header(&bytes_[used_]);
+    last_ = mnl_nlmsg_put_header(end());
     last_->nlmsg_type = type;
     last_->nlmsg_flags = NLM_F_REQUEST | flags;
     *static_cast<Header*>(mnl_nlmsg_put_extra_header(last_, sizeof header)) = header;
@@ -45,29 +44,23 @@ class Requests {
 
   // The kernel works during the write, and replies only to what fails.
   void send() {
-    seal();
-    sys::write_all(socket_.get(), std::string_view(bytes_).substr(0, std::exchange(used_, 0)));
+    sys::write_all(socket_.get(), {bytes_.data(), end()});
+    last_ = nullptr;
     const ssize_t size = ::recv(socket_.get(), bytes_.data(), bytes_.size(), MSG_DONTWAIT);
-    if (size >= 0) {
-      const auto* reply = reinterpret_cast<const nlmsghdr*>(bytes_.data());
-      errno = -static_cast<const nlmsgerr*>(mnl_nlmsg_get_payload(reply))->error;
-    }
     if (size >= 0 || errno != EAGAIN) {
-      sys::fail_with(errno, "{}", doing_);
+      const auto read = static_cast<size_t>(sys::check(size, "{}", doing_));
+      sys::check(mnl_cb_run(bytes_.data(), read, 0, 0, nullptr, nullptr), "{}", doing_);
     }
   }
 
  private:
-  void seal() {
-    if (last_ != nullptr) {
-      used_ += std::exchange(last_, nullptr)->nlmsg_len;
-    }
+  char* end() {
+    return last_ == nullptr ? bytes_.data() : static_cast<char*>(mnl_nlmsg_get_payload_tail(last_));
   }
 
   std::string_view doing_;
   sys::Fd socket_;
-  std::string bytes_;
-  size_t used_ = 0;
+  std::string bytes_ = std::string(kMaxBatchBytes, '\0');
   nlmsghdr* last_ = nullptr;
 };
 

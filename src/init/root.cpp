@@ -40,9 +40,8 @@ void pivot_here(bool shares_mounts) {
 void hide_host_kernel_mounts(const Context& context) {
   const std::string rootfs = sys::absolute_path(".");
   std::string table = context.proc().read("self/mounts");
-  const std::unique_ptr<FILE, int (*)(FILE*)> stream(::fmemopen(table.data(), table.size(), "r"),
-                                                     ::fclose);
-  while (const mntent* entry = stream ? ::getmntent(stream.get()) : nullptr) {
+  const sys::Stream stream = sys::open_text(table);
+  while (const mntent* entry = ::getmntent(stream.get())) {
     const std::string_view type = entry->mnt_type;
     if ((type != "proc" && type != "sysfs") || sys::path_within(entry->mnt_dir, rootfs)) {
       continue;

@@ -1,7 +1,5 @@
-#include <libmount.h>
 
 #include <algorithm>
-#include <memory>
 
 #include "runwax/plan/homes.hpp"
 #include "runwax/plan/sources.hpp"
@@ -16,53 +14,14 @@ namespace {
 constexpr sys::Depth kWithMounts = sys::Depth::kRecursive;
 constexpr sys::Depth kWithoutMounts = sys::Depth::kTop;
 
-std::string text_or_empty(const char* text) {
-  return text == nullptr ? "" : text;
-}
-
-// An overlay has a device of its own, yet shows the files of its layers.
-std::vector<std::string> overlay_layers(libmnt_fs* mount) {
-  std::vector<std::string> layers;
-  for (const char* option : {"lowerdir", "lowerdir+", "upperdir"}) {
-    char* value = nullptr;
-    size_t size = 0;
-    if (::mnt_fs_match_fstype(mount, "overlay") == 0 ||
-        ::mnt_fs_get_option(mount, option, &value, &size) != 0) {
-      continue;
-    }
-    for (const std::string_view layer : sys::split({value, size}, ':')) {
-      if (layer.starts_with('/')) {
-        layers.emplace_back(layer);
-      }
-    }
-  }
-  return layers;
-}
-
 }  // namespace
 
 Fence::Fence(const site::Site& site)
-    : secret_files_(policy::find_secret_files(site.policy_document)) {
-  read_mounts();
+    : mounts_(read_mount_table("/proc/self/mountinfo")),
+      secret_files_(policy::find_secret_files(site.policy_document)) {
   guarded_ = {{"config", site.config.path(), regions_of(site.config.fd(), kWithMounts)},
               {"data", site.data.path(), regions_of(site.data.fd(), kWithMounts)},
               {"state", site.state_root, regions_of_path(site.state_root, kWithMounts)}};
-}
-
-void Fence::read_mounts() {
-  const std::unique_ptr<libmnt_table, void (*)(libmnt_table*)> table(
-      ::mnt_new_table_from_file("/proc/self/mountinfo"), ::mnt_unref_table);
-  const std::unique_ptr<libmnt_iter, void (*)(libmnt_iter*)> cursor(
-      ::mnt_new_iter(MNT_ITER_FORWARD), ::mnt_free_iter);
-  if (!table || !cursor) {
-    sys::fail_with(errno, "read /proc/self/mountinfo");
-  }
-  libmnt_fs* mount = nullptr;
-  while (::mnt_table_next_fs(table.get(), cursor.get(), &mount) == 0) {
-    mounts_.push_back({static_cast<uint64_t>(::mnt_fs_get_id(mount)), ::mnt_fs_get_devno(mount),
-                       text_or_empty(::mnt_fs_get_root(mount)),
-                       text_or_empty(::mnt_fs_get_target(mount)), overlay_layers(mount)});
-  }
 }
 
 Fence::Regions Fence::regions_of(int fd, sys::Depth depth, std::string_view beneath) const {

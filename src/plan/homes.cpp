@@ -28,25 +28,6 @@ bool lives_there(uid_t uid, const std::string& home) {
   return uid == 0 || (uid >= kFirstOrdinaryUid && uid != kNobody) || owner_of(home) == uid;
 }
 
-std::vector<std::string> homes_of_local_accounts() {
-  std::string text = sys::try_read_file(AT_FDCWD, "/etc/passwd").value_or("") + "\n";
-  const std::unique_ptr<FILE, int (*)(FILE*)> stream(::fmemopen(text.data(), text.size(), "r"),
-                                                     ::fclose);
-  if (!stream) {
-    sys::fail_with(errno, "read /etc/passwd");
-  }
-  std::string line(text.size() + 3, '\0');  // room for any
-  passwd fields{};
-  passwd* account = nullptr;
-  std::vector<std::string> homes;
-  while (::fgetpwent_r(stream.get(), &fields, line.data(), line.size(), &account) == 0) {
-    if (account->pw_dir != nullptr && lives_there(account->pw_uid, account->pw_dir)) {
-      homes.emplace_back(account->pw_dir);
-    }
-  }
-  return homes;
-}
-
 }  // namespace
 
 std::string callers_home() {
@@ -56,8 +37,13 @@ std::string callers_home() {
 }
 
 std::vector<std::string> find_homes(const std::string& path) {
-  std::vector<std::string> homes = homes_of_local_accounts();
-  homes.insert(homes.end(), {callers_home(), "/home"});
+  std::vector<std::string> homes{callers_home(), "/home"};
+  sys::for_each_account(sys::try_read_file(AT_FDCWD, "/etc/passwd").value_or(""),
+                        [&](const passwd& account) {
+                          if (lives_there(account.pw_uid, account.pw_dir)) {
+                            homes.emplace_back(account.pw_dir);
+                          }
+                        });
   std::set<uid_t> owners;
   for (std::string step = path; step.size() > 1; step = sys::parent_path(step)) {
     owners.insert(owner_of(step).value_or(0));

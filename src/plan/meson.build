@@ -10,6 +10,7 @@ plan_lib = static_library(
   'homes.cpp',
   'isolation.cpp',
   'kernel_mounts.cpp',
+  'mount_table.cpp',
   'mounts.cpp',
   'plan.cpp',
   'pod.cpp',

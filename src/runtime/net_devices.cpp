@@ -34,7 +34,8 @@ std::string attribute(uint16_t type, std::string_view payload) {
   return bytes;
 }
 
-// The routing socket of the network namespace in which it was made.
+// The routing socket of the network namespace in which it was made. libmnl cannot serve here:
+// `runwax` is static, and distributions ship that library only as a shared one.
 class Netlink {
  public:
   Netlink()

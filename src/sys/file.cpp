@@ -151,6 +151,16 @@ std::string read_link(int directory, const std::string& path) {
   return {target.data(), static_cast<size_t>(size)};
 }
 
+std::string path_of(int fd) {
+  return read_link(AT_FDCWD, fd_path(fd));
+}
+
+Stream open_text(std::string& text) {
+  Stream stream(::fmemopen(text.data(), text.size(), "r"), ::fclose);
+  check(stream ? 0 : -1, "read a table");
+  return stream;
+}
+
 void write_all(int fd, std::string_view bytes) {
   while (!bytes.empty()) {
     const auto write = [&] { return ::write(fd, bytes.data(), bytes.size()); };
@@ -199,17 +209,16 @@ std::vector<std::string> list_directory(int directory) {
   return names;
 }
 
-void make_directories(const std::string& path, mode_t mode) {
-  if (::mkdir(path.c_str(), mode) == 0 || errno == EEXIST) {
-    return;
-  }
-  if (errno == ENOENT && parent_path(path) != path) {
+bool make_directories(const std::string& path, mode_t mode) {
+  int result = ::mkdir(path.c_str(), mode);
+  if (result < 0 && errno == ENOENT && parent_path(path) != path) {
     make_directories(parent_path(path), mode);
-    if (::mkdir(path.c_str(), mode) == 0 || errno == EEXIST) {
-      return;
-    }
+    result = ::mkdir(path.c_str(), mode);
   }
-  fail_with(errno, "make directory {}", path);
+  if (result < 0 && errno != EEXIST) {
+    fail_with(errno, "make directory {}", path);
+  }
+  return result == 0;
 }
 
 void remove_tree(int directory, const std::string& path) {

@@ -24,19 +24,27 @@ Fd open_passwd(const Root& rootfs, int flags) {
 
 }  // namespace
 
-std::optional<PasswdEntry> find_in_passwd(std::string text, uid_t uid) {
-  const std::unique_ptr<FILE, int (*)(FILE*)> stream(::fmemopen(text.data(), text.size(), "r"),
-                                                     ::fclose);
+void for_each_account(std::string text, const std::function<void(const passwd&)>& visit) {
+  const Stream stream = open_text(text);
   // Room for any line: fgetpwent would read a long one anew for each KiB of it.
   std::string line(text.size() + 3, '\0');
   passwd fields{};
   passwd* entry = nullptr;
-  while (stream && ::fgetpwent_r(stream.get(), &fields, line.data(), line.size(), &entry) == 0) {
-    if (entry->pw_uid == uid && entry->pw_dir != nullptr) {
-      return PasswdEntry{entry->pw_name, entry->pw_dir};
+  while (::fgetpwent_r(stream.get(), &fields, line.data(), line.size(), &entry) == 0) {
+    if (entry->pw_dir != nullptr) {
+      visit(*entry);
     }
   }
-  return std::nullopt;
+}
+
+std::optional<PasswdEntry> find_in_passwd(std::string text, uid_t uid) {
+  std::optional<PasswdEntry> first;
+  for_each_account(std::move(text), [&](const passwd& account) {
+    if (!first && account.pw_uid == uid) {
+      first = {account.pw_name, account.pw_dir};
+    }
+  });
+  return first;
 }
 
 std::optional<PasswdEntry> find_image_user(const Root& rootfs, uid_t uid) {

@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
-#include <array>
 #include <cctype>
+#include <locale>
 
 namespace runwax::sys {
 namespace {
@@ -16,25 +16,18 @@ bool steers_terminal(char32_t point) {
 
 // The size in bytes of the harmless character that starts `text`, or 0.
 size_t printable_prefix(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0x80) {
-    return steers_terminal(lead) ? 0 : 1;
+  char32_t point = static_cast<unsigned char>(text[0]);
+  if (point < 0x80) {
+    return steers_terminal(point) ? 0 : 1;
   }
-  const size_t size = 2 + static_cast<size_t>(lead >= 0xe0) + static_cast<size_t>(lead >= 0xf0);
-  if (lead < 0xc0 || lead > 0xf4 || text.size() < size) {
-    return 0;
-  }
-  char32_t point = lead & (0x7fU >> size);
-  for (const char next : text.substr(1, size - 1)) {
-    if ((next & 0xc0) != 0x80) {
-      return 0;
-    }
-    point = (point << 6) | (next & 0x3f);
-  }
-  constexpr std::array<char32_t, 5> kSmallestOfSize{0, 0, 0x80, 0x800, 0x10000};
-  const bool valid =
-      point >= kSmallestOfSize.at(size) && point <= 0x10ffff && (point < 0xd800 || point > 0xdfff);
-  return valid && !steers_terminal(point) ? size : 0;
+  using Utf8 = std::codecvt<char32_t, char, std::mbstate_t>;
+  std::mbstate_t state{};
+  const char* end = text.data();  // stays there if the bytes are no character
+  char32_t* filled = nullptr;
+  std::use_facet<Utf8>(std::locale::classic())
+      .in(state, text.data(), text.data() + text.size(), end, &point, &point + 1, filled);
+  const bool is_surrogate = point >= 0xd800 && point <= 0xdfff;  // older libraries decode these
+  return is_surrogate || steers_terminal(point) ? 0 : static_cast<size_t>(end - text.data());
 }
 
 constexpr size_t kEscapeSize = 4;

@@ -3,6 +3,8 @@
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <cstring>
+#include <ctime>
 #include <optional>
 
 #include "runwax/sys/error.hpp"
@@ -78,39 +80,16 @@ uint64_t bounded(std::string_view text, double amount, uint64_t most, std::strin
   return static_cast<uint64_t>(std::llround(amount));
 }
 
-// Whether `text` has a digit wherever `shape` has a 0, and the shape's character elsewhere.
-bool has_shape(std::string_view text, std::string_view shape) {
-  return std::equal(text.begin(), text.end(), shape.begin(), shape.end(), [](char is, char wanted) {
-    return wanted == '0' ? is >= '0' && is <= '9' : is == wanted;
-  });
-}
-
-int digits_at(std::string_view text, size_t start, size_t size = 2) {
-  return parse_number<int>(text.substr(start, size)).value_or(0);
-}
-
-std::optional<std::chrono::minutes> parse_zone(std::string_view zone) {
-  if (zone == "z") {
-    return std::chrono::minutes(0);
-  }
-  if ((!has_shape(zone, "+00:00") && !has_shape(zone, "-00:00")) || digits_at(zone, 1) > 23 ||
-      digits_at(zone, 4) > 59) {
-    return std::nullopt;
-  }
-  const std::chrono::minutes offset((digits_at(zone, 1) * 60) + digits_at(zone, 4));
-  return zone.starts_with('-') ? -offset : offset;
-}
-
 // Takes ".25" or nothing off the front.
-std::chrono::nanoseconds take_fraction(std::string_view& text) {
-  if (!has_shape(text.substr(0, 2), ".0")) {
+std::chrono::nanoseconds take_fraction(const char*& text) {
+  const size_t size = *text == '.' ? std::strspn(text + 1, "0123456789") : 0;
+  if (size == 0) {
     return {};
   }
-  const size_t end = std::min(text.find_first_not_of("0123456789", 1), text.size());
-  std::string digits(text.substr(1, end - 1));
+  std::string digits(text + 1, size);
   digits.resize(9, '0');
-  text.remove_prefix(end);
-  return std::chrono::nanoseconds(digits_at(digits, 0, 9));
+  text += 1 + size;
+  return std::chrono::nanoseconds(std::stoi(digits));
 }
 
 }  // namespace
@@ -156,30 +135,23 @@ uint64_t parse_count(std::string_view text) {
 
 Time parse_time(std::string_view text) {
   namespace chrono = std::chrono;
-  constexpr size_t kStampSize = 19;
-  const std::string lowered = lower_case(trim(text));
-  const std::string_view stamp = std::string_view(lowered).substr(0, kStampSize);
-  std::string_view rest = std::string_view(lowered).substr(stamp.size());
-  const chrono::nanoseconds fraction = take_fraction(rest);
-  const auto zone = parse_zone(rest);
-  if (!zone ||
-      (!has_shape(stamp, "0000-00-00t00:00:00") && !has_shape(stamp, "0000-00-00 00:00:00"))) {
+  std::string stamp = lower_case(trim(text));
+  std::ranges::replace(stamp, ' ', 't');
+  std::ranges::replace(stamp, 'z', 'Z');
+  std::tm fields{};
+  const char* rest = ::strptime(stamp.c_str(), "%Ft%T", &fields);
+  const chrono::nanoseconds fraction = rest == nullptr ? Duration() : take_fraction(rest);
+  if (rest == nullptr || ::strptime(rest, "%z", &fields) != stamp.c_str() + stamp.size() ||
+      chrono::seconds(std::abs(fields.tm_gmtoff)) >= chrono::days(1)) {
     fail("{} is not an RFC 3339 time with a zone (such as 2030-01-31T17:00:00Z)", quoted(text));
   }
-  const int year = digits_at(stamp, 0, 4);
-  const chrono::year_month_day date =
-      chrono::year(year) / digits_at(stamp, 5) / digits_at(stamp, 8);
-  const int hour = digits_at(stamp, 11);
-  const int minute = digits_at(stamp, 14);
-  const int second = digits_at(stamp, 17);
-  if (!date.ok() || hour > 23 || minute > 59 || second > 60) {
-    fail("{} names a day or a time that does not exist", quoted(text));
+  const int year = 1900 + fields.tm_year;
+  const chrono::year_month_day date = chrono::year(year) / (fields.tm_mon + 1) / fields.tm_mday;
+  if (!date.ok() || year < 1970 || year > 2200) {
+    fail("{} does not name a day of the years 1970 to 2200", quoted(text));
   }
-  if (year < 1970 || year > 2200) {
-    fail("{} is not in the years 1970 to 2200", quoted(text));
-  }
-  return chrono::sys_days(date) + chrono::hours(hour) + chrono::minutes(minute) +
-         chrono::seconds(second) + fraction - *zone;
+  return chrono::sys_days(date) + chrono::hours(fields.tm_hour) + chrono::minutes(fields.tm_min) +
+         chrono::seconds(fields.tm_sec - fields.tm_gmtoff) + fraction;
 }
 
 std::string format_size(uint64_t bytes) {

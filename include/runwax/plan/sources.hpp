@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "runwax/plan/mount_table.hpp"
 #include "runwax/plan/plan.hpp"
 #include "runwax/policy/secret_files.hpp"
 #include "runwax/site/directories.hpp"
@@ -36,14 +37,6 @@ class Fence {
   }
 
  private:
-  struct MountEntry {
-    uint64_t id = 0;
-    dev_t device = 0;
-    std::string root;
-    std::string point;
-    std::vector<std::string> layers;  // of an overlay
-  };
-
   // A subtree of one filesystem or, with no device, of the caller's own tree.
   struct Region {
     std::optional<dev_t> device;
@@ -58,7 +51,6 @@ class Fence {
     Regions regions;
   };
 
-  void read_mounts();
   // All that a bind mount of `beneath` in the directory would show.
   [[nodiscard]] Regions regions_of(int fd, sys::Depth depth, std::string_view beneath = {}) const;
   [[nodiscard]] Regions regions_of_path(const std::string& path, sys::Depth depth) const;

@@ -4,6 +4,8 @@
 #include <sys/stat.h>
 
 #include <cstddef>
+#include <cstdio>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -42,6 +44,11 @@ std::string read_file(int directory, const std::string& path, size_t limit = kDe
 std::optional<std::string> try_read_file(int directory, const std::string& path,
                                          size_t limit = kDefaultReadLimit);
 std::string read_link(int directory, const std::string& path);
+// Where the descriptor's file lies now, as the kernel names it.
+std::string path_of(int fd);
+// For libc's readers of tables, which take a FILE. It borrows the text.
+using Stream = std::unique_ptr<FILE, int (*)(FILE*)>;
+Stream open_text(std::string& text);
 
 void write_all(int fd, std::string_view bytes);
 // One write to a file that exists, as the kernel's control files want it.
@@ -56,7 +63,8 @@ void replace_file(int directory, const std::string& path, std::string_view bytes
 
 // Names in no particular order, without "." and "..".
 std::vector<std::string> list_directory(int directory);
-void make_directories(const std::string& path, mode_t mode);
+// With its parents. False if it was there already.
+bool make_directories(const std::string& path, mode_t mode);
 // Follows no symlink. A path that does not exist is no failure.
 void remove_tree(int directory, const std::string& path);
 

@@ -1,7 +1,8 @@
 #pragma once
 
-#include <sys/types.h>
+#include <pwd.h>
 
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -15,6 +16,7 @@ struct PasswdEntry {
 };
 
 // `text` is in the form of /etc/passwd.
+void for_each_account(std::string text, const std::function<void(const passwd&)>& visit);
 std::optional<PasswdEntry> find_in_passwd(std::string text, uid_t uid);
 // By an image's /etc/passwd, which may be missing, huge or no file at all.
 std::optional<PasswdEntry> find_image_user(const Root& rootfs, uid_t uid);
