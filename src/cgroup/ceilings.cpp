@@ -38,6 +38,14 @@ void refuse_above(std::optional<uint64_t> ceiling, std::optional<int64_t> asked,
 
 }  // namespace
 
+Ceilings Ceilings::from_json(const json::Node& stored) {
+  return {stored["memory"].optional_number<uint64_t>(), stored["pids"].optional_number<uint64_t>()};
+}
+
+json::Value Ceilings::to_json() const {
+  return json::object({{"memory", memory}, {"pids", pids}});
+}
+
 spec::Resources Ceilings::lower(spec::Resources resources) const {
   refuse_detours(*this, resources);
   if (memory) {

@@ -46,15 +46,8 @@ void refuse_if_frozen(const Hierarchy& hierarchy) {
 
 // False if it was there already.
 bool make_cgroup(const std::string& directory) {
-  int result = ::mkdir(directory.c_str(), 0755);
-  if (result < 0 && errno == ENOENT) {
-    sys::make_directories(sys::parent_path(directory), 0755);
-    result = ::mkdir(directory.c_str(), 0755);
-  }
-  if (result < 0 && errno != EEXIST) {
-    sys::fail_with(errno, "linux.cgroupsPath: make cgroup {}", directory);
-  }
-  return result == 0;
+  return sys::with_context("linux.cgroupsPath",
+                           [&] { return sys::make_directories(directory, 0755); });
 }
 
 bool try_lock_anchor(Places& places) {

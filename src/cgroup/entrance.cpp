@@ -74,7 +74,7 @@ void enter_user_manager(const Places& places, const Unit& unit) {
       sys::clean_path(directory.substr(0, directory.size() - unit.relative_path().size()));
   for (const Membership& own : read_memberships("self")) {
     if (own.controllers.empty() && !sys::path_within(directory_of("", own.path), manager)) {
-      Unit::parse(fmt::format(":runwax-exec:{}-{}", places.token, ::getpid()), "", true)
+      Unit::from_path(fmt::format(":runwax-exec:{}-{}", places.token, ::getpid()), "", true)
           .start(::getpid(), {});
     }
   }

@@ -148,8 +148,8 @@ Cgroup Cgroup::locate(const spec::Config& config, const Options& options) {
     }
   } else if (options.systemd) {
     place_in_unit(places, mounted,
-                  Unit::parse(config.cgroups_path, options.container_id,
-                              uses_user_manager(options.rootless)));
+                  Unit::from_path(config.cgroups_path, options.container_id,
+                                  uses_user_manager(options.rootless)));
   } else {
     place_in_cgroupfs(places, mounted, config.cgroups_path, options.container_id);
   }

@@ -4,34 +4,11 @@
 
 #include <array>
 
+#include "runwax/json/codec.hpp"
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/text.hpp"
 
 namespace runwax::cgroup {
-namespace {
-
-constexpr int kStoredVersion = 1;
-
-json::Value store_hierarchies(const std::vector<Hierarchy>& hierarchies) {
-  json::Value list = json::array();
-  for (const Hierarchy& hierarchy : hierarchies) {
-    list.push(json::object({{"name", hierarchy.name},
-                            {"options", hierarchy.options},
-                            {"directory", hierarchy.directory}}));
-  }
-  return list;
-}
-
-std::vector<Hierarchy> load_hierarchies(const json::Node& list) {
-  std::vector<Hierarchy> hierarchies;
-  for (const json::Node& item : list.items()) {
-    hierarchies.push_back(
-        {item["name"].string(), item["options"].string(), item["directory"].string()});
-  }
-  return hierarchies;
-}
-
-}  // namespace
 
 bool has_controller(const Hierarchy& hierarchy, std::string_view controller) {
   return sys::contains(sys::split(hierarchy.options, ','), controller);
@@ -87,50 +64,14 @@ bool Places::marked() const {
 }
 
 json::Value Cgroup::to_json() const {
-  const Places& places = *places_;
-  json::Value stored = json::object({{"version", kStoredVersion},
-                                     {"own", store_hierarchies(places.own)},
-                                     {"foreign", store_hierarchies(places.foreign)},
-                                     {"token", places.token},
-                                     {"mark_attribute", places.mark_attribute},
-                                     {"rootless", places.rootless}});
-  if (places.ceilings.any()) {
-    stored.add("ceilings",
-               json::object({{"memory", places.ceilings.memory}, {"pids", places.ceilings.pids}}));
-  }
-  if (const auto& unit = places.unit) {
-    stored.add("unit",
-               json::object({{"name", unit->name}, {"slice", unit->slice}, {"user", unit->user}}));
-  }
-  if (const auto& rdt = places.rdt) {
-    stored.add("rdt", json::object({{"directory", rdt->directory},
-                                    {"shared", rdt->shared},
-                                    {"monitoring", rdt->monitoring}}));
-  }
+  json::Value stored = json::object({{"version", StoredPlaces::kVersion}});
+  json::add_members<StoredPlaces>(stored, *places_);
   return stored;
 }
 
 Cgroup Cgroup::from_json(const json::Node& stored) {
-  if (stored["version"].number<int>() != kStoredVersion) {
-    stored["version"].fail("was stored by a newer runwax; use that one for this container");
-  }
   Cgroup cgroup;
-  cgroup.places_ = std::make_shared<Places>();
-  Places& places = *cgroup.places_;
-  places.own = load_hierarchies(stored["own"]);
-  places.foreign = load_hierarchies(stored["foreign"]);
-  places.token = stored["token"].string();
-  places.mark_attribute = stored["mark_attribute"].string();
-  places.rootless = stored["rootless"].boolean();
-  places.ceilings = {stored["ceilings"]["memory"].optional_number<uint64_t>(),
-                     stored["ceilings"]["pids"].optional_number<uint64_t>()};
-  if (const json::Node unit = stored["unit"]) {
-    places.unit = Unit{unit["name"].string(), unit["slice"].string(), unit["user"].boolean()};
-  }
-  if (const json::Node rdt = stored["rdt"]) {
-    places.rdt =
-        RdtGroup{rdt["directory"].string(), rdt["shared"].boolean(), rdt["monitoring"].string()};
-  }
+  cgroup.places_ = std::make_shared<Places>(Places{json::deserialize<StoredPlaces>(stored)});
   return cgroup;
 }
 

@@ -42,7 +42,7 @@ bool is_slice_name(std::string_view slice) {
 
 }  // namespace
 
-Unit Unit::parse(std::string_view cgroups_path, const std::string& container_id, bool user) {
+Unit Unit::from_path(std::string_view cgroups_path, const std::string& container_id, bool user) {
   const std::string path =
       cgroups_path.empty() ? ":runwax:" + container_id : std::string(cgroups_path);
   const size_t first = path.find(':');

@@ -131,19 +131,10 @@ void BufferedFile::flush() {
 }
 
 std::string blob_id(const Content& content) {
-  const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context(EVP_MD_CTX_new(),
-                                                                   EVP_MD_CTX_free);
-  bool fine = context && EVP_DigestInit_ex(context.get(), EVP_sha1(), nullptr) == 1;
-  const Sink update = [&](std::string_view bytes) {
-    fine = fine && EVP_DigestUpdate(context.get(), bytes.data(), bytes.size()) == 1;
-  };
-  update(fmt::format("blob {}{}", content.size, '\0'));
-  content.read(update);
-  digest::Digest padded;
-  if (!fine || EVP_DigestFinal_ex(context.get(), padded.bytes.data(), nullptr) != 1) {
-    sys::fail("compute a git object id: OpenSSL failed");
-  }
-  return padded.hex().substr(0, kNoBlob.size());
+  digest::Hasher hasher(EVP_sha1());
+  hasher.update(fmt::format("blob {}{}", content.size, '\0'));
+  content.read([&](std::string_view bytes) { hasher.update(bytes); });
+  return hasher.finish().hex().substr(0, kNoBlob.size());
 }
 
 std::string quote_name(std::string_view name) {

@@ -92,7 +92,7 @@ void detach() {
 Transaction::Transaction(const site::PrivateDirectory& data, int tree)
     : tree_(tree), records_(data.subdirectory("applying")) {
   // Without the device's number, which may not survive the reboot that cut a transaction short.
-  const std::string path = sys::read_link(AT_FDCWD, sys::fd_path(tree));
+  const std::string path = sys::path_of(tree);
   key_ =
       digest::of_bytes(fmt::format("{} {}", sys::stat_fd(tree).st_ino, path)).hex().substr(0, 16);
   lock_ = records_.open_file("lock", O_RDWR | O_CREAT);

@@ -85,8 +85,7 @@ void fail_if_refused(const std::vector<changes::Demand>& unmet, const changes::A
 void note_if_in_project(const site::PrivateDirectory& data, const changes::ChangeSet& set,
                         int tree) {
   try {
-    if (set.host_directory.empty() ||
-        set.host_directory == sys::read_link(AT_FDCWD, sys::fd_path(tree))) {
+    if (set.host_directory.empty() || set.host_directory == sys::path_of(tree)) {
       receipt::Records(data).note_applied(set.run_id, set.claim.alias);
     }
   } catch (const sys::Error& error) {

@@ -21,10 +21,10 @@ json::Value linux_features(const seccomp::Support& filters) {
        json::object(
            {{"v1", true}, {"v2", true}, {"systemd", true}, {"systemdUser", true}, {"rdma", true}})},
       {"seccomp", json::object({{"enabled", true},
-                                {"actions", json::array(filters.actions)},
-                                {"operators", json::array(filters.operators)},
+                                {"actions", json::array(spec::seccomp_actions())},
+                                {"operators", json::array(spec::seccomp_operators())},
                                 {"archs", json::array(filters.architectures)},
-                                {"knownFlags", json::array(filters.known_flags)},
+                                {"knownFlags", json::array(spec::seccomp_flags())},
                                 {"supportedFlags", json::array(filters.supported_flags)}})},
       {"apparmor", enabled},
       {"selinux", enabled},

@@ -1,4 +1,5 @@
 #include "runwax/cli/operator_verbs.hpp"
+#include "runwax/json/codec.hpp"
 #include "runwax/plan/sources.hpp"
 #include "runwax/sys/path.hpp"
 #include "runwax/sys/text.hpp"
@@ -26,7 +27,7 @@ int library_add_verb(const Globals& globals, Arguments& arguments) {
   options.secret_files = fence.secret_files();
   const views::LibraryItem item = views::add_to_library(
       site.data, tree.get(), sys::printable(sys::base_name(sys::real_path(path))), options);
-  print(as_json ? json::pretty(item.to_json()) : item.digest.text() + "\n");
+  print(as_json ? json::pretty(json::encode(item)) : item.digest.text() + "\n");
   return 0;
 }
 

@@ -1,4 +1,5 @@
 #include "runwax/cli/operator_verbs.hpp"
+#include "runwax/json/codec.hpp"
 #include "runwax/views/library.hpp"
 #include "runwax/views/work.hpp"
 
@@ -14,7 +15,7 @@ int library_list_verb(const Globals& globals, Arguments& arguments) {
   json::Value list = json::array();
   std::vector<std::vector<std::string>> rows{{"DIGEST", "SIZE", "ADDED", "NAME"}};
   for (const views::LibraryItem& item : views::list_library(site.data)) {
-    list.push(item.to_json());
+    list.push(json::encode(item));
     rows.push_back({item.digest.text(), views::describe_size(item.bytes),
                     item.added.substr(0, item.added.find('T')), item.name});
   }

@@ -7,36 +7,29 @@
 namespace runwax::cli {
 namespace {
 
-Verb operator_verb(std::string_view name, std::string_view summary, VerbFunction run) {
-  return {name, summary, run, /*failure_code=*/1, /*usage_code=*/2};
-}
-
 std::vector<Verb> operator_verbs() {
   return {
-      operator_verb("setup", "make the key, the journal and a starter policy", setup_verb),
-      operator_verb("check", "hold the policy, and a plan, to the rules of create", check_verb),
-      operator_verb("doctor", "try each control on this host", doctor_verb),
-      operator_verb("digest", "print the digest of a file or a tree", digest_verb),
-      operator_verb("receipt list", "list the runs in the journal", receipt_list_verb),
-      operator_verb("receipt show", "show what a run could do, what it used and how it ended",
-                    receipt_show_verb),
-      operator_verb("receipt export", "print signed receipts, one a line", receipt_export_verb),
-      operator_verb("receipt verify",
-                    "check the signatures and the chain of the journal or an export",
-                    receipt_verify_verb),
-      operator_verb("receipt ack", "record that receipts up to an anchor are safe elsewhere",
-                    receipt_ack_verb),
-      operator_verb("key rotate", "change the signing key", key_rotate_verb),
-      operator_verb("prune", "remove stopped containers, old change sets and acknowledged receipts",
-                    prune_verb),
-      operator_verb("diff", "print what a run changed, as a patch", diff_verb),
-      operator_verb("apply", "verify a run's changes, and apply all of them or none", apply_verb),
-      operator_verb("gate", "judge an exported run and its patch", gate_verb),
-      operator_verb("enroll", "give a directory an alias of its own", enroll_verb),
-      operator_verb("library add", "store a tree under its digest", library_add_verb),
-      operator_verb("library list", "list the stored trees", library_list_verb),
-      operator_verb("library remove", "remove a stored tree", library_remove_verb),
-      operator_verb("__complete", "", complete_verb),
+      {"setup", "make the key, the journal and a starter policy", setup_verb},
+      {"check", "hold the policy, and a plan, to the rules of create", check_verb},
+      {"doctor", "try each control on this host", doctor_verb},
+      {"digest", "print the digest of a file or a tree", digest_verb},
+      {"receipt list", "list the runs in the journal", receipt_list_verb},
+      {"receipt show", "show what a run could do, what it used and how it ended",
+       receipt_show_verb},
+      {"receipt export", "print signed receipts, one a line", receipt_export_verb},
+      {"receipt verify", "check the signatures and the chain of the journal or an export",
+       receipt_verify_verb},
+      {"receipt ack", "record that receipts up to an anchor are safe elsewhere", receipt_ack_verb},
+      {"key rotate", "change the signing key", key_rotate_verb},
+      {"prune", "remove stopped containers, old change sets and acknowledged receipts", prune_verb},
+      {"diff", "print what a run changed, as a patch", diff_verb},
+      {"apply", "verify a run's changes, and apply all of them or none", apply_verb},
+      {"gate", "judge an exported run and its patch", gate_verb},
+      {"enroll", "give a directory an alias of its own", enroll_verb},
+      {"library add", "store a tree under its digest", library_add_verb},
+      {"library list", "list the stored trees", library_list_verb},
+      {"library remove", "remove a stored tree", library_remove_verb},
+      {"__complete", "", complete_verb},
   };
 }
 
@@ -45,6 +38,9 @@ std::vector<Verb> operator_verbs() {
 std::span<const Verb> all_verbs() {
   static const std::vector<Verb> verbs = [] {
     std::vector<Verb> all = operator_verbs();
+    for (Verb& verb : all) {
+      verb.usage_code = 2;
+    }
     all.insert(all.begin(), runtime_verbs().begin(), runtime_verbs().end());
     return all;
   }();

@@ -12,14 +12,8 @@ namespace {
 
 void require_hashed(int result) {
   if (result != 1) {
-    sys::fail("compute SHA-256: OpenSSL failed");
+    sys::fail("compute a digest: OpenSSL failed");
   }
-}
-
-// Fetched once: otherwise OpenSSL looks the algorithm up for every digest.
-const EVP_MD* algorithm() {
-  static const EVP_MD* const fetched = EVP_MD_fetch(nullptr, "SHA256", nullptr);
-  return fetched;
 }
 
 }  // namespace
@@ -44,12 +38,14 @@ std::string Digest::hex() const {
   return sys::lower_case(digits.data());
 }
 
-Hasher::Hasher() : context_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
-  restart();
+// Fetched once: otherwise OpenSSL looks the algorithm up for every digest.
+const EVP_MD* Hasher::sha256() {
+  static const EVP_MD* const fetched = EVP_MD_fetch(nullptr, "SHA256", nullptr);
+  return fetched;
 }
 
-void Hasher::restart() {
-  require_hashed(context_ ? EVP_DigestInit_ex(context_.get(), algorithm(), nullptr) : 0);
+Hasher::Hasher(const EVP_MD* algorithm) : context_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
+  require_hashed(context_ ? EVP_DigestInit_ex(context_.get(), algorithm, nullptr) : 0);
 }
 
 void Hasher::update(std::string_view bytes) {
@@ -59,7 +55,7 @@ void Hasher::update(std::string_view bytes) {
 Digest Hasher::finish() {
   Digest digest;
   require_hashed(EVP_DigestFinal_ex(context_.get(), digest.bytes.data(), nullptr));
-  restart();
+  require_hashed(EVP_DigestInit_ex(context_.get(), nullptr, nullptr));
   return digest;
 }
 

@@ -55,6 +55,13 @@ void Node::expect(Kind wanted) const {
   }
 }
 
+void Node::expect_entries(Kind wanted, size_t most) const {
+  expect(wanted);
+  if (value_->items().size() > most) {
+    fail(fmt::format("has more than the limit of {} entries", most));
+  }
+}
+
 const std::string& Node::string() const {
   expect(Kind::kString);
   if (value_->text().find('\0') != std::string::npos) {
@@ -103,10 +110,10 @@ std::vector<std::string> Node::strings() const {
   return texts;
 }
 
-std::vector<Node> Node::items() const {
+std::vector<Node> Node::items(size_t most) const {
   std::vector<Node> nodes;
   if (*this) {
-    expect(Kind::kArray);
+    expect_entries(Kind::kArray, most);
     nodes.reserve(value_->items().size());
     for (const Value& item : value_->items()) {
       nodes.emplace_back(source_, &item);
@@ -115,10 +122,10 @@ std::vector<Node> Node::items() const {
   return nodes;
 }
 
-std::vector<std::pair<std::string_view, Node>> Node::members() const {
+std::vector<std::pair<std::string_view, Node>> Node::members(size_t most) const {
   std::vector<std::pair<std::string_view, Node>> nodes;
   if (*this) {
-    expect(Kind::kObject);
+    expect_entries(Kind::kObject, most);
     for (size_t index = 0; index < value_->keys().size(); ++index) {
       if (value_->keys()[index].find('\0') != std::string::npos) {
         fail("a key contains a NUL character");

@@ -6,7 +6,6 @@
 
 namespace runwax::json {
 
-Value::Value(double number) : Value(Kind::kNumber, fmt::format("{}", number)) {}
 Value::Value(const Value& other) = default;
 Value::Value(Value&& other) noexcept = default;
 Value& Value::operator=(const Value& other) = default;

@@ -13,21 +13,6 @@
 namespace runwax::plan {
 namespace {
 
-struct StandardDevice {
-  std::string_view path;
-  uint32_t major;
-  uint32_t minor;
-};
-
-// Character devices that every container gets.
-constexpr std::array<StandardDevice, 8> kStandardDevices{{{"/dev/null", 1, 3},
-                                                          {"/dev/zero", 1, 5},
-                                                          {"/dev/full", 1, 7},
-                                                          {"/dev/random", 1, 8},
-                                                          {"/dev/urandom", 1, 9},
-                                                          {"/dev/tty", 5, 0},
-                                                          {"/dev/console", 5, 1},
-                                                          {"/dev/ptmx", 5, 2}}};
 constexpr int64_t kTerminalMajor = 136;
 constexpr int64_t kTunMajor = 10;
 constexpr int64_t kTunMinor = 200;
@@ -59,7 +44,7 @@ void turn_binds_into_devices(spec::Config& config) {
 }
 
 bool is_standard_device(const spec::Device& device) {
-  return std::any_of(kStandardDevices.begin(), kStandardDevices.end(), [&](const auto& standard) {
+  return std::ranges::any_of(spec::kStandardDevices, [&](const auto& standard) {
     return device.type == 'c' && device.path == standard.path && device.major == standard.major &&
            device.minor == standard.minor;
   });
@@ -92,7 +77,7 @@ bool rule_is_for(const spec::DeviceRule& rule, char type, int64_t major, int64_t
 bool is_customary_rule(const spec::DeviceRule& rule) {
   return !rule.allow || rule.access == "m" || (rule.type == 'c' && rule.major == kTerminalMajor) ||
          rule_is_for(rule, 'c', kTunMajor, kTunMinor) ||
-         std::any_of(kStandardDevices.begin(), kStandardDevices.end(), [&](const auto& standard) {
+         std::ranges::any_of(spec::kStandardDevices, [&](const auto& standard) {
            return rule_is_for(rule, 'c', standard.major, standard.minor);
          });
 }

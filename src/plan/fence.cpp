@@ -25,8 +25,7 @@ Fence::Fence(const site::Site& site)
 }
 
 Fence::Regions Fence::regions_of(int fd, sys::Depth depth, std::string_view beneath) const {
-  const std::string path =
-      sys::clean_path(sys::join_path(sys::read_link(AT_FDCWD, sys::fd_path(fd)), beneath));
+  const std::string path = sys::clean_path(sys::join_path(sys::path_of(fd), beneath));
   const uint64_t own_mount = sys::mount_id(fd);
   Regions regions{{std::nullopt, path}};
   for (const MountEntry& mount : mounts_) {

@@ -46,7 +46,7 @@ void require_no_linked_secret(const Grant& grant, const Fence& fence) {
 
 void adopt_source(Grant& grant, sys::Fd source, const Fence& fence) {
   const mode_t mode = sys::stat_fd(source.get()).st_mode;
-  grant.source_path = sys::read_link(AT_FDCWD, sys::fd_path(source.get()));
+  grant.source_path = sys::path_of(source.get());
   grant.is_directory = S_ISDIR(mode);
   if (!S_ISDIR(mode) && !S_ISREG(mode)) {
     refuse_source(grant, grant.source_path, "is a socket, a FIFO or a device",

@@ -11,9 +11,11 @@ namespace {
 constexpr uint64_t kPolicyFormat = 1;
 constexpr std::string_view kAccessNames = "sealed scratch retain read direct";  // as in the enum
 
-void require_name(std::string_view name, const json::Node& entry) {
-  if (!is_name(name)) {
-    entry.fail(name_rule());
+// Leaves `target` as it is if the key is absent.
+template <typename Target, typename Parser>
+void read_if_set(const json::Node& node, Target& target, const Parser& parser, Problems& problems) {
+  if (node) {
+    read_step(problems, [&] { target = parse_at(node, parser); });
   }
 }
 
@@ -22,12 +24,13 @@ template <typename Entry, typename Reader>
 void read_named(const json::Node& map, std::map<std::string, Entry>& entries, Problems& problems,
                 const Reader& reader) {
   read_step(problems, [&] {
-    if (map.value().items().size() > kMaxEntries) {
-      map.fail(fmt::format("has more than the limit of {} entries", kMaxEntries));
-    }
-    for (const auto& member : map.members()) {
+    for (const auto& member : map.members(kMaxEntries)) {
       Entry& entry = entries[std::string(member.first)];
-      read_step(problems, [&] { require_name(member.first, member.second); });
+      read_step(problems, [&] {
+        if (!is_name(member.first)) {
+          member.second.fail(name_rule());
+        }
+      });
       read_step(problems, [&] { entry = reader(member.second, problems); });
     }
   });
@@ -58,7 +61,7 @@ std::string parse_target(std::string_view text) {
 }
 
 void read_access(const json::Node& list, PathRule& rule) {
-  for (const json::Node& item : bounded_items(list)) {
+  for (const json::Node& item : list.items(kMaxEntries)) {
     const Access access = parse_at(item, parse_access);
     if (!is_copy(access) && (!rule.hide.empty() || rule.skip_ignored)) {
       item.fail(fmt::format(R"("{}" shows the live source, so it cannot go with "{}")",
@@ -133,12 +136,8 @@ PathRule read_path(const json::Node& node, Problems& problems) {
       node.fail("a library tree is checked whole (leave files out with `library add --hide`)");
     });
   }
-  if (node["max_size"]) {
-    read_step(problems, [&] { rule.max_size = parse_at(node["max_size"], parse_capacity); });
-  }
-  if (node["max_ttl"]) {
-    read_step(problems, [&] { rule.max_ttl = parse_at(node["max_ttl"], parse_lifetime); });
-  }
+  read_if_set(node["max_size"], rule.max_size, parse_capacity, problems);
+  read_if_set(node["max_ttl"], rule.max_ttl, parse_lifetime, problems);
   read_step(problems, [&] { rule.exec = node["exec"].boolean_or(false); });
   return rule;
 }
@@ -157,9 +156,7 @@ Proxy read_proxy(const json::Node& node, Problems& problems) {
     return proxy;
   }
   read_step(problems, [&] { proxy = parse_at(node["url"], Proxy::parse); });
-  if (const json::Node file = node["credentials"]) {
-    read_step(problems, [&] { proxy.credentials = parse_at(file, parse_absolute_path); });
-  }
+  read_if_set(node["credentials"], proxy.credentials, parse_absolute_path, problems);
   proxy.resolves_names = node["resolves_names"].boolean_or(false);
   return proxy;
 }
@@ -190,18 +187,11 @@ void read_settings(const json::Node& root, Policy& policy, Problems& problems) {
   });
   // For editors alone.
   read_step(problems, [&] { static_cast<void>(root["$schema"].string_or()); });
-  if (root["revision"]) {
-    read_step(problems, [&] { parse_at(root["revision"], parse_whole_number); });
-  }
-  if (root["data_dir"]) {
-    read_step(problems, [&] { parse_at(root["data_dir"], parse_absolute_path); });
-  }
+  read_if_set(root["revision"], std::ignore, parse_whole_number, problems);
+  read_if_set(root["data_dir"], std::ignore, parse_absolute_path, problems);
   // Only its form is judged here, so that a slip is reported with the others.
   read_step(problems, [&] { static_cast<void>(root["require_plan"].boolean_or(false)); });
-  if (root["max_plan_ttl"]) {
-    read_step(problems,
-              [&] { policy.max_plan_ttl = parse_at(root["max_plan_ttl"], parse_lifetime); });
-  }
+  read_if_set(root["max_plan_ttl"], policy.max_plan_ttl, parse_lifetime, problems);
 }
 
 }  // namespace

@@ -27,13 +27,6 @@ bool expect_keys(const json::Node& object, std::string_view known, Problems& pro
   return object.kind() == json::Kind::kObject;
 }
 
-std::vector<json::Node> bounded_items(const json::Node& list) {
-  if (list.value().items().size() > kMaxEntries) {
-    list.fail(fmt::format("has more than the limit of {} entries", kMaxEntries));
-  }
-  return list.items();
-}
-
 size_t parse_choice(std::string_view kind, std::string_view text, std::string_view choices) {
   const std::vector<std::string> known = sys::words(choices);
   const auto found = std::find(known.begin(), known.end(), sys::lower_case(sys::trim(text)));

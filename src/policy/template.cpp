@@ -88,7 +88,7 @@ Stdin read_stdin(const json::Node& node) {
         node, [](std::string_view text) { return parse_choice("strategy", text, kStdinNames); }))};
   }
   Stdin strategy{Stdin::Kind::kLines};
-  for (const json::Node& line : bounded_items(node)) {
+  for (const json::Node& line : node.items(kMaxEntries)) {
     if (scalar_text(line).find('\n') != std::string::npos) {
       line.fail("has a newline (give each line an entry of its own)");
     }
@@ -103,7 +103,7 @@ RootfsMode parse_rootfs_mode(std::string_view text) {
 
 std::vector<digest::Digest> read_digests(const json::Node& list) {
   std::vector<digest::Digest> digests;
-  for (const json::Node& item : bounded_items(list)) {
+  for (const json::Node& item : list.items(kMaxEntries)) {
     digests.push_back(parse_at(item, parse_digest));
   }
   if (list && digests.empty()) {

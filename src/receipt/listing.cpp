@@ -48,27 +48,19 @@ class NewestRuns {
 std::optional<Listing> list_by_chain(const Snapshot& journal, uint64_t limit) {
   NewestRuns runs(limit);
   std::optional<Receipt> last;
-  std::optional<Anchor> missing;  // the receipt before the first, until a prune accounts for it
   try {
+    Verifier chain(journal.public_key(), Shape::kChain);
     ReceiptStream receipts = journal.from(0);
     while (auto receipt = receipts.next()) {
-      if (last && receipt->previous != last->anchor.digest) {
-        return std::nullopt;
-      }
-      if (!last && receipt->previous) {
-        missing = {receipt->anchor.sequence - 1, *receipt->previous};
-      }
-      if (missing && receipt->pruned_through &&
-          prune_explains(*receipt->pruned_through, *missing)) {
-        missing.reset();
-      }
+      chain.follow(*receipt);
       runs.add(*receipt);
       last = std::move(receipt);
     }
+    chain.finish();
   } catch (const sys::Error&) {
     return std::nullopt;
   }
-  if (missing || (last && !last->envelope.signed_by(journal.public_key()))) {
+  if (last && !last->envelope.signed_by(journal.public_key())) {
     return std::nullopt;
   }
   return Listing{runs.take()};

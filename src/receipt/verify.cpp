@@ -116,6 +116,10 @@ void Verifier::require_a_shape() const {
 
 void Verifier::add(const Receipt& receipt) {
   require_own_signatures(receipt);
+  follow(receipt);
+}
+
+void Verifier::follow(const Receipt& receipt) {
   if (!verdict_.last) {
     note_beginning(receipt);
   }

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "fifos.hpp"
+#include "runwax/json/codec.hpp"
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
 
@@ -133,10 +134,7 @@ json::Value Container::oci_state(Status status, pid_t pid) const {
                                     {"status", status_name(status)},
                                     {"bundle", record_.bundle}});
   if (!record_.annotations.empty()) {
-    json::Value& annotations = state.add("annotations", json::object());
-    for (const auto& [key, value] : record_.annotations) {
-      annotations.add(key, value);
-    }
+    state.add("annotations", json::encode(record_.annotations, json::Text::kVerbatim));
   }
   state.add("pid", pid);
   return state;

@@ -16,21 +16,6 @@
 namespace runwax::runtime {
 namespace {
 
-struct DefaultDevice {
-  const char* path;
-  uint32_t major;
-  uint32_t minor;
-};
-
-constexpr auto kDefaultDevices = std::to_array<DefaultDevice>({
-    {"/dev/null", 1, 3},
-    {"/dev/zero", 1, 5},
-    {"/dev/full", 1, 7},
-    {"/dev/random", 1, 8},
-    {"/dev/urandom", 1, 9},
-    {"/dev/tty", 5, 0},
-});
-
 void add_device_links(launch::Steps& steps) {
   steps.add("", launch::MakeSymlink{"/dev/ptmx", "pts/ptmx", true});
   steps.add("", launch::MakeSymlink{"/dev/fd", "/proc/self/fd"});
@@ -90,8 +75,8 @@ void add_device_steps(launch::Steps& steps, const spec::Config& config) {
   if (foreign_dev) {
     return;
   }
-  for (const DefaultDevice& device : kDefaultDevices) {
-    if (!taken.contains(device.path)) {
+  for (const spec::StandardDevice& device : spec::kStandardDevices) {
+    if (device.is_node && !taken.contains(device.path)) {
       steps.add(device.path,
                 launch::MakeDevice{{device.path, 'c', device.major, device.minor}, bind});
     }

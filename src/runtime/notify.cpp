@@ -11,6 +11,7 @@
 #include "runwax/sys/process.hpp"
 #include "runwax/sys/socket.hpp"
 #include "runwax/sys/text.hpp"
+#include "runwax/sys/waiting.hpp"
 
 namespace runwax::runtime {
 namespace {
@@ -73,14 +74,9 @@ void NotifyRelay::wait(const Container& container) {
     return;
   }
   const state::Sighting sighting = container.look();
-  while (socket_) {
-    std::array<pollfd, 2> watched{{{socket_.get(), POLLIN, 0}, {sighting.pidfd.get(), POLLIN, 0}}};
-    sys::check(
-        sys::retry([&] { return ::poll(watched.data(), watched.size(), sighting.pidfd ? -1 : 0); }),
-        "poll");
-    if (watched[0].revents == 0) {
-      return;
-    }
+  // Of a container that has ended, only what it has sent already counts.
+  const sys::Deadline deadline = sighting.pidfd ? sys::Deadline() : sys::Clock::now();
+  while (socket_ && sys::first_readable({fd(), sighting.pidfd.get()}, deadline) == fd()) {
     relay(container.pid());
   }
 }

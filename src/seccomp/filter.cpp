@@ -64,15 +64,12 @@ Filter compile(const spec::Seccomp& profile, const std::string& cache_directory)
 
 Support support() {
   Support found;
-  found.actions.assign(spec::seccomp_actions().begin(), spec::seccomp_actions().end());
-  found.operators.assign(spec::seccomp_operators().begin(), spec::seccomp_operators().end());
   for (const std::string_view name : spec::seccomp_architectures()) {
     if (architecture_token(name) != 0) {
       found.architectures.emplace_back(name);
     }
   }
   for (const std::string_view name : spec::seccomp_flags()) {
-    found.known_flags.emplace_back(name);
     if (kernel_takes(flag_bits(name, true))) {
       found.supported_flags.emplace_back(name);
     }

@@ -164,6 +164,12 @@ PrivateDirectory PrivateDirectory::subdirectory(const std::string& name) const {
   refuse_missing(path);
 }
 
+PrivateDirectory PrivateDirectory::locked_subdirectory(const std::string& name) const {
+  PrivateDirectory locked = subdirectory(name);
+  sys::lock_file(locked.fd(), LOCK_EX, locked.path());
+  return locked;
+}
+
 sys::Fd try_reach(const std::string& path, int flags) {
   sys::Fd place = sys::try_open(AT_FDCWD, path, flags);
   if (!place && !sys::contains(kLeadsNowhere, errno)) {

@@ -39,7 +39,7 @@ std::string parse_uts_name(const json::Node& node, const Config& config) {
 }
 
 void parse_mounts(const json::Node& list, Config& config) {
-  for (const json::Node& node : items_up_to(list, kMaxMountPoints)) {
+  for (const json::Node& node : list.items(kMaxMountPoints)) {
     Mount mount = parse_mount(node, config.bundle);
     mount.key = fmt::format("mounts[{}]", config.mounts.size());
     // runc lets a destination be written as the host sees it.
@@ -55,9 +55,6 @@ void parse_mounts(const json::Node& list, Config& config) {
 }
 
 StringPairs parse_annotations(const json::Node& map) {
-  if (map.value().items().size() > kMaxAnnotations) {
-    map.fail(fmt::format("has more than the limit of {} entries", kMaxAnnotations));
-  }
   if (json::dump(map.value()).size() > kMaxAnnotationsBytes) {
     map.fail(fmt::format("is larger than the limit of {} bytes", kMaxAnnotationsBytes));
   }
@@ -131,7 +128,7 @@ Hooks parse_hooks(const json::Node& hooks) {
   Hooks parsed;
   for (size_t stage = 0; stage < kHookStageNames.size(); ++stage) {
     std::vector<Hook>& list = parsed.stages.at(stage);
-    for (const json::Node& node : items_up_to(hooks[kHookStageNames.at(stage)], kMaxHooks)) {
+    for (const json::Node& node : hooks[kHookStageNames.at(stage)].items(kMaxHooks)) {
       list.push_back(
           parse_hook(node, fmt::format("hooks.{}[{}]", kHookStageNames.at(stage), list.size())));
     }
@@ -141,7 +138,7 @@ Hooks parse_hooks(const json::Node& hooks) {
 
 StringPairs parse_string_map(const json::Node& map) {
   StringPairs pairs;
-  for (const auto& [key, node] : map.members()) {
+  for (const auto& [key, node] : map.members(kMaxAnnotations)) {
     if (key.empty()) {
       map.fail("a key must not be empty");
     }

@@ -139,7 +139,7 @@ unsigned long parse_root_propagation(const json::Node& node) {
 
 std::vector<std::string> parse_protected_paths(const json::Node& list, const Config& config) {
   std::vector<std::string> paths;
-  for (const json::Node& path : items_up_to(list, kMaxMountPoints)) {
+  for (const json::Node& path : list.items(kMaxMountPoints)) {
     if (!config.has_namespace(CLONE_NEWNS)) {
       list.fail("needs a mount namespace in linux.namespaces");
     }
@@ -201,7 +201,7 @@ void parse_linux(const json::Node& node, Config& config) {
   parse_namespaces(node["namespaces"], config);
   parse_user_namespace(node, config);
   config.time_offsets = parse_time_offsets(node["timeOffsets"], config);
-  for (const json::Node& device : items_up_to(node["devices"], kMaxMountPoints)) {
+  for (const json::Node& device : node["devices"].items(kMaxMountPoints)) {
     config.devices.push_back(parse_device(device));
   }
   config.net_devices = parse_net_devices(node["netDevices"], config);

@@ -116,7 +116,7 @@ void apply_mount_word(const MountWord& word, MountOptions& options) {
 
 std::vector<IdMapping> parse_id_mapping_list(const json::Node& list) {
   std::vector<IdMapping> mappings;
-  for (const json::Node& node : items_up_to(list, kMaxIdMappings)) {
+  for (const json::Node& node : list.items(kMaxIdMappings)) {
     mappings.push_back({node["containerID"].optional_number<uint32_t>().value_or(0),
                         node["hostID"].optional_number<uint32_t>().value_or(0),
                         node["size"].number<uint32_t>()});
@@ -183,7 +183,7 @@ Mount parse_mount(const json::Node& mount, std::string_view bundle) {
   if (mount["destination"].string().empty()) {
     mount["destination"].fail("must not be empty");
   }
-  items_up_to(mount["options"], kMaxMountOptions);
+  static_cast<void>(mount["options"].items(kMaxMountOptions));
   Mount parsed{.destination = sys::resolve_path("/", bounded_path_of(mount["destination"])),
                .type = mount["type"].string_or(),
                .source = bounded_path_of(mount["source"]),

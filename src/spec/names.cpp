@@ -32,13 +32,6 @@ uint64_t flags_named(const json::Node& words, std::span<const NamedConstant> tab
   return flags;
 }
 
-std::vector<json::Node> items_up_to(const json::Node& list, size_t most) {
-  if (list.value().items().size() > most) {
-    list.fail(fmt::format("has more than the limit of {} entries", most));
-  }
-  return list.items();
-}
-
 std::string bounded_path_of(const json::Node& path) {
   if (path && path.string().size() >= PATH_MAX) {
     path.fail(fmt::format("is longer than the limit of {} bytes", PATH_MAX - 1));

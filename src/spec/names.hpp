@@ -30,9 +30,6 @@ uint64_t flags_named(const json::Node& words, std::span<const NamedConstant> tab
 // Of the mounts, devices, masked paths and read-only paths, each of which may become a mount.
 inline constexpr size_t kMaxMountPoints = 20'000;
 
-// Fails if the list is longer than `most`.
-std::vector<json::Node> items_up_to(const json::Node& list, size_t most);
-
 // Empty if it is absent. A path that the kernel would refuse is not copied into steps and state.
 std::string bounded_path_of(const json::Node& path);
 const std::string& absolute_path_of(const json::Node& path);

@@ -68,7 +68,7 @@ int number_between(const json::Node& node, int lowest, int highest) {
 
 User parse_user(const json::Node& node) {
   User user{parse_id(node["uid"]), parse_id(node["gid"]), node["umask"].optional_number<mode_t>()};
-  for (const json::Node& gid : items_up_to(node["additionalGids"], NGROUPS_MAX)) {
+  for (const json::Node& gid : node["additionalGids"].items(NGROUPS_MAX)) {
     user.additional_gids.push_back(parse_id(gid));
   }
   return user;

@@ -142,7 +142,7 @@ Resources parse_resources(const json::Node& resources) {
                    .block_io = parse_block_io(resources["blockIO"]),
                    .network_class = resources["network"]["classID"].optional_number<uint32_t>(),
                    .unified = parse_unified(resources["unified"])};
-  for (const json::Node& item : items_up_to(resources["devices"], kMaxDeviceRules)) {
+  for (const json::Node& item : resources["devices"].items(kMaxDeviceRules)) {
     parsed.devices.push_back(parse_device_rule(item));
   }
   for (const json::Node& item : resources["hugepageLimits"].items()) {

@@ -52,20 +52,6 @@ ProcessIdentity ProcessIdentity::of(pid_t pid) {
           own_namespace("/proc/self/ns/time")};
 }
 
-ProcessIdentity ProcessIdentity::from_json(const json::Node& stored) {
-  return {stored["pid"].number<pid_t>(), stored["start_ticks"].number<uint64_t>(),
-          stored["boot_id"].string(), stored["pid_namespace"].number<uint64_t>(),
-          stored["time_namespace"].number<uint64_t>()};
-}
-
-json::Value ProcessIdentity::to_json() const {
-  return json::object({{"pid", pid},
-                       {"start_ticks", start_ticks},
-                       {"boot_id", boot_id},
-                       {"pid_namespace", pid_namespace},
-                       {"time_namespace", time_namespace}});
-}
-
 Sighting look_for(const ProcessIdentity& process) {
   if (process.boot_id != current_boot_id()) {
     return {Liveness::kDead};

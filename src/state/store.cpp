@@ -6,6 +6,7 @@
 #include <cctype>
 #include <climits>
 
+#include "runwax/json/codec.hpp"
 #include "runwax/spec/config.hpp"
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
@@ -35,19 +36,6 @@ void require_valid_id(const std::string& id) {
   }
 }
 
-// False if it is there already.
-bool make_entry_directory(const std::string& root, const std::string& path) {
-  int made = ::mkdir(path.c_str(), 0700);
-  if (made < 0 && errno == ENOENT) {
-    sys::make_directories(root, 0700);
-    made = ::mkdir(path.c_str(), 0700);
-  }
-  if (made < 0 && errno != EEXIST) {
-    sys::fail_with(errno, "make the state directory {}", path);
-  }
-  return made == 0;
-}
-
 std::optional<json::Document> load_document(const Entry& entry, const char* name) {
   auto text = sys::try_read_file(entry.fd(), name, json::kMaxDocumentBytes);
   if (!text) {
@@ -65,7 +53,7 @@ Entry Entry::create(const std::string& root, const std::string& id) {
   require_valid_id(id);
   const std::string path = sys::join_path(root, id);
   // Until it is locked, `delete` takes the directory for a leftover, and another may make it anew.
-  while (make_entry_directory(root, path)) {
+  while (sys::make_directories(path, 0700)) {
     sys::Fd directory = sys::try_open(AT_FDCWD, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
     if (!directory && errno == ENOENT) {
       continue;
@@ -120,10 +108,7 @@ bool Entry::removed() const {
 }
 
 void Entry::save_record(const Record& record) const {
-  json::Value annotations = json::object();
-  for (const auto& [key, value] : record.annotations) {
-    annotations.add(key, value);
-  }
+  const json::Value annotations = json::encode(record.annotations, json::Text::kVerbatim);
   const json::Value stored = json::object({{"version", kLayoutVersion},
                                            {"oci_version", record.oci_version},
                                            {"bundle", record.bundle},
@@ -174,12 +159,12 @@ json::Document Entry::load_config() const {
 }
 
 void Entry::save_process(const ProcessIdentity& process) const {
-  sys::replace_file(fd(), kProcessFile, json::dump(process.to_json()), 0600);
+  sys::replace_file(fd(), kProcessFile, json::dump(json::encode(process)), 0600);
 }
 
 std::optional<ProcessIdentity> Entry::load_process() const {
   const auto document = load_document(*this, kProcessFile);
-  return document ? std::optional(ProcessIdentity::from_json(document->root())) : std::nullopt;
+  return document ? std::optional(json::decode<ProcessIdentity>(document->root())) : std::nullopt;
 }
 
 void Entry::remove() const {

@@ -70,13 +70,6 @@ void format_device(const std::string& path) {
   }
 }
 
-// Locked while it is open, so that a sweep never meets a directory whose maker has yet to lock it.
-site::PrivateDirectory lock_scratch(const site::PrivateDirectory& data) {
-  site::PrivateDirectory scratch = data.subdirectory(kScratchDirectory);
-  sys::lock_file(scratch.fd(), LOCK_EX, scratch.path());
-  return scratch;
-}
-
 uint64_t bytes_beneath(int directory, size_t depth) {
   uint64_t bytes = 0;
   for (const std::string& name : sys::list_directory(directory)) {
@@ -142,7 +135,8 @@ sys::Fd make_image_filesystem(const site::PrivateDirectory& data, uint64_t size)
 
 ScratchDirectory::ScratchDirectory(const site::PrivateDirectory& data, const std::string& name)
     : data_(data) {
-  const site::PrivateDirectory scratch = lock_scratch(data);
+  // Locked, so that a sweep never meets a directory whose maker has yet to lock it.
+  const site::PrivateDirectory scratch = data.locked_subdirectory(kScratchDirectory);
   directory_ = sys::duplicate(scratch.subdirectory(name).fd());
   sys::check(::flock(fd(), LOCK_EX), "lock a scratch directory");
 }
@@ -169,7 +163,7 @@ void sweep_scratch_directories(const site::PrivateDirectory& data) {
   for (const std::string& name : sys::list_directory(scratch->fd())) {
     const sys::Fd directory = try_open_beneath(scratch->fd(), name, O_RDONLY | O_DIRECTORY);
     const auto is_free = [&] {
-      const site::PrivateDirectory locked = lock_scratch(data);
+      const site::PrivateDirectory locked = data.locked_subdirectory(kScratchDirectory);
       return ::flock(directory.get(), LOCK_EX | LOCK_NB) == 0;
     };
     if (directory && is_free()) {

@@ -24,7 +24,7 @@ class Surveyor {
   Surveyor(int source, std::string_view label) : source_(source), label_(label) {}
 
   std::vector<Shield> run() {
-    if (in_git(sys::read_link(AT_FDCWD, sys::fd_path(source_)))) {
+    if (in_git(sys::path_of(source_))) {
       refuse("", "lies in a .git", "grant the worktree");
     }
     if (struct statvfs mount{};
@@ -121,8 +121,8 @@ class Surveyor {
   }
 
   void shield_if_inside(int directory, const std::string& pointer) {
-    const std::string root = sys::read_link(AT_FDCWD, sys::fd_path(source_));
-    const std::string path = sys::read_link(AT_FDCWD, sys::fd_path(directory));
+    const std::string root = sys::path_of(source_);
+    const std::string path = sys::path_of(directory);
     if (path == root) {
       refuse(pointer, "makes the whole source a git directory", "grant a worktree of it");
     }

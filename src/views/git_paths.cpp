@@ -181,8 +181,8 @@ class GitSurvey {
     std::set<std::string> places{reach(git)};
     const sys::Fd holder = sys::try_open(AT_FDCWD, directory, O_PATH | O_DIRECTORY);
     if (const auto found = find_git_directories(holder.get(), "", kAnywhere, {})) {
-      places.insert(sys::read_link(AT_FDCWD, sys::fd_path(found->own.get())));
-      places.insert(sys::read_link(AT_FDCWD, sys::fd_path(found->common.get())));
+      places.insert(sys::path_of(found->own.get()));
+      places.insert(sys::path_of(found->common.get()));
     }
     visit_repository(directory, places);
   }

@@ -13,7 +13,7 @@
 namespace runwax::views {
 
 HostTree::HostTree(int source)
-    : source_(sys::read_link(AT_FDCWD, sys::fd_path(source))),
+    : source_(sys::path_of(source)),
       top_(S_ISDIR(sys::stat_fd(source).st_mode) ? source_ : sys::parent_path(source_)) {}
 
 std::string HostTree::path_of(std::string_view entry) const {

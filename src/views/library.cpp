@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "runwax/json/codec.hpp"
 #include "runwax/plan/sources.hpp"
 #include "runwax/sys/time.hpp"
 #include "runwax/views/backing.hpp"
@@ -16,12 +17,10 @@ namespace {
 constexpr const char* kNoteFile = "note.json";
 constexpr const char* kIncoming = "incoming";
 constexpr const char* kOutgoing = "outgoing";
-constexpr int kLibraryVersion = 1;
 
 // Locked while it is open, and cleared of what a killed writer left.
 site::PrivateDirectory lock_library(const site::PrivateDirectory& data) {
-  site::PrivateDirectory library = data.subdirectory(plan::kLibraryDirectory);
-  sys::lock_file(library.fd(), LOCK_EX, library.path());
+  site::PrivateDirectory library = data.locked_subdirectory(plan::kLibraryDirectory);
   discard_tree(library.fd(), kIncoming);
   discard_tree(library.fd(), kOutgoing);
   return library;
@@ -35,14 +34,6 @@ bool take_out(const site::PrivateDirectory& library, const std::string& hex) {
 
 }  // namespace
 
-json::Value LibraryItem::to_json() const {
-  return json::object({{"digest", digest.text()},
-                       {"name", name},
-                       {"bytes", bytes},
-                       {"entries", entries},
-                       {"added", added}});
-}
-
 LibraryItem add_to_library(const site::PrivateDirectory& data, int tree, std::string name,
                            CopyOptions options) {
   const site::PrivateDirectory library = lock_library(data);
@@ -52,9 +43,7 @@ LibraryItem add_to_library(const site::PrivateDirectory& data, int tree, std::st
     const Measurement copied = copy_into(tree, incoming.fd(), plan::kLibraryTree, options);
     LibraryItem item{copied.digest, std::move(name), copied.bytes, copied.entries,
                      sys::format_time(std::chrono::system_clock::now())};
-    json::Value note = item.to_json();
-    note.set("version", kLibraryVersion);
-    sys::create_file(incoming.fd(), kNoteFile, json::pretty(note), 0600);
+    sys::create_file(incoming.fd(), kNoteFile, json::serialize(item), 0600);
     sys::check(::syncfs(incoming.fd()), "sync the library");
     const std::string hex = item.digest.hex();
     take_out(library, hex);
@@ -79,10 +68,8 @@ std::vector<LibraryItem> list_library(const site::PrivateDirectory& data) {
     const std::string path = child_path(hex, kNoteFile);
     const auto text = digest ? sys::try_read_file(library->fd(), path) : std::nullopt;
     if (digest && text) {
-      const json::Document document(child_path(library->path(), path), *text);
-      const json::Node note = document.root();
-      items.push_back({*digest, note["name"].string(), note["bytes"].number<uint64_t>(),
-                       note["entries"].number<uint64_t>(), note["added"].string()});
+      items.push_back(json::deserialize<LibraryItem>(child_path(library->path(), path), *text));
+      items.back().digest = *digest;
     }
   }
   std::sort(items.begin(), items.end(), [](const LibraryItem& one, const LibraryItem& other) {

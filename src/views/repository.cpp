@@ -148,8 +148,8 @@ class Completer {
 
   // Empty unless the directory is one of those that are copied anyway.
   [[nodiscard]] std::string place_in_listing(int directory) const {
-    const std::string root = sys::read_link(AT_FDCWD, sys::fd_path(source_));
-    const std::string path = sys::read_link(AT_FDCWD, sys::fd_path(directory));
+    const std::string root = sys::path_of(source_);
+    const std::string path = sys::path_of(directory);
     if (path == root || !sys::path_within(path, root)) {
       return "";
     }

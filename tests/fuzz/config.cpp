@@ -57,7 +57,7 @@ spec::Config parse_confined(const json::Document& document) {
 // Of no machine.
 const cgroup::Cgroup& hybrid_cgroup() {
   static const auto made = cgroup::Cgroup::from_json(json::Document("cgroup", R"({
-    "version": 1, "token": "", "mark_attribute": "", "rootless": false,
+    "version": 1, "token": "", "mark_attribute": "", "rootless": false, "foreign": [],
     "own": [{"name": "cpu,cpuacct", "options": "cpu,cpuacct", "directory": ""},
             {"name": "unified", "options": "", "directory": ""}]})")
                                                          .root());
@@ -131,7 +131,8 @@ void check_cgroup(const spec::Config& config) {
   succeeds([&] { require(!devices.program().empty(), "a device filter has instructions"); });
   succeeds([&] { cgroup::v1_device_properties(devices); });
   succeeds([&] {
-    const std::string path = cgroup::Unit::parse(config.cgroups_path, "id", false).relative_path();
+    const std::string path =
+        cgroup::Unit::from_path(config.cgroups_path, "id", false).relative_path();
     require(!sys::contains(sys::split(path, '/'), ".."), "a unit lies beneath its manager", path);
   });
 }

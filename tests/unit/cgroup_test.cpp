@@ -165,7 +165,7 @@ TEST_CASE("an update cannot lift a ceiling by any key") {
 
 TEST_CASE("ceilings are stored with the cgroup") {
   const json::Document stored("test", R"({"version": 1, "token": "t", "rootless": true,
-      "mark_attribute": "user.runwax"})");
+      "mark_attribute": "user.runwax", "own": [], "foreign": []})");
   auto first = cgroup::Cgroup::from_json(stored.root());
   first.set_ceilings(1000, std::nullopt);
   const json::Document saved("test", json::dump(first.to_json()));
@@ -177,7 +177,7 @@ TEST_CASE("ceilings are stored with the cgroup") {
 
 TEST_CASE("a unit's place follows from slice, prefix and name") {
   const auto place = [](std::string_view path, bool user = false) {
-    return cgroup::Unit::parse(path, "id", user).relative_path();
+    return cgroup::Unit::from_path(path, "id", user).relative_path();
   };
   CHECK(place("a-b-c.slice:p:n") == "a.slice/a-b.slice/a-b-c.slice/p-n.scope");
   CHECK(place("-.slice:p:n") == "p-n.scope");

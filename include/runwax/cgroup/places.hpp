@@ -12,8 +12,11 @@
 
 namespace runwax::cgroup {
 
-// What a `Cgroup` knows.
-struct Places {
+// What a `Cgroup` knows. Running containers have it stored under the names of these members.
+struct StoredPlaces {
+  static constexpr int kVersion = 1;
+  static constexpr bool kVerbatim = true;
+
   // The first is the anchor. It is marked with the token when it is made and removed last, so the
   // cgroups are this container's exactly as long as the mark is there.
   std::vector<Hierarchy> own;
@@ -24,6 +27,9 @@ struct Places {
   Ceilings ceilings;
   std::optional<Unit> unit;
   std::optional<RdtGroup> rdt;
+};
+
+struct Places : StoredPlaces {
   sys::Fd creation_lock;  // keeps other containers out while the cgroup is still empty
 
   // Whether every controller is on v2.

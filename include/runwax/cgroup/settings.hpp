@@ -32,6 +32,10 @@ struct Ceilings {
   std::optional<uint64_t> memory;  // swap included
   std::optional<uint64_t> pids;
 
+  // An absent node has none, as the first release stored it.
+  static Ceilings from_json(const json::Node& stored);
+  [[nodiscard]] json::Value to_json() const;
+
   [[nodiscard]] bool any() const { return memory || pids; }
   // For `create`. Fails on a setting that would get around a ceiling.
   [[nodiscard]] spec::Resources lower(spec::Resources resources) const;

@@ -34,7 +34,7 @@ struct Unit {
   bool user = false;  // of the user's manager, not the system's
 
   // From "slice:prefix:name".
-  static Unit parse(std::string_view cgroups_path, const std::string& container_id, bool user);
+  static Unit from_path(std::string_view cgroups_path, const std::string& container_id, bool user);
   // Beneath the manager's cgroup.
   [[nodiscard]] std::string relative_path() const;
 

@@ -8,6 +8,7 @@
 #include <string_view>
 
 struct evp_md_ctx_st;
+struct evp_md_st;
 
 namespace runwax::digest {
 
@@ -23,13 +24,15 @@ struct Digest {
 
 class Hasher {
  public:
-  Hasher();
+  Hasher() : Hasher(sha256()) {}
+  // A shorter digest than SHA-256's is padded with zeros.
+  explicit Hasher(const evp_md_st* algorithm);
   void update(std::string_view bytes);
   // Leaves the hasher ready for the next input.
   Digest finish();
 
  private:
-  void restart();
+  static const evp_md_st* sha256();
 
   std::unique_ptr<evp_md_ctx_st, void (*)(evp_md_ctx_st*)> context_;
 };

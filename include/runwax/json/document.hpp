@@ -50,7 +50,8 @@ class Node {
     }
   }
 
-  // These give nothing, the fallback or an empty list for an absent node.
+  // These give nothing, the fallback or an empty list for an absent node. A list or an object with
+  // more than `most` entries fails.
   template <std::integral Number>
   [[nodiscard]] std::optional<Number> optional_number() const {
     return *this ? std::optional(number<Number>()) : std::nullopt;
@@ -58,8 +59,9 @@ class Node {
   [[nodiscard]] std::string string_or(std::string_view fallback = {}) const;
   [[nodiscard]] bool boolean_or(bool fallback) const;
   [[nodiscard]] std::vector<std::string> strings() const;
-  [[nodiscard]] std::vector<Node> items() const;
-  [[nodiscard]] std::vector<std::pair<std::string_view, Node>> members() const;
+  [[nodiscard]] std::vector<Node> items(size_t most = kMaxValues) const;
+  [[nodiscard]] std::vector<std::pair<std::string_view, Node>> members(
+      size_t most = kMaxValues) const;
 
   // Such as `mounts[3].options`. Searches the document, so it is for messages.
   [[nodiscard]] std::string path() const;
@@ -69,6 +71,7 @@ class Node {
   void expect(Kind wanted) const;
 
  private:
+  void expect_entries(Kind wanted, size_t most) const;
   [[nodiscard]] int64_t signed_number(int64_t lowest, int64_t highest) const;
   [[nodiscard]] uint64_t unsigned_number(uint64_t highest) const;
 

@@ -24,7 +24,6 @@ class Value {
   template <std::integral Number>
     requires(!std::same_as<Number, bool>)
   Value(Number number) : Value(Kind::kNumber, std::to_string(number)) {}
-  Value(double number);
   Value(std::string text) : Value(Kind::kString, std::move(text)) {}
   Value(std::string_view text) : Value(std::string(text)) {}
   Value(const char* text) : Value(std::string(text)) {}

@@ -44,13 +44,11 @@ auto parse_at(const json::Node& node, const Parser& parser) {
 
 // Notes each key that is not among the space-separated `known`. False if it is no object.
 bool expect_keys(const json::Node& object, std::string_view known, Problems& problems);
-// A list within the limit on entries.
-std::vector<json::Node> bounded_items(const json::Node& list);
 
 template <typename Action>
 void for_each_item(const json::Node& list, Problems& problems, const Action& action) {
   read_step(problems, [&] {
-    for (const json::Node& item : bounded_items(list)) {
+    for (const json::Node& item : list.items(kMaxEntries)) {
       read_step(problems, [&] { action(item); });
     }
   });

@@ -41,6 +41,8 @@ class Verifier {
   Verifier(const PublicKey& trusted, Shape shape, std::vector<Anchor> anchors = {});
 
   void add(const Receipt& receipt);
+  // The same without its signatures, for a caller who checks that of the last receipt.
+  void follow(const Receipt& receipt);
   // If the trusted key does not stand behind the last receipt, `journal` may: by holding that very
   // receipt in a chain that leads to the trusted key.
   Verification finish(const Snapshot* journal = nullptr);

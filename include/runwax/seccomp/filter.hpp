@@ -29,10 +29,7 @@ Filter no_privileged_files(const std::string& cache_directory);
 
 // What `features` reports.
 struct Support {
-  std::vector<std::string> actions;
-  std::vector<std::string> operators;
   std::vector<std::string> architectures;
-  std::vector<std::string> known_flags;
   std::vector<std::string> supported_flags;
   std::string library_version;
 };

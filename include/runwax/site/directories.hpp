@@ -38,6 +38,8 @@ class PrivateDirectory {
 
   // Makes it first if it is missing.
   [[nodiscard]] PrivateDirectory subdirectory(const std::string& name) const;
+  // The same, and it is locked until the result is closed.
+  [[nodiscard]] PrivateDirectory locked_subdirectory(const std::string& name) const;
   // Nothing if it does not exist.
   [[nodiscard]] std::optional<PrivateDirectory> try_subdirectory(const std::string& name) const;
 

@@ -78,6 +78,25 @@ struct TimeOffset {
   uint32_t nanoseconds = 0;
 };
 
+// A character device that every container may have.
+struct StandardDevice {
+  const char* path;
+  uint32_t major;
+  uint32_t minor;
+  bool is_node = true;  // otherwise a terminal or a link stands there
+};
+
+inline constexpr auto kStandardDevices = std::to_array<StandardDevice>({
+    {"/dev/null", 1, 3},
+    {"/dev/zero", 1, 5},
+    {"/dev/full", 1, 7},
+    {"/dev/random", 1, 8},
+    {"/dev/urandom", 1, 9},
+    {"/dev/tty", 5, 0},
+    {"/dev/console", 5, 1, false},
+    {"/dev/ptmx", 5, 2, false},
+});
+
 struct NetDevice {
   std::string host_name;
   std::string name;

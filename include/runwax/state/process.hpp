@@ -5,12 +5,12 @@
 #include <cstdint>
 #include <string>
 
-#include "runwax/json/document.hpp"
 #include "runwax/sys/fd.hpp"
 
 namespace runwax::state {
 
-// Tells one process from every other that has had or will have its PID.
+// Tells one process from every other that has had or will have its PID. It is stored as JSON, under
+// the names of its members.
 struct ProcessIdentity {
   pid_t pid = 0;
   uint64_t start_ticks = 0;
@@ -21,8 +21,6 @@ struct ProcessIdentity {
   uint64_t time_namespace = 0;
 
   static ProcessIdentity of(pid_t pid);
-  static ProcessIdentity from_json(const json::Node& stored);
-  [[nodiscard]] json::Value to_json() const;
 };
 
 enum class Liveness { kAlive, kDead, kUnknown };

@@ -11,7 +11,8 @@
 namespace runwax::views {
 
 struct LibraryItem {
-  [[nodiscard]] json::Value to_json() const;
+  static constexpr int kVersion = 1;
+  static constexpr bool kVerbatim = true;  // the name is printable already
 
   digest::Digest digest;
   std::string name;  // of the directory that it was copied from
