@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-// What the build was configured with.
+// What the build was configured with. For any process.
 namespace runwax {
 
 extern const std::string_view kVersion;

@@ -2,6 +2,7 @@
 
 #include "runwax/runtime/container.hpp"
 
+// What the verbs `state` and `list` share. For `runwax` and `runwax-plan`.
 namespace runwax::cli {
 
 // One container as `state` and `list` print it.

@@ -4,7 +4,8 @@
 
 #include "runwax/policy/starter.hpp"
 
-// What `setup` and `doctor` find out about the host without starting a container.
+// What `setup` and `doctor` find out about the host without starting a container. For
+// `runwax-plan`.
 namespace runwax::cli {
 
 // Whether the caller is a user with a systemd of their own, which rootless podman asks for cgroups.

@@ -4,7 +4,7 @@
 #include "runwax/runtime/creation.hpp"
 #include "runwax/runtime/foreground.hpp"
 
-// What `create`, `run` and `exec` share.
+// What `create`, `run` and `exec` share. For `runwax` and `runwax-plan`.
 namespace runwax::cli {
 
 struct ProcessFlags {

@@ -10,6 +10,8 @@
 #include "runwax/sys/procfs.hpp"
 #include "runwax/sys/root.hpp"
 
+// One function for each step of a launch, and the state that they share. They run in the
+// container's process, before exec.
 namespace runwax::init {
 
 // What earlier steps leave for later ones.

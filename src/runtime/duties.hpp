@@ -2,7 +2,8 @@
 
 #include "runwax/runtime/container.hpp"
 
-// The runtime's part in making a process: what only the outside can do.
+// The runtime's part in making a process: what only the outside can do. For `runwax` and
+// `runwax-plan`.
 namespace runwax::runtime {
 
 // A detached, id-mapped mount if the config asks for one, and otherwise the source as the process's

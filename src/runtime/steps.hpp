@@ -4,7 +4,7 @@
 #include "runwax/launch/launch.hpp"
 #include "runwax/runtime/options.hpp"
 
-// The parts that turn a config into launch steps.
+// The parts that turn a config into launch steps. For `runwax` and `runwax-plan`.
 namespace runwax::runtime {
 
 // Whether the new process must wait until the runtime has mapped its ids or placed it.

@@ -2,6 +2,7 @@
 
 #include "runwax/spec/config.hpp"
 
+// The parsers of the config's key `linux`. For `runwax` and `runwax-plan`.
 namespace runwax::spec {
 
 // Fills the part of `config` that comes from the key `linux`.

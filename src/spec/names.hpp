@@ -10,7 +10,7 @@
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/text.hpp"
 
-// What the parsers of this folder share.
+// What the parsers of this folder share. For `runwax` and `runwax-plan`.
 namespace runwax::spec {
 
 // A word of the config and the kernel's constant for it.

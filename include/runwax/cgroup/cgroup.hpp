@@ -12,6 +12,8 @@
 #include "runwax/spec/config.hpp"
 #include "runwax/sys/fd.hpp"
 
+// A container's cgroups, on v1 or v2: making, joining, limiting, measuring and removing them. For
+// the runtime's verbs, the supervisor and the receipt hook.
 namespace runwax::cgroup {
 
 struct Options {

@@ -7,6 +7,7 @@
 
 #include "runwax/spec/resources.hpp"
 
+// The config's device rules, as v1's lists or as an eBPF filter. For `create`.
 namespace runwax::cgroup {
 
 // For each of reading, writing and mknod, the last rule that matches decides.

@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-// Reading a cgroup, which may be removed at any moment.
+// Reading a cgroup, which may be removed at any moment. For whichever process holds a `Cgroup`.
 namespace runwax::cgroup {
 
 // Trimmed. Nothing if the file or the cgroup is not there, or `directory` is empty.

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-// The hierarchies that the caller sees in /sys/fs/cgroup.
+// The hierarchies that the caller sees in /sys/fs/cgroup. For `runwax` and `runwax-plan`.
 namespace runwax::cgroup {
 
 inline constexpr std::string_view kMountRoot = "/sys/fs/cgroup";

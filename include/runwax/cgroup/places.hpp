@@ -10,6 +10,7 @@
 #include "runwax/cgroup/settings.hpp"
 #include "runwax/cgroup/systemd.hpp"
 
+// The inside of a `Cgroup`, which the files of this folder share. For whichever process holds one.
 namespace runwax::cgroup {
 
 // What a `Cgroup` knows. Running containers have it stored under the names of these members.

@@ -7,6 +7,7 @@
 #include "runwax/spec/resources.hpp"
 #include "runwax/sys/fd.hpp"
 
+// Intel RDT's shares of cache and memory bandwidth. For `runwax` and `runwax-plan`.
 namespace runwax::cgroup {
 
 // A container's place in Intel RDT's resctrl file system.

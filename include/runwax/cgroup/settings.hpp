@@ -8,7 +8,8 @@
 
 #include "runwax/spec/resources.hpp"
 
-// `linux.resources` as writes to control files. Nothing here touches a cgroup.
+// `linux.resources` as writes to control files. Nothing here touches a cgroup. For `create` and
+// `update`.
 namespace runwax::cgroup {
 
 struct Setting {

@@ -10,6 +10,8 @@
 #include "runwax/cgroup/settings.hpp"
 #include "runwax/json/value.hpp"
 
+// Cgroups that systemd manages: units and their properties. It runs in the runtime, which leaves
+// D-Bus to `runwax-systemd`.
 namespace runwax::cgroup {
 
 struct Property {

@@ -10,6 +10,7 @@
 #include "runwax/cli/usage.hpp"
 #include "runwax/sys/error.hpp"
 
+// Parses the flags and operands of a verb. For `runwax` and `runwax-plan`.
 namespace runwax::cli {
 
 // A wrong call. Our own verbs exit 2 on it, and runc's as runc does.

@@ -8,7 +8,7 @@
 #include "runwax/receipt/history.hpp"
 #include "runwax/receipt/report.hpp"
 
-// The run that a verb's operand RUN names.
+// The run that a verb's operand RUN names. For `runwax-plan`.
 namespace runwax::cli {
 
 inline constexpr const char* kRunOperandHelp =

@@ -2,7 +2,7 @@
 
 #include "runwax/cli/verb.hpp"
 
-// The verbs that runc lacks. Each is defined in the file of its name.
+// The verbs that runc lacks. Each is defined in the file of its name. For `runwax-plan`.
 namespace runwax::cli {
 
 int setup_verb(const Globals& globals, Arguments& arguments);

@@ -2,6 +2,7 @@
 
 #include <string>
 
+// The one question that `runwax` asks of the policy, before it makes a plain container.
 namespace runwax::cli {
 
 // The policy's `require_plan`, for the program that knows nothing else of policies. Without a

@@ -7,6 +7,8 @@
 #include "runwax/runtime/creation.hpp"
 #include "runwax/runtime/exec.hpp"
 
+// How runc's verbs reach the code for plans: `runwax` hands the call over, and `runwax-plan` calls
+// that code.
 namespace runwax::cli {
 
 // What runc's verbs need for a container with a plan. Only `runwax-plan` has it.

@@ -7,7 +7,7 @@
 #include "runwax/receipt/envelope.hpp"
 #include "runwax/site/directories.hpp"
 
-// What the verbs that read the journal share.
+// What the verbs that read the journal share. For `runwax-plan`.
 namespace runwax::cli {
 
 // Sets a torn line aside and signs the runs that were lost. If the key or the disk forbids that,

@@ -2,7 +2,7 @@
 
 #include "runwax/cli/verb.hpp"
 
-// runc's verbs. Each is defined in the file of its name.
+// runc's verbs. Each is defined in the file of its name. For `runwax` and `runwax-plan`.
 namespace runwax::cli {
 
 int create_verb(const Globals& globals, Arguments& arguments);

@@ -4,7 +4,7 @@
 #include <vector>
 
 // What a verb takes, as it declared it. --help, the manual pages and the completions all come from
-// this, so a flag is written in one place.
+// this, so a flag is written in one place. For `runwax` and `runwax-plan`.
 namespace runwax::cli {
 
 // A flag or an operand.

@@ -8,6 +8,7 @@
 
 #include "runwax/cli/arguments.hpp"
 
+// What every verb is given, and how it prints. For `runwax` and `runwax-plan`.
 namespace runwax::cli {
 
 struct PlanSupport;

@@ -10,6 +10,7 @@
 struct evp_md_ctx_st;
 struct evp_md_st;
 
+// SHA-256 digests, by OpenSSL. For every program that deals with plans; `runwax` does not link it.
 namespace runwax::digest {
 
 // A SHA-256 digest, written `sha256:HEX`.

@@ -7,6 +7,8 @@
 
 #include "runwax/launch/launch.hpp"
 
+// Makes a process that carries out a launch. The runtime calls `spawn`, and the steps run in its
+// child.
 namespace runwax::init {
 
 struct Spawned {

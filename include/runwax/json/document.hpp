@@ -10,6 +10,7 @@
 
 #include "runwax/json/value.hpp"
 
+// Parsed JSON, and reading it with errors that name the line and the key. For any process.
 namespace runwax::json {
 
 inline constexpr size_t kMaxDocumentBytes = size_t{16} << 20;

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+// JSON as a tree in memory, and writing it out. For any process.
 namespace runwax::json {
 
 enum class Kind : uint8_t { kNull, kBool, kNumber, kString, kArray, kObject };

@@ -11,7 +11,8 @@
 #include "runwax/spec/config.hpp"
 #include "runwax/sys/mount.hpp"
 
-// What a process does between clone and exec. Descriptors are borrowed from the `Launch`.
+// What a process does between clone and exec, as plain data. The runtime writes these, and the
+// container's process reads them. Descriptors are borrowed from the `Launch`.
 namespace runwax::launch {
 
 // The process, its namespaces and its cgroup

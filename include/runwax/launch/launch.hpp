@@ -7,6 +7,8 @@
 #include "runwax/launch/actions.hpp"
 #include "runwax/sys/fd.hpp"
 
+// The whole list of steps that makes one process, and the signals that go with it. The runtime
+// writes it, and the container's process reads it.
 namespace runwax::launch {
 
 struct Step {

@@ -8,6 +8,7 @@
 #include "runwax/spec/config.hpp"
 #include "runwax/state/store.hpp"
 
+// A stored container and its status, for the verbs after `create`. For `runwax` and `runwax-plan`.
 namespace runwax::runtime {
 
 enum class Status { kCreating, kCreated, kRunning, kPaused, kStopped, kUnknown };

@@ -4,6 +4,8 @@
 
 #include "runwax/runtime/pending_process.hpp"
 
+// The work of `create`, from a config to a process that waits for `start`. For `runwax` and
+// `runwax-plan`.
 namespace runwax::runtime {
 
 struct Created {

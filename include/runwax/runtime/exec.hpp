@@ -4,6 +4,7 @@
 
 #include "runwax/runtime/pending_process.hpp"
 
+// The work of `exec`: a further process in a container. For `runwax` and `runwax-plan`.
 namespace runwax::runtime {
 
 struct ExecRequest {

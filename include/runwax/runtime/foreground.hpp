@@ -10,6 +10,7 @@
 #include "runwax/runtime/notify.hpp"
 #include "runwax/sys/fd.hpp"
 
+// Waiting for a process, in `run` and `exec` without --detach. For `runwax` and `runwax-plan`.
 namespace runwax::runtime {
 
 // The runtime as the parent of a process that it waits for: it passes on signals and stdio.

@@ -9,6 +9,7 @@
 #include "runwax/spec/mount.hpp"
 #include "runwax/sys/fd.hpp"
 
+// The id maps of user namespaces. For the runtime, the guard and the receipt hook.
 namespace runwax::runtime {
 
 // Goes through newuidmap and newgidmap where the caller's own rights do not reach.

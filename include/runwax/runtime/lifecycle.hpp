@@ -2,7 +2,8 @@
 
 #include "runwax/runtime/container.hpp"
 
-// Each fails on a container whose liveness is unknown.
+// Starting, signalling and destroying a container. Each fails on one whose liveness is unknown. For
+// `runwax` and `runwax-plan`.
 namespace runwax::runtime {
 
 void require_created(const Container& container);

@@ -2,7 +2,8 @@
 
 #include "runwax/runtime/container.hpp"
 
-// systemd's readiness protocol. The container gets a socket of ours, never the host's.
+// systemd's readiness protocol. The container gets a socket of ours, never the host's. For `runwax`
+// and `runwax-plan`.
 namespace runwax::runtime {
 
 // Adds the mount and the variable.

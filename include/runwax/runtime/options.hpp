@@ -6,6 +6,8 @@
 
 #include "runwax/launch/launch.hpp"
 
+// What the command line and a plan add to a config when a process is made. For `runwax` and
+// `runwax-plan`.
 namespace runwax::runtime {
 
 // How a new process is connected to its caller. Paths are absolute, or empty if not wanted.

@@ -6,6 +6,7 @@
 #include "runwax/runtime/options.hpp"
 #include "runwax/sys/message.hpp"
 
+// The runtime's side of the talk with a process that it is making. For `runwax` and `runwax-plan`.
 namespace runwax::runtime {
 
 // A child that is running a launch, as the runtime sees it. Unless it is released, it is killed.

@@ -5,6 +5,7 @@
 
 #include "runwax/spec/process.hpp"
 
+// The capabilities and the environment that a process really gets. For `runwax` and `runwax-plan`.
 namespace runwax::runtime {
 
 // What the process asks for, less what the kernel would not give. Warns of the rest.

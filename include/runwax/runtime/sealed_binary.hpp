@@ -3,9 +3,9 @@
 #include <string>
 #include <vector>
 
-// A container can get our binary executed inside it, and then reach the file through
-// /proc/PID/exe (CVE-2019-5736). So whatever enters a container runs from a copy or a mount that
-// cannot be written.
+// A container can get our binary executed inside it, and then reach the file through /proc/PID/exe
+// (CVE-2019-5736). So `runwax` and `runwax-plan` run from a copy or a mount that cannot be written
+// whenever they enter one.
 namespace runwax::runtime {
 
 // Replaces the process with that program, run in such a way.

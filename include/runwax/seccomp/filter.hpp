@@ -7,6 +7,8 @@
 
 #include "runwax/spec/seccomp.hpp"
 
+// Seccomp profiles as programs for the kernel. The runtime compiles them, and the container's
+// process only loads them.
 namespace runwax::seccomp {
 
 // Ready for seccomp(SECCOMP_SET_MODE_FILTER).

@@ -10,7 +10,8 @@
 
 #include "runwax/spec/seccomp.hpp"
 
-// The parts that `compile` and `baseline` are made of.
+// The parts that `compile` and `baseline` are made of. It runs in the runtime, never in the
+// container's process.
 namespace runwax::seccomp {
 
 using Program = std::vector<sock_filter>;

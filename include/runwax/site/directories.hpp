@@ -8,7 +8,8 @@
 #include "runwax/sys/fd.hpp"
 #include "runwax/sys/file.hpp"
 
-// The config and data directories. A broken rule is a Refusal that says how to mend it.
+// The config and data directories. A broken rule is a Refusal that says how to mend it. For
+// `runwax-plan` and the receipt hook.
 namespace runwax::site {
 
 inline constexpr const char* kPolicyFile = "policy.json";

@@ -15,7 +15,8 @@
 #include "runwax/spec/resources.hpp"
 #include "runwax/spec/seccomp.hpp"
 
-// config.json as a validated model. Unknown keys are ignored, as the OCI spec orders.
+// config.json as a validated model. Unknown keys are ignored, as the OCI spec orders. For `runwax`
+// and `runwax-plan`.
 namespace runwax::spec {
 
 inline constexpr std::string_view kOldestOciVersion = "1.0.0";

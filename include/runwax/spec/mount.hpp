@@ -9,6 +9,7 @@
 
 #include "runwax/json/document.hpp"
 
+// A mount of the config, with its options and its id mappings. For `runwax` and `runwax-plan`.
 namespace runwax::spec {
 
 struct IdMapping {

@@ -12,6 +12,7 @@
 #include "runwax/json/document.hpp"
 
 // `process`, in a config or as `exec --process` gives it. Names are resolved to kernel constants.
+// For `runwax` and `runwax-plan`.
 namespace runwax::spec {
 
 // Bit N stands for capability N.

@@ -8,7 +8,8 @@
 
 #include "runwax/json/document.hpp"
 
-// `linux.resources` and `linux.intelRdt`. An empty optional or string is a key that is not set.
+// `linux.resources` and `linux.intelRdt`. An empty optional or string is a key that is not set. For
+// `runwax` and `runwax-plan`.
 namespace runwax::spec {
 
 using StringPairs = std::vector<std::pair<std::string, std::string>>;

@@ -9,7 +9,8 @@
 
 #include "runwax/json/document.hpp"
 
-// `linux.seccomp`. Actions, operators, flags and architectures keep the spec's SCMP_* names.
+// `linux.seccomp`. Actions, operators, flags and architectures keep the spec's SCMP_* names. For
+// `runwax` and `runwax-plan`.
 namespace runwax::spec {
 
 struct SeccompArgument {

@@ -3,7 +3,7 @@
 #include <string>
 
 // Where the three directories are unless a flag or the policy moves them. The caller is rootless
-// unless it is root of the first user namespace.
+// unless it is root of the first user namespace. For `runwax` and `runwax-plan`.
 namespace runwax::state {
 
 std::string default_state_root();

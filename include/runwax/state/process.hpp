@@ -7,6 +7,7 @@
 
 #include "runwax/sys/fd.hpp"
 
+// Whether a recorded process is still alive. For `runwax` and `runwax-plan`.
 namespace runwax::state {
 
 // Tells one process from every other that has had or will have its PID. It is stored as JSON, under

@@ -11,7 +11,7 @@
 #include "runwax/state/process.hpp"
 #include "runwax/sys/fd.hpp"
 
-// The state directory holds one directory for each container.
+// The state directory holds one directory for each container. For `runwax` and `runwax-plan`.
 namespace runwax::state {
 
 inline constexpr int kLayoutVersion = 1;

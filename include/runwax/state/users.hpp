@@ -7,6 +7,7 @@
 
 #include "runwax/sys/passwd.hpp"
 
+// The host's users. For `runwax` and `runwax-plan`.
 namespace runwax::state {
 
 // By the host's user database, directory services included.

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <utility>
 
+// The one exception type, and the ways to fail with it. For any process.
 namespace runwax::sys {
 
 // Every failure. The message says what was tried, on what, and why it failed.

@@ -7,6 +7,7 @@
 #include <string>
 #include <utility>
 
+// Owned descriptors and pipes. For any process.
 namespace runwax::sys {
 
 // An owned descriptor. Functions that only borrow one take an int.

@@ -14,6 +14,7 @@
 #include "runwax/sys/fd.hpp"
 
 // Files named by a directory descriptor (or AT_FDCWD) and a path. Descriptors are close-on-exec.
+// For any process.
 namespace runwax::sys {
 
 inline constexpr size_t kDefaultReadLimit = size_t{16} << 20;

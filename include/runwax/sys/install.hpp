@@ -3,7 +3,8 @@
 #include <string>
 #include <string_view>
 
-// Our programs find each other relative to their own place, so an installed tree can be moved.
+// Our programs find each other relative to their own place, so an installed tree can be moved. For
+// any process.
 namespace runwax::sys {
 
 // The path of the running program.

@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-// Messages go to stderr and to the file that --log names, each in one write.
+// Messages go to stderr and to the file that --log names, each in one write. For any process.
 namespace runwax::sys {
 
 enum class LogFormat { kText, kJson };

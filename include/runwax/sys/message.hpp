@@ -10,7 +10,8 @@
 #include "runwax/sys/fd.hpp"
 
 // Bounded, typed messages between our own processes, over a socket pair. `Kind` is the enum of one
-// conversation. A message with no descriptor is a plain write, so it also fits a pipe.
+// conversation. A message with no descriptor is a plain write, so it also fits a pipe. For any
+// process.
 namespace runwax::sys {
 
 inline constexpr size_t kMaxMessageText = 4000;

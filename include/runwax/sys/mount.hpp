@@ -9,7 +9,7 @@
 
 #include "runwax/sys/fd.hpp"
 
-// The mount calls that work on descriptors.
+// The mount calls that work on descriptors. For any process.
 namespace runwax::sys {
 
 enum class Depth { kTop, kRecursive };

@@ -8,6 +8,7 @@
 
 #include "runwax/sys/root.hpp"
 
+// Accounts in the form of /etc/passwd, of the host or of an image. For any process.
 namespace runwax::sys {
 
 struct PasswdEntry {

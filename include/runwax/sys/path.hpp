@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-// Paths as text. Only `absolute_path` and `real_path` ask the kernel.
+// Paths as text. Only `absolute_path` and `real_path` ask the kernel. For any process.
 namespace runwax::sys {
 
 // Without empty parts, "." and a trailing slash, and with ".." resolved as text.

@@ -12,6 +12,7 @@
 
 #include "runwax/sys/fd.hpp"
 
+// Starting, signalling and waiting for processes and other programs. For any process.
 namespace runwax::sys {
 
 using Timeout = std::optional<std::chrono::milliseconds>;

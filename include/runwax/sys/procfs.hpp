@@ -6,6 +6,7 @@
 
 #include "runwax/sys/fd.hpp"
 
+// A /proc that can be trusted, and the caller's own privileges. For any process.
 namespace runwax::sys {
 
 // The caller's /proc, verified to be procfs. Paths are relative to it and cross no mount, so that

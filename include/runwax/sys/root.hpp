@@ -5,6 +5,7 @@
 
 #include "runwax/sys/fd.hpp"
 
+// Paths that are resolved inside a directory, such as a container's root. For any process.
 namespace runwax::sys {
 
 // A directory that paths cannot leave: "..", absolute symlinks and /proc's magic links included.

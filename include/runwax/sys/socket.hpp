@@ -8,7 +8,7 @@
 
 #include "runwax/sys/fd.hpp"
 
-// Unix sockets. A path may be longer than sockaddr_un allows.
+// Unix sockets. A path may be longer than sockaddr_un allows. For any process.
 namespace runwax::sys {
 
 // Connected, and keeping message boundaries.

@@ -5,7 +5,7 @@
 
 #include "runwax/sys/file.hpp"
 
-// Temporary files that do not pile up when their makers are killed.
+// Temporary files that do not pile up when their makers are killed. For any process.
 namespace runwax::sys {
 
 // Sixteen hex digits that will not come again. They are no secret.

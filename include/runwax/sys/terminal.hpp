@@ -6,6 +6,7 @@
 
 #include "runwax/sys/fd.hpp"
 
+// Pseudo-terminals and their settings. For any process.
 namespace runwax::sys {
 
 // Unlocks a new pseudo-terminal, and opens its other end without a path (CVE-2025-52565).

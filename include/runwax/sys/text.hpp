@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+// Splitting, trimming and escaping text. For any process.
 namespace runwax::sys {
 
 // The parts between separators; empty parts are left out.

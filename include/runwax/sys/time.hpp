@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+// Times as text, and deadlines as poll takes them. For any process.
 namespace runwax::sys {
 
 // RFC 3339 in UTC, with nanoseconds.

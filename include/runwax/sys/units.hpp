@@ -5,7 +5,8 @@
 #include <string>
 #include <string_view>
 
-// Sizes, durations and times as people type them. A failure names the text and the right form.
+// Sizes, durations and times as people type them. A failure names the text and the right form. For
+// any process.
 namespace runwax::sys {
 
 using Duration = std::chrono::milliseconds;

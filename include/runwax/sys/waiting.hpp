@@ -6,6 +6,7 @@
 
 #include "runwax/sys/fd.hpp"
 
+// Waiting for descriptors, deadlines and other threads. For any process.
 namespace runwax::sys {
 
 using Clock = std::chrono::steady_clock;

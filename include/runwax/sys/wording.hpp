@@ -5,7 +5,8 @@
 #include <string_view>
 #include <vector>
 
-// The pieces that messages are made of: a user's text, lists of names, and the nearest to a slip.
+// The pieces that messages are made of: a user's text, lists of names, and the known name that is
+// nearest to a typed one. For any process.
 namespace runwax::sys {
 
 // A user's text in double quotes: printable, and cut short if it is long.

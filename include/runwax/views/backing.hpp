@@ -5,7 +5,8 @@
 
 #include "runwax/site/directories.hpp"
 
-// Room on the data directory's disk, for writable views that are larger than memory.
+// Room on the data directory's disk, for writable views that are larger than memory. For
+// `runwax-plan`.
 namespace runwax::views {
 
 // Whether this caller can have a filesystem image: it takes the host's root, loop devices and

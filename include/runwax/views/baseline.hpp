@@ -7,6 +7,8 @@
 #include "runwax/views/copy.hpp"
 #include "runwax/views/ignore.hpp"
 
+// The record of a view's input, against which its changes are found. `create` makes it, and the
+// supervisor keeps it.
 namespace runwax::views {
 
 // What a writable view held before the workload ran. It needs neither the source nor the view.

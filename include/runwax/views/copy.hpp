@@ -12,9 +12,9 @@
 #include "runwax/digest/digest.hpp"
 #include "runwax/policy/secret_files.hpp"
 
-// Copies and digests of files and trees. A source is a descriptor, which may be O_PATH; its path is
-// never used. No symlink is followed, and no FIFO or device is opened. A source that is too large,
-// unreadable or on a kernel filesystem gives a `policy::Refusal`. Threads are joined before return.
+// Copies and digests of files and trees, for `runwax-plan`. A source is a descriptor, which may be
+// O_PATH. No symlink is followed, and no FIFO or device is opened. A source that is too large,
+// unreadable or on a kernel filesystem gives a `Refusal`. Threads are joined before return.
 namespace runwax::views {
 
 struct Owner {

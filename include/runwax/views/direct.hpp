@@ -5,6 +5,7 @@
 #include <vector>
 
 // What keeps a `direct` view from changing the host's repositories, or making a privileged file.
+// For `create`.
 namespace runwax::views {
 
 // A path in the view that becomes a mount point, and so can be neither renamed nor removed.

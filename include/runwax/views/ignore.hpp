@@ -11,6 +11,8 @@
 #include "runwax/views/patterns.hpp"
 #include "runwax/views/tree.hpp"
 
+// Which files of a tree git ignores. For `runwax-plan`: `create`, the supervisor and the verbs that
+// read trees.
 namespace runwax::views {
 
 inline constexpr size_t kMaxIgnoreBytes = size_t{4} << 20;

@@ -2,7 +2,8 @@
 
 #include <string_view>
 
-// Loading and starting libgit2 takes 15 ms, so it is not linked: only a run that needs it pays.
+// Loading and starting libgit2 takes 15 ms, so it is not linked: only a run that needs it pays. For
+// `runwax-plan`.
 namespace runwax::views {
 
 // Loads the library without starting it, to fail early if it is missing.

@@ -7,7 +7,8 @@
 #include "runwax/site/directories.hpp"
 #include "runwax/views/copy.hpp"
 
-// Trees by their digest: library/HEX/tree in the data directory, with note.json beside it.
+// Trees by their digest: library/HEX/tree in the data directory, with note.json beside it. For
+// `runwax-plan`.
 namespace runwax::views {
 
 struct LibraryItem {

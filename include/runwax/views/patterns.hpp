@@ -8,6 +8,8 @@
 #include <unordered_map>
 #include <vector>
 
+// Patterns in the syntax of gitignore. For `runwax-plan`: `create`, the supervisor and the verbs
+// that read trees.
 namespace runwax::views {
 
 // The lines of one gitignore file.

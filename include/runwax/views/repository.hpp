@@ -9,7 +9,7 @@
 #include "runwax/views/transfer.hpp"
 #include "runwax/views/tree.hpp"
 
-// The repositories in a view: complete in themselves, and without credentials.
+// The repositories in a view: complete in themselves, and without credentials. For `runwax-plan`.
 namespace runwax::views {
 
 // The two are the same directory, except in a linked worktree.

@@ -7,7 +7,7 @@
 #include "runwax/views/copy.hpp"
 #include "runwax/views/tree.hpp"
 
-// The one pass that reads a listed tree, hashes it, and writes its copy.
+// The one pass that reads a listed tree, hashes it, and writes its copy. For `runwax-plan`.
 namespace runwax::views {
 
 // Content that is not at the entry's own path in the source: another directory's, or given text.

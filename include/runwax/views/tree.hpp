@@ -13,7 +13,8 @@
 #include "runwax/digest/digest.hpp"
 #include "runwax/sys/fd.hpp"
 
-// Reading a tree that someone else may be changing, or may have built to harm its reader.
+// Reading a tree that someone else may be changing, or may have built to harm its reader. For
+// `runwax-plan`.
 namespace runwax::views {
 
 inline constexpr size_t kMaxEntries = 1'000'000;

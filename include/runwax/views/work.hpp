@@ -6,7 +6,7 @@
 #include <mutex>
 #include <string>
 
-// Long jobs: spreading them over cores, and showing how far they are.
+// Long jobs: spreading them over cores, and showing how far they are. For `runwax-plan`.
 namespace runwax::views {
 
 // Calls `job` with each index below `count`; if `large`, on all cores. Passes the first failure on.
