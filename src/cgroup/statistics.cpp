@@ -1,5 +1,3 @@
-#include <array>
-#include <cstdlib>
 
 #include "runwax/cgroup/files.hpp"
 #include "runwax/cgroup/places.hpp"

@@ -8,7 +8,6 @@
 #include "runwax/runtime/sealed_binary.hpp"
 #include "runwax/spec/config.hpp"
 #include "runwax/state/directories.hpp"
-#include "runwax/sys/file.hpp"
 #include "runwax/sys/log.hpp"
 #include "runwax/sys/path.hpp"
 #include "runwax/sys/text.hpp"

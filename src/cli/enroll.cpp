@@ -7,14 +7,6 @@
 namespace runwax::cli {
 namespace {
 
-std::optional<sys::Duration> enrolment_ttl(const std::optional<std::string>& text) {
-  try {
-    return text ? std::optional(policy::parse_lifetime(*text)) : std::nullopt;
-  } catch (const sys::Error& error) {
-    throw UsageError(fmt::format("--ttl: {}", error.what()));
-  }
-}
-
 json::Value enrolment_to_json(const plan::Enrolment& enrolment) {
   json::Value report = enrolment.to_json();
   report.set("state", enrolment.state());
@@ -68,7 +60,8 @@ int enroll_verb(const Globals& globals, Arguments& arguments) {
   if (adds ? !complete || revoke || list : revoke.has_value() == list) {
     throw UsageError("give DIR --under ALIAS --as NAME, or --revoke NAME, or --list");
   }
-  const auto lifetime = enrolment_ttl(ttl);
+  const auto lifetime = parse_argument(
+      "--ttl: ", [&] { return ttl ? std::optional(policy::parse_lifetime(*ttl)) : std::nullopt; });
 
   const site::Site site = site::Site::open(globals.config_dir(), globals.state_root);
   if (list) {

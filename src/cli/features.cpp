@@ -1,4 +1,3 @@
-#include <algorithm>
 
 #include "runwax/build_info.hpp"
 #include "runwax/cli/runtime_verbs.hpp"

@@ -83,16 +83,12 @@ int gate_verb(const Globals& /*globals*/, Arguments& arguments) {
                     "    --key ~/.config/runwax/signing.pub \\\n"
                     "    --expect template=default --expect input:workspace=.");
   arguments.parse();
-  try {
-    if (key_path.empty()) {
-      sys::fail("--key is required: give the signing.pub of the host that ran it");
-    }
-    for (const std::string& text : expectations) {
-      request.expectations.push_back(
-          sys::with_context("--expect", [&] { return changes::Expectation::parse(text); }));
-    }
-  } catch (const sys::Error& error) {
-    throw UsageError(error.what());
+  if (key_path.empty()) {
+    throw UsageError("--key is required: give the signing.pub of the host that ran it");
+  }
+  for (const std::string& text : expectations) {
+    request.expectations.push_back(
+        parse_argument("--expect: ", [&] { return changes::Expectation::parse(text); }));
   }
   request.trusted = receipt::GivenKeys::read(key_path);
 

@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "runwax/cgroup/cgroup.hpp"
 #include "runwax/cgroup/files.hpp"
 #include "runwax/cgroup/host.hpp"
-#include "runwax/cgroup/places.hpp"
+#include "runwax/cgroup/settings.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/install.hpp"
 #include "runwax/sys/path.hpp"

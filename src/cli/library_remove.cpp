@@ -13,13 +13,7 @@ int library_remove_verb(const Globals& globals, Arguments& arguments) {
                     "digest=$(runwax library add ~/src/shop)\n"
                     "runwax library remove \"$digest\"");
   arguments.parse();
-  digest::Digest digest;
-  try {
-    digest = policy::parse_digest(text);
-  } catch (const sys::Error& error) {
-    throw UsageError(error.what());
-  }
-
+  const digest::Digest digest = parse_argument("", [&] { return policy::parse_digest(text); });
   views::remove_from_library(site::Site::open(globals.config_dir(), globals.state_root).data,
                              digest);
   print(as_json ? json::pretty(json::object({{"removed", digest.text()}}))

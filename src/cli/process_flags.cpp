@@ -2,8 +2,6 @@
 
 #include <fcntl.h>
 
-#include <climits>
-
 #include "runwax/sys/path.hpp"
 
 namespace runwax::cli {

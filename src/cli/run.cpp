@@ -2,7 +2,6 @@
 #include "runwax/cli/plan_support.hpp"
 #include "runwax/cli/runtime_verbs.hpp"
 #include "runwax/runtime/lifecycle.hpp"
-#include "runwax/sys/process.hpp"
 
 namespace runwax::cli {
 namespace {

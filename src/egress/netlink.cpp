@@ -9,8 +9,6 @@
 #include <netinet/ip6.h>
 #include <netinet/tcp.h>
 
-#include <algorithm>
-
 #include "runwax/egress/entrance.hpp"
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"

@@ -1,9 +1,6 @@
 #include <mntent.h>
 #include <sys/syscall.h>
 
-#include <cstdio>
-#include <memory>
-
 #include "context.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/path.hpp"

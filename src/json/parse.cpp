@@ -1,7 +1,6 @@
 #include <yajl/yajl_parse.h>
 
 #include <algorithm>
-#include <cctype>
 
 #include "runwax/json/document.hpp"
 #include "runwax/sys/error.hpp"

@@ -1,7 +1,5 @@
 #include "runwax/json/value.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 
 namespace runwax::json {

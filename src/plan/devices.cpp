@@ -1,7 +1,6 @@
 #include <sys/sysmacros.h>
 
 #include <algorithm>
-#include <array>
 
 #include "runwax/plan/config_rules.hpp"
 #include "runwax/refusal/codes.hpp"

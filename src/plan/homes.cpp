@@ -2,8 +2,6 @@
 
 #include <pwd.h>
 
-#include <cstdio>
-#include <memory>
 #include <set>
 
 #include "runwax/policy/reading.hpp"

@@ -140,24 +140,23 @@ PendingProcess& Creation::process() {
 }
 
 void Creation::save_record(bool supervised) {
-  state::Record record{.oci_version = config_.oci_version,
-                       .bundle = config_.bundle,
-                       .rootfs = config_.rootfs,
-                       .created = sys::format_time(std::chrono::system_clock::now()),
-                       .owner = options_.owner,
-                       .annotations = config_.annotations,
-                       .cgroup = cgroup_.to_json(),
-                       .own_pid_namespace = config_.makes_namespace(CLONE_NEWPID),
-                       .has_late_hooks = !config_.hooks[HookStage::kPoststart].empty() ||
-                                         !config_.hooks[HookStage::kPoststop].empty(),
-                       .notify_socket = options_.notify_socket,
-                       .own_keyring = !options_.no_new_keyring,
-                       .supervised = supervised};
+  state::Facts facts{.oci_version = config_.oci_version,
+                     .bundle = config_.bundle,
+                     .rootfs = config_.rootfs,
+                     .created = sys::format_time(std::chrono::system_clock::now()),
+                     .owner = options_.owner,
+                     .annotations = config_.annotations,
+                     .own_pid_namespace = config_.makes_namespace(CLONE_NEWPID),
+                     .has_late_hooks = !config_.hooks[HookStage::kPoststart].empty() ||
+                                       !config_.hooks[HookStage::kPoststop].empty(),
+                     .notify_socket = options_.notify_socket,
+                     .own_keyring = !options_.no_new_keyring,
+                     .supervised = supervised};
   if (!config_.has_namespace(CLONE_NEWNS)) {
-    record.rootfs_covered = sys::mount_id(sys::open_file(AT_FDCWD, config_.rootfs, O_PATH).get());
+    facts.rootfs_covered = sys::mount_id(sys::open_file(AT_FDCWD, config_.rootfs, O_PATH).get());
   }
   container_.entry().save_config(document_.text());
-  container_.save_record(std::move(record));
+  container_.save_record({std::move(facts), cgroup_.to_json()});
 }
 
 launch::Launch Creation::make_launch(cgroup::JoinHandles handles, Additions additions) const {

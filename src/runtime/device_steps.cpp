@@ -1,13 +1,11 @@
 #include <sched.h>
 #include <sys/mount.h>
 
-#include <algorithm>
 #include <map>
 #include <set>
 #include <tuple>
 
 #include "runwax/sys/error.hpp"
-#include "runwax/sys/file.hpp"
 #include "runwax/sys/log.hpp"
 #include "runwax/sys/path.hpp"
 #include "runwax/sys/procfs.hpp"

@@ -4,8 +4,6 @@
 #include <sched.h>
 #include <sys/prctl.h>
 
-#include <csignal>
-
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/process.hpp"

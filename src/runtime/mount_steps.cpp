@@ -1,7 +1,5 @@
 #include <sched.h>
 
-#include <algorithm>
-
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/log.hpp"
 #include "runwax/sys/path.hpp"

@@ -1,6 +1,5 @@
 #include "runwax/runtime/notify.hpp"
 
-#include <poll.h>
 #include <sys/mount.h>
 #include <sys/socket.h>
 

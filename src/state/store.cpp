@@ -108,21 +108,8 @@ bool Entry::removed() const {
 }
 
 void Entry::save_record(const Record& record) const {
-  const json::Value annotations = json::encode(record.annotations, json::Text::kVerbatim);
-  const json::Value stored = json::object({{"version", kLayoutVersion},
-                                           {"oci_version", record.oci_version},
-                                           {"bundle", record.bundle},
-                                           {"rootfs", record.rootfs},
-                                           {"created", record.created},
-                                           {"owner", record.owner},
-                                           {"annotations", annotations},
-                                           {"cgroup", record.cgroup},
-                                           {"own_pid_namespace", record.own_pid_namespace},
-                                           {"has_late_hooks", record.has_late_hooks},
-                                           {"notify_socket", record.notify_socket},
-                                           {"rootfs_covered", record.rootfs_covered},
-                                           {"own_keyring", record.own_keyring},
-                                           {"supervised", record.supervised}});
+  json::Value stored = json::object({{"version", Facts::kVersion}, {"cgroup", record.cgroup}});
+  json::add_members<Facts>(stored, record);
   sys::replace_file(fd(), kRecordFile, json::dump(stored), 0600);
 }
 
@@ -131,23 +118,7 @@ std::optional<Record> Entry::load_record() const {
   if (!document) {
     return std::nullopt;
   }
-  const json::Node stored = document->root();
-  if (stored["version"].number<int>() != kLayoutVersion) {
-    stored["version"].fail("a later runwax made this container; use that one");
-  }
-  return Record{.oci_version = stored["oci_version"].string(),
-                .bundle = stored["bundle"].string(),
-                .rootfs = stored["rootfs"].string(),
-                .created = stored["created"].string(),
-                .owner = stored["owner"].number<uid_t>(),
-                .annotations = spec::parse_string_map(stored["annotations"]),
-                .cgroup = stored["cgroup"].value(),
-                .own_pid_namespace = stored["own_pid_namespace"].boolean(),
-                .has_late_hooks = stored["has_late_hooks"].boolean(),
-                .notify_socket = stored["notify_socket"].string(),
-                .rootfs_covered = stored["rootfs_covered"].optional_number<uint64_t>(),
-                .own_keyring = stored["own_keyring"].boolean(),
-                .supervised = stored["supervised"].boolean()};
+  return Record{json::deserialize<Facts>(document->root()), document->value()["cgroup"]};
 }
 
 void Entry::save_config(std::string_view text) const {

@@ -3,8 +3,6 @@
 #include <pwd.h>
 
 #include <array>
-#include <cstdio>
-#include <memory>
 
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"

@@ -1,6 +1,5 @@
 #include "runwax/views/copy.hpp"
 
-#include <array>
 #include <mutex>
 #include <unordered_set>
 

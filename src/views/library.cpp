@@ -1,7 +1,5 @@
 #include "runwax/views/library.hpp"
 
-#include <sys/file.h>
-
 #include <algorithm>
 #include <cstdio>
 

@@ -2,8 +2,6 @@
 
 #include <fnmatch.h>
 
-#include <algorithm>
-
 #include "runwax/sys/text.hpp"
 #include "runwax/views/tree.hpp"
 

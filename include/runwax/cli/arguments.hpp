@@ -19,6 +19,16 @@ class UsageError : public sys::Error {
   using Error::Error;
 };
 
+// Runs `parse`, whose failure is a wrong call.
+template <typename Parse>
+auto parse_argument(std::string_view prefix, const Parse& parse) {
+  try {
+    return parse();
+  } catch (const sys::Error& error) {
+    throw UsageError(fmt::format("{}{}", prefix, error.what()));
+  }
+}
+
 // Thrown for --help.
 struct HelpWanted {
   Usage usage;

@@ -14,17 +14,18 @@
 // The state directory holds one directory for each container. For `runwax` and `runwax-plan`.
 namespace runwax::state {
 
-inline constexpr int kLayoutVersion = 1;
-
 // What `create` saves for later verbs, before it makes anything that would have to be undone.
-struct Record {
+// Running containers have it stored under the names of these members.
+struct Facts {
+  static constexpr int kVersion = 1;
+  static constexpr bool kVerbatim = true;
+
   std::string oci_version;
   std::string bundle;
   std::string rootfs;
   std::string created;
   uid_t owner = 0;
   spec::StringPairs annotations;
-  json::Value cgroup;
   bool own_pid_namespace = false;
   bool has_late_hooks = false;  // poststart or poststop, for which the saved config must be read
   std::string notify_socket;    // the caller's NOTIFY_SOCKET
@@ -32,6 +33,10 @@ struct Record {
   std::optional<uint64_t> rootfs_covered;
   bool own_keyring = false;
   bool supervised = false;  // a process outside watches it, and has a say in `exec` and `delete`
+};
+
+struct Record : Facts {
+  json::Value cgroup;
 };
 
 // One container's directory.
