@@ -50,9 +50,4 @@ uint64_t HeldProcess::status_number(std::string_view key, int base) const {
   return *number;
 }
 
-bool has_identity(int fd, const json::Node& identity) {
-  const struct stat status = sys::stat_fd(fd);
-  return identity.value() == json::array({status.st_dev, status.st_ino});
-}
-
 }  // namespace runwax::hook

@@ -35,7 +35,4 @@ class HeldProcess {
   sys::Root root_;
 };
 
-// Whether the descriptor is the file that `[device, inode]` names.
-bool has_identity(int fd, const json::Node& identity);
-
 }  // namespace runwax::hook

@@ -20,6 +20,8 @@ constexpr std::array<std::string_view, 6> kKernelTypes{"proc",    "sysfs",  "cgr
                                                        "cgroup2", "devpts", "mqueue"};
 constexpr std::array<std::string_view, 3> kWritableKernelPlaces{"/proc", "/dev/pts", "/dev/mqueue"};
 
+using Expected = messages::ExpectedMount;
+
 struct Mount : plan::MountEntry {
   [[nodiscard]] bool has(std::string_view flag) const {
     return sys::contains(sys::split(flags, ','), flag);
@@ -29,7 +31,7 @@ struct Mount : plan::MountEntry {
     return device == other.device && sys::path_within(root, other.root);
   }
 
-  std::optional<json::Node> expected;
+  const Expected* expected = nullptr;
 };
 
 using Table = std::map<uint64_t, Mount>;
@@ -43,12 +45,12 @@ Table read_table(const HeldProcess& process) {
   return table;
 }
 
-bool expects(const Mount& mount, std::string_view property) {
-  return mount.expected && (*mount.expected)[property].boolean();
+bool expects(const Mount& mount, bool Expected::* property) {
+  return mount.expected != nullptr && mount.expected->*property;
 }
 
 bool is_view(const Mount& mount) {
-  return expects(mount, "copy") || expects(mount, "live");
+  return expects(mount, &Expected::copy) || expects(mount, &Expected::live);
 }
 
 class MountCheck {
@@ -57,19 +59,19 @@ class MountCheck {
       : process_(process), table_(read_table(process)), nested_sandbox_(nested_sandbox) {}
 
   // By what is at its target now, wherever the image's links have led.
-  void find(const json::Node& expected) {
-    const std::string& target = expected["target"].string();
+  void find(const Expected& expected) {
+    const std::string& target = expected.target;
     const sys::Fd place = process_.root().try_open(target, O_PATH);
-    const auto found = place && has_identity(place.get(), expected["identity"])
+    const auto found = place && messages::file_id(place.get()) == expected.identity
                            ? table_.find(sys::mount_id(place.get()))
                            : table_.end();
     if (found == table_.end()) {
-      add_fault(expected["copy"].boolean() || expected["live"].boolean(), target,
+      add_fault(expected.copy || expected.live, target,
                 "is covered, or is not what was mounted there");
       return;
     }
-    found->second.expected = expected;
-    if (struct statfs status{}; expected["writable"].boolean() && !expected["live"].boolean()) {
+    found->second.expected = &expected;
+    if (struct statfs status{}; expected.writable && !expected.live) {
       sys::check(::fstatfs(place.get(), &status), "measure {}", target);
       // An overlay reports its upper layer, which is on the shared filesystem.
       if (found->second.type != "overlay") {
@@ -82,12 +84,12 @@ class MountCheck {
   void judge_all() {
     for (const auto& [id, mount] : table_) {
       const Mount* view = view_above(mount);
-      if (view != nullptr && !expects(*view, "live")) {
+      if (view != nullptr && !expects(*view, &Expected::live)) {
         add_fault(true, view->point, "has another mount inside it");
-      } else if (view != nullptr && !expects(mount, "live")) {
+      } else if (view != nullptr && !expects(mount, &Expected::live)) {
         judge_flags(mount, *view, /*may_write=*/false);
       } else if (mount.expected) {
-        judge_flags(mount, mount, expects(mount, "writable"));
+        judge_flags(mount, mount, expects(mount, &Expected::writable));
       } else {
         judge_other(mount);
       }
@@ -134,10 +136,10 @@ class MountCheck {
   }
 
   void judge_flags(const Mount& mount, const Mount& model, bool may_write) {
-    const bool is_sealed = expects(model, "copy") && !may_write;
+    const bool is_sealed = expects(model, &Expected::copy) && !may_write;
     const bool holds = mount.has("nosuid") && mount.has("nodev") &&
                        (may_write || mount.has("ro")) &&
-                       (expects(model, "executable") || mount.has("noexec")) &&
+                       (expects(model, &Expected::executable) || mount.has("noexec")) &&
                        (!is_sealed || mount.read_only_superblock);
     if (!holds) {
       add_fault(is_view(model), mount.point, "lacks one of ro, nosuid, nodev and noexec");
@@ -164,7 +166,7 @@ class MountCheck {
     return std::any_of(table_.begin(), table_.end(), [&](const auto& entry) {
       const Mount& model = entry.second;
       return model.expected && mount.is_part_of(model) &&
-             (expects(model, "executable") || mount.has("noexec"));
+             (expects(model, &Expected::executable) || mount.has("noexec"));
     });
   }
 
@@ -197,14 +199,14 @@ class MountCheck {
 
 }  // namespace
 
-void check_mounts(const HeldProcess& process, const json::Node& expected,
-                  const json::Node& boundary, Controls& controls) {
-  MountCheck check(process, boundary["nested_sandbox"].boolean_or(false));
-  for (const json::Node& mount : expected.items()) {
+void check_mounts(const HeldProcess& process, const std::vector<Expected>& expected,
+                  const messages::ExpectedBoundary& boundary, Controls& controls) {
+  MountCheck check(process, boundary.nested_sandbox);
+  for (const Expected& mount : expected) {
     check.find(mount);
   }
   check.judge_all();
-  check.record(policy::Limits::from_json(boundary["limits"]).disk, controls);
+  check.record(boundary.limits["disk"], controls);
 }
 
 }  // namespace runwax::hook

@@ -24,7 +24,7 @@ ino_t inode_of_related(const sys::Fd& space, unsigned long relation) {
 
 class Namespaces {
  public:
-  Namespaces(const HeldProcess& process, const json::Node& first)
+  Namespaces(const HeldProcess& process, const std::optional<messages::Namespaces>& first)
       : process_(process), first_(first) {}
 
   // Why the process's namespace of this kind is not a private one that `owner` rules.
@@ -35,7 +35,7 @@ class Namespaces {
     if (sys::same_file(status, sys::stat_fd(own.get()))) {
       return "the process shares a namespace with the host";
     }
-    if (first_ && first_[kind].optional_number<ino_t>() != status.st_ino) {
+    if (first_ && !sys::contains(*first_, messages::Namespaces::value_type(kind, status.st_ino))) {
       return "the process is not in the run's namespace";
     }
     return unless(owner != 0 && inode_of_related(space, NS_GET_USERNS) == owner,
@@ -44,7 +44,7 @@ class Namespaces {
 
  private:
   const HeldProcess& process_;
-  json::Node first_;
+  const std::optional<messages::Namespaces>& first_;
 };
 
 bool has_loopback_alone(const HeldProcess& process) {
@@ -67,7 +67,8 @@ std::string_view first_fault(std::initializer_list<std::string_view> faults) {
 
 // The mount namespace must be the workload's own, since that is what locks its mounts. The others
 // must be the guard's, so that the workload's capabilities have no power over them.
-void check_namespaces(const HeldProcess& process, const json::Node& first, Controls& controls) {
+void check_namespaces(const HeldProcess& process, const std::optional<messages::Namespaces>& first,
+                      Controls& controls) {
   const sys::Fd user = process.open("ns/user", O_RDONLY);
   const ino_t workloads = sys::stat_fd(user.get()).st_ino;
   const ino_t guards = inode_of_related(user, NS_GET_PARENT);

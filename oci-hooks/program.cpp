@@ -16,7 +16,7 @@ namespace {
 
 constexpr off_t kMaxProgramGiB = 128;  // more could not be hashed in the time that the hook has
 
-json::Value describe_file(const std::string& path, const sys::Fd& place) {
+receipt::File describe_file(const std::string& path, const sys::Fd& place) {
   const struct stat status = sys::stat_fd(place.get());
   if (!S_ISREG(status.st_mode)) {
     sys::fail("the program is not a regular file");
@@ -28,7 +28,7 @@ json::Value describe_file(const std::string& path, const sys::Fd& place) {
         "start it from a script");
   }
   const sys::Fd file = sys::open_file(AT_FDCWD, sys::fd_path(place.get()), O_RDONLY);
-  return json::object({{"path", path}, {"digest", digest::of_file(file.get()).text()}});
+  return {path, digest::of_file(file.get())};
 }
 
 std::vector<std::string_view> split_words(std::string_view words) {
@@ -41,16 +41,17 @@ std::vector<std::string_view> split_words(std::string_view words) {
 }
 
 // For a script, the kernel puts the interpreter and the script's path in place of the first
-// argument. Null if it is no script.
-json::Value describe_script(const HeldProcess& process, const json::Node& expected) {
+// argument. Nothing if it is no script.
+std::optional<receipt::File> describe_script(const HeldProcess& process,
+                                             const messages::ExpectedProcess& expected) {
   const std::string command_line = process.read("cmdline");
-  if (digest::of_bytes(command_line).text() == expected["command"].string()) {
+  if (digest::of_bytes(command_line) == expected.command) {
     return {};
   }
   const std::vector<std::string_view> words = split_words(command_line);
-  const auto count = expected["argument_count"].number<size_t>();
-  if (words.size() <= count || messages::digest_words(std::span(words).last(count - 1)).text() !=
-                                   expected["later_arguments"].string()) {
+  const auto count = expected.argument_count;
+  if (words.size() <= count ||
+      digest::of_words(std::span(words).last(count - 1)) != expected.later_arguments) {
     sys::fail("the process has other arguments than it was given");
   }
   // binfmt_misc may keep the first argument, after the path. With a slash, it is that path.
@@ -65,23 +66,24 @@ json::Value describe_script(const HeldProcess& process, const json::Node& expect
 
 }  // namespace
 
-json::Value measure_program(const HeldProcess& process, const json::Node& expected,
-                            const std::vector<std::string>& allowed) {
-  json::Value program = describe_file(process.read_link("exe"), process.open("exe", O_PATH));
-  const json::Value script = describe_script(process, expected);
-  const std::string entry = (script.is_null() ? program : script)["digest"].text();
+receipt::Executable measure_program(const HeldProcess& process,
+                                    const messages::ExpectedProcess& expected,
+                                    const std::vector<digest::Digest>& allowed) {
+  const receipt::File program =
+      describe_file(process.read_link("exe"), process.open("exe", O_PATH));
+  const auto script = describe_script(process, expected);
+  const digest::Digest entry = script.value_or(program).digest;
   if (!allowed.empty() && !sys::contains(allowed, entry)) {
     throw Refusal(code::kExecutableMismatch,
-                  fmt::format("the entry program has the digest {}", entry),
+                  fmt::format("the entry program has the digest {}", entry.text()),
                   "run one that the template's \"executables\" lists, or add this one");
   }
-  program.add("script", script);
-  return program;
+  return {{program}, script};
 }
 
-json::Value describe_user(const HeldProcess& process, const json::Node& expected) {
-  const auto uid = expected["uid"].number<uint32_t>();
-  const auto gid = expected["gid"].number<uint32_t>();
+receipt::User describe_user(const HeldProcess& process, const messages::ExpectedProcess& expected) {
+  const auto uid = expected.uid;
+  const auto gid = expected.gid;
   const auto uids = runtime::parse_id_map(process.read("uid_map"));
   if (spec::outer_id(uids, uid) != process.status_number("Uid") ||
       spec::outer_id(runtime::parse_id_map(process.read("gid_map")), gid) !=
@@ -94,7 +96,7 @@ json::Value describe_user(const HeldProcess& process, const json::Node& expected
   const bool host_root =
       sys::zero_is_host_root() && (process.status_number("Uid") == 0 ||
                                    (is_mapped && process.status_number("CapPrm", 16) != 0));
-  return json::object({{"uid", uid}, {"gid", gid}, {"host_root", host_root}});
+  return {uid, gid, host_root};
 }
 
 }  // namespace runwax::hook

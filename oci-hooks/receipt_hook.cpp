@@ -1,5 +1,5 @@
 // Measures a held process from outside, and signs its `start` or `exec` receipt. It reads the OCI
-// state on stdin, and prints its verdict as one line of JSON.
+// state on stdin, and prints a `messages::HookAnswer`.
 
 #include <sys/prctl.h>
 
@@ -17,49 +17,44 @@ namespace runwax::hook {
 namespace {
 
 // Only the masks of /proc and the read-only cgroups stand between uid 0 and the host.
-void require_fit_to_nest(const json::Node& boundary, const json::Value& user) {
-  if (boundary["nested_sandbox"].boolean_or(false) && user["host_root"] != json::Value(false)) {
+void require_fit_to_nest(const messages::ExpectedBoundary& boundary, const receipt::User& user) {
+  if (boundary.nested_sandbox && user.host_root) {
     throw Refusal(code::kSettingDenied,
                   "nested-sandbox would let the host's root mount an unmasked /proc",
                   "run rootless, with --user and no --cap-add, or with --uidmap");
   }
 }
 
-json::Value observe(const json::Node& expectation) {
-  const json::Node boundary = expectation["boundary"];
-  const json::Node expected = expectation["process"];
-  const json::Node start = expectation["start"];
-  const HeldProcess process(expected["pid"].number<pid_t>());
+receipt::RunEvent observe(const messages::HookRequest& request) {
+  const auto& [boundary, held, start, namespaces] = request;
+  const HeldProcess process(held.pid);
+  Controls controls(boundary.optional_controls);
 
-  Controls controls(boundary["optional_controls"].strings());
-  check_namespaces(process, expectation["namespaces"], controls);
+  check_namespaces(process, namespaces, controls);
   // An `exec` has been seen to be in the mount namespace that the start receipt describes.
   if (start) {
-    check_mounts(process, start["mounts"], boundary, controls);
-  } else if (!expectation["namespaces"]) {
+    check_mounts(process, start->mounts, boundary, controls);
+  } else if (!namespaces) {
     sys::fail("the process is neither the first nor of an exec");
   }
-  check_process(process, expected, boundary, controls);
+  check_process(process, held.expected, held.self_tests, boundary, controls);
   check_limits(process, boundary, controls);
 
-  json::Value fields = json::object(
-      {{"executable", measure_program(process, expected, start["executables"].strings())},
-       {"command", expected["command"].string()},
-       {"env", expected["variables"].value()},
-       {"user", describe_user(process, expected)},
-       {"capabilities", json::array(spec::capability_names(process.status_number("CapPrm", 16)))}});
-  require_fit_to_nest(boundary, fields["user"]);
-  for (const auto& [key, value] : start["fields"].members()) {
-    fields.add(std::string(key), value.value());
-  }
-  fields.add("controls", controls.to_json());
-  return fields;
+  const receipt::Exec found{
+      .executable = measure_program(process, held.expected, json::or_default(start).executables),
+      .command = held.expected.command,
+      .env = held.expected.variables,
+      .user = describe_user(process, held.expected),
+      .capabilities = spec::capability_names(process.status_number("CapPrm", 16)),
+      .controls = controls.recorded()};
+  require_fit_to_nest(boundary, found.user);
+  return start ? receipt::RunEvent(receipt::Start{{found}, {start->fields}}) : found;
 }
 
-receipt::Anchor attest(const json::Node& expectation, receipt::Signer& signer) {
-  json::Value fields;
+receipt::Anchor attest(const messages::HookRequest& request, receipt::Signer& signer) {
+  receipt::RunEvent event;
   try {
-    fields = observe(expectation);
+    event = observe(request);
   } catch (const Refusal&) {
     throw;
   } catch (const sys::Error& error) {
@@ -67,20 +62,13 @@ receipt::Anchor attest(const json::Node& expectation, receipt::Signer& signer) {
                   fmt::format("the process could not be measured: {}", error.what()),
                   "see `runwax doctor`", "the process could not be measured");
   }
-  const json::Node boundary = expectation["boundary"];
   try {
     return receipt::append(
-        site::Directories::reopen(boundary["config_dir"].string(), boundary["data_dir"].string()),
-        signer, receipt::Run::from_json(boundary["run"]),
-        expectation["start"] ? receipt::Event::kStart : receipt::Event::kExec, fields);
+        site::Directories::reopen(request.boundary.config_dir, request.boundary.data_dir), signer,
+        request.boundary.run, event);
   } catch (const sys::Error& error) {
     receipt::refuse_journal(error);
   }
-}
-
-int answer(const json::Value& verdict, int exit_code) {
-  sys::write_all(STDOUT_FILENO, json::dump(verdict) + "\n");
-  return exit_code;
 }
 
 int run_hook() {
@@ -90,21 +78,20 @@ int run_hook() {
   // OpenSSL takes a millisecond to set itself up, which is free before the state has come.
   digest::of_bytes({});
   const json::Document state("the container's state", sys::read_all(STDIN_FILENO));
-  const json::Node expectation = state.root()[messages::kExpectationKey];
+  const json::Node expectation = state.root()[messages::HookRequest::kKey];
   if (!expectation) {
     sys::fail(
         "this container carries a plan (io.runwax.*), and its runtime is not runwax, so nothing "
         "would enforce it; run it with --runtime=runwax");
   }
+  messages::HookAnswer answer;
   try {
-    return answer(json::object({{"anchor", attest(expectation, signer).text()}}), 0);
+    answer.anchor = attest(json::deserialize<messages::HookRequest>(expectation), signer);
   } catch (const Refusal& refusal) {
-    return answer(json::object({{"refusal", json::object({{"code", refusal.reason_code()},
-                                                          {"cause", refusal.cause()},
-                                                          {"remedy", refusal.remedy()},
-                                                          {"public", refusal.public_message()}})}}),
-                  1);
+    answer.refusal = refusal.parts();
   }
+  sys::write_all(STDOUT_FILENO, json::serialize(answer) + "\n");
+  return answer.anchor ? 0 : 1;
 }
 
 }  // namespace

@@ -4,24 +4,19 @@
 
 namespace runwax::changes {
 
-std::vector<Demand> demand_good_end(const receipt::Receipt& exit, const Tolerance& tolerance) {
-  const json::Value& outcome = exit.predicate().value()["outcome"];
+std::vector<Demand> demand_good_end(const receipt::Outcome& outcome, const Tolerance& tolerance) {
   std::string failure;
-  if (const std::string& cause = outcome["cause"].text(); cause != "exited") {
-    failure = fmt::format("the run did not exit by itself: its cause is `{}`", cause);
-  } else if (outcome["exit_code"] != json::Value(0)) {
-    failure = "the run failed, with exit code " + outcome["exit_code"].text();
-  } else if (const json::Value& signal = outcome["interrupted_by"]; !signal.is_null()) {
+  if (outcome.cause != receipt::Outcome::kExited || !outcome.exit_code) {
+    failure = fmt::format("the run did not exit by itself: its cause is `{}`", outcome.cause);
+  } else if (outcome.exit_code != 0) {
+    failure = fmt::format("the run failed, with exit code {}", *outcome.exit_code);
+  } else if (outcome.interrupted_by) {
     // A program that shuts down in good order has not finished its work.
-    failure = "the run was told to stop, by signal " + signal.text();
+    failure = fmt::format("the run was told to stop, by signal {}", *outcome.interrupted_by);
   }
-  std::vector<std::string> limits;
-  for (const json::Value& limit : outcome["limits_hit"].items()) {
-    limits.push_back(limit.text());
-  }
-  const std::string hit = outcome["limits_hit"] == json::array()
+  const std::string hit = outcome.limits_hit.empty()
                               ? ""
-                              : "the run hit a limit: " + sys::join(limits, ", ");
+                              : "the run hit a limit: " + sys::join(outcome.limits_hit, ", ");
   return {{"outcome", failure, "exited with 0", "--allow-failure", tolerance.failure},
           {"limits", hit, "none was hit", "--allow-limits", tolerance.limits}};
 }

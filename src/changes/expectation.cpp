@@ -2,7 +2,6 @@
 
 #include <array>
 
-#include "runwax/json/escaped.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/text.hpp"
 #include "runwax/sys/wording.hpp"
@@ -21,36 +20,38 @@ std::optional<digest::Digest> typed_digest(std::string_view text) {
   return digest::Digest::parse(tidy.starts_with("sha256:") ? tidy : "sha256:" + tidy);
 }
 
-const json::Value& grant_of(const json::Value& start, std::string_view key) {
+const receipt::View& view_named(const receipt::StartedRun& run, std::string_view key) {
   key.remove_prefix(kInputPrefix.size());
-  for (const json::Value& grant : start["grants"].items()) {
-    if (grant["alias"].text() == key) {
-      return grant;
-    }
+  const auto found = std::ranges::find(run.surroundings.grants, key, &receipt::View::alias);
+  if (found == run.surroundings.grants.end() ||
+      !run.keys.plan.permissions.grants.contains(found->alias)) {
+    sys::fail("the run had no grant {}", sys::quoted(key));
   }
-  sys::fail("the run had no grant {}", sys::quoted(key));
+  return *found;
 }
 
-const json::Value& recorded(const json::Value& start, const json::Value& exit,
-                            const std::string& key, const std::string& wanted) {
+std::optional<std::string> recorded(const receipt::StartedRun& run, const std::string& key,
+                                    const std::string& wanted) {
   if (sys::contains(kTextKeys, key)) {
-    return start["plan"][key];
+    return key == "label" ? run.keys.plan.label : run.keys.plan.template_;
   }
-  if (key == "command" || key == "process") {
-    return (key == "command" ? start : exit)[key];
-  }
-  if (key == "executable" && start[key]["script"]["digest"].text() == wanted) {
-    return start[key]["script"]["digest"];
-  }
-  return key.starts_with(kInputPrefix) ? grant_of(start, key)["digest"] : start[key]["digest"];
+  const auto& [program, script] = run.process.executable;
+  const std::map<std::string_view, std::optional<digest::Digest>> digests{
+      {"policy", run.keys.policy ? std::optional(run.keys.policy->digest) : std::nullopt},
+      {"plan", run.keys.plan.digest},
+      {"executable", script && script->digest.text() == wanted ? script->digest : program.digest},
+      {"command", run.process.command},
+      {"process", run.exit->process},
+      {"image", run.surroundings.image.digest}};
+  const auto found = key.starts_with(kInputPrefix) ? view_named(run, key).digest : digests.at(key);
+  return found ? std::optional(found->text()) : std::nullopt;
 }
 
-digest::Digest measure_checkout(const json::Node& start, const Expectation& expectation) {
-  const std::string& alias = grant_of(start.value(), expectation.key)["alias"].text();
-  const json::Node grant = start["plan"]["grants"][alias];
+digest::Digest measure_checkout(const receipt::StartedRun& run, const Expectation& expectation) {
+  const auto& grant = run.keys.plan.permissions.grants.at(view_named(run, expectation.key).alias);
   views::CopyOptions options{.label = expectation.value,
-                             .hide = json::unescaped(grant["hide"]),
-                             .skip_ignored = grant["skip_ignored"].boolean_or(false),
+                             .hide = grant.hide,
+                             .skip_ignored = json::or_default(grant.skip_ignored),
                              .origin = views::kAnywhere};
   options.hide.emplace_back(".git");  // it is outside the digest, so it need not be read
   return views::measure(sys::open_file(AT_FDCWD, expectation.value, O_PATH).get(), options).digest;
@@ -80,8 +81,7 @@ Expectation Expectation::parse(std::string_view text) {
   return expectation;
 }
 
-std::string Expectation::require_of(const receipt::Receipt& start,
-                                    const receipt::Receipt& exit) const {
+std::string Expectation::require_of(const receipt::StartedRun& run) const {
   std::string wanted(sys::trim(value));  // as annotations are
   std::string hint =
       key == "process"
@@ -90,19 +90,18 @@ std::string Expectation::require_of(const receipt::Receipt& start,
   if (const auto digest = typed_digest(value); digest && !sys::contains(kTextKeys, key)) {
     wanted = digest->text();
   } else if (key.starts_with(kInputPrefix)) {
-    wanted = measure_checkout(start.predicate(), *this).text();
+    wanted = measure_checkout(run, *this).text();
     hint = fmt::format(
         "; {} must be the tree that the run began with, without the patch. Ignored files and empty "
         "directories count, unless the policy's path has \"skip_ignored\": true",
         value);
   }
-  const json::Value& found =
-      recorded(start.predicate().value(), exit.predicate().value(), key, wanted);
-  if (found.is_null()) {
+  const auto found = recorded(run, key, wanted);
+  if (!found) {
     sys::fail("expected {}, and the run has none", wanted);
   }
-  if (found.text() != wanted) {
-    sys::fail("expected {}, and the run has {}{}", wanted, found.text(), hint);
+  if (found != wanted) {
+    sys::fail("expected {}, and the run has {}{}", wanted, *found, hint);
   }
   return wanted;
 }

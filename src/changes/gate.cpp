@@ -14,8 +14,6 @@
 namespace runwax::changes {
 namespace {
 
-using json::Value;
-
 constexpr std::string_view kPatchRemedy = "it must be `runwax diff`'s output, byte for byte";
 
 sys::Fd open_given(const std::string& path) {
@@ -24,6 +22,7 @@ sys::Fd open_given(const std::string& path) {
 
 struct ExportedRun {
   std::vector<receipt::Receipt> ends;  // the start and the exit
+  receipt::StartedRun said;
   uint64_t execs = 0;
   std::string key_file;
 };
@@ -45,6 +44,7 @@ ExportedRun read_exported_run(const GateRequest& request) {
     sys::fail("run {} is not whole: its last receipt is `{}`, not `exit`", last.run,
               receipt::event_name(last.event));
   }
+  run.said = receipt::StartedRun::read(run.ends.front(), last);
   return run;
 }
 
@@ -53,23 +53,22 @@ class Judge {
   Judge(const GateRequest& request, const ExportedRun& run, std::vector<Finding>& findings)
       : request_(request),
         run_(run),
-        start_(run.ends.front().predicate().value()),
-        exit_(run.ends.back().predicate().value()),
+        start_(run.said.surroundings),
+        exit_(*run.said.exit),
         findings_(findings) {}
 
   void judge_all() {
-    for (const Demand& one : demand_good_end(run_.ends.back(), request_.tolerance)) {
+    for (const Demand& one : demand_good_end(exit_.outcome, request_.tolerance)) {
       demand(one);
     }
     judge_controls();
     demand({"exec", run_.execs == 0 ? "" : fmt::format("the run was entered {} times", run_.execs),
             "nobody entered the run", "--allow-exec", request_.allow_exec});
-    if (const Value& egress = exit_["egress"];
-        !egress.is_null() && egress["complete"] != Value(true)) {
+    if (!exit_.egress.complete) {
       demand({"egress", "the relay died, so what the run reached is not known", "",
               "--allow-unknown-egress", request_.allow_unknown_egress});
     }
-    if (!exit_["image_changed"].is_null()) {
+    if (exit_.image_changed.has_value()) {
       findings_.push_back(
           {"image", false,
            "the image's files were changed after they were measured; run it again, and "
@@ -77,8 +76,7 @@ class Judge {
     }
     for (const Expectation& expectation : request_.expectations) {
       attempt(expectation.key, [&] {
-        findings_.push_back(
-            {expectation.key, true, expectation.require_of(run_.ends.front(), run_.ends.back())});
+        findings_.push_back({expectation.key, true, expectation.require_of(run_.said)});
       });
     }
     judge_grants();
@@ -105,20 +103,20 @@ class Judge {
   }
 
   void judge_controls() {
-    const Value& controls = start_["controls"];
+    const auto& controls = run_.said.process.controls;
     std::vector<std::string> missing;
-    for (const std::string& name : controls.keys()) {
-      if (controls[name]["achieved"] != Value(true)) {
+    for (const auto& [name, control] : controls) {
+      if (!control.achieved) {
         missing.push_back(name);
       }
     }
-    if (controls.keys().empty()) {
+    if (controls.empty()) {
       missing.emplace_back("all");
     }
     Demand all{"controls", missing.empty() ? "" : "not achieved: " + sys::join(missing, ", "),
                "all were achieved", "--allow-missing-controls", request_.allow_missing_controls};
     if (missing == std::vector<std::string>{"landlock"} &&
-        sys::contains(start_["given_up"].items(), Value("landlock"))) {
+        sys::contains(start_.given_up, "landlock")) {
       all.fault = "landlock was given up for nested-sandbox";
       if (!all.allowed) {
         all.flag = "--allow-nested-sandbox";
@@ -130,9 +128,9 @@ class Judge {
 
   [[nodiscard]] std::vector<std::string> retained_aliases() const {
     std::vector<std::string> aliases;
-    for (const Value& grant : start_["grants"].items()) {
-      if (grant["access"].text() == "retain") {
-        aliases.push_back(grant["alias"].text());
+    for (const receipt::View& grant : start_.grants) {
+      if (grant.access == policy::Access::kRetain) {
+        aliases.push_back(grant.alias);
       }
     }
     return aliases;
@@ -151,9 +149,9 @@ class Judge {
       }
     }
     std::vector<std::string> live;
-    for (const Value& grant : start_["grants"].items()) {
-      if (grant["digest"].is_null()) {
-        live.push_back(fmt::format("{} ({})", grant["alias"].text(), grant["access"].text()));
+    for (const receipt::View& grant : start_.grants) {
+      if (!grant.digest) {
+        live.push_back(fmt::format("{} ({})", grant.alias, policy::access_name(grant.access)));
       }
     }
     demand({"unmeasured",
@@ -162,7 +160,7 @@ class Judge {
   }
 
   void judge_change_sets() {
-    claims_ = claims_of(run_.ends);
+    claims_ = claims_of(run_.said);
     const size_t earlier = findings_.size();
     // Those that name their grant come first, since another may fit several change sets.
     std::vector<std::string> patches = request_.patches;
@@ -259,8 +257,8 @@ class Judge {
 
   const GateRequest& request_;
   const ExportedRun& run_;
-  const Value& start_;
-  const Value& exit_;
+  const receipt::Surroundings& start_;
+  const receipt::Exit& exit_;
   std::vector<Finding>& findings_;
   std::vector<Claim> claims_;
   std::set<std::string> checked_;  // the aliases whose patch was given

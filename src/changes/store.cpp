@@ -7,7 +7,7 @@
 #include <cstdio>
 
 #include "runwax/changes/encoding.hpp"
-#include "runwax/json/escaped.hpp"
+
 #include "runwax/receipt/journal.hpp"
 #include "runwax/receipt/record.hpp"
 #include "runwax/receipt/run.hpp"
@@ -158,30 +158,18 @@ Taken RetainedView::store_changes(const site::PrivateDirectory& data, const std:
   }
 }
 
-std::vector<Claim> claims_of(const std::vector<receipt::Receipt>& run) {
-  constexpr std::string_view kPrefix = "changes:";
+std::vector<Claim> claims_of(const receipt::StartedRun& run) {
   std::vector<Claim> claims;
-  for (const receipt::Subject& subject : run.back().subjects()) {
-    if (!subject.name.starts_with(kPrefix)) {
-      continue;
+  for (const receipt::ChangeSummary& set : run.exit->changes) {
+    const auto planned = run.keys.plan.permissions.grants.find(set.alias);
+    const auto view = std::ranges::find(run.surroundings.grants, set.alias, &receipt::View::alias);
+    if (planned == run.keys.plan.permissions.grants.end() ||
+        view == run.surroundings.grants.end()) {
+      sys::fail("the run has changes to {}, and no such grant", sys::quoted(set.alias));
     }
-    Claim claim{.alias = subject.name.substr(kPrefix.size()), .digest = subject.digest};
-    const auto protect_too = [&](const json::Node& patterns) {
-      std::ranges::copy(json::unescaped(patterns), std::back_inserter(claim.protect));
-    };
-    protect_too(run.front().predicate()["plan"]["grants"][claim.alias]["protect"]);
-    for (const json::Node& grant : run.front().predicate()["grants"].items()) {
-      if (grant["alias"].string() == claim.alias) {
-        protect_too(grant["protect_linked"]);
-      }
-    }
-    for (const json::Node& entry : run.back().predicate()["changes"].items()) {
-      if (entry["alias"].string() == claim.alias) {
-        claim.files = entry["files"].optional_number<uint64_t>().value_or(0);
-        claim.omitted = entry["omitted"].optional_number<uint64_t>().value_or(0);
-        claim.secrets = entry["secrets"].strings();
-        protect_too(entry["protect"]);
-      }
+    Claim claim{set.alias, set.digest, set.files, set.omitted, {}, set.secrets};
+    for (const auto& patterns : {planned->second.protect, view->protect_linked, set.protect}) {
+      std::ranges::copy(json::or_default(patterns), std::back_inserter(claim.protect));
     }
     claims.push_back(std::move(claim));
   }
@@ -192,7 +180,8 @@ ChangeSet open_change_set(const site::PrivateDirectory& data,
                           const std::vector<receipt::Receipt>& receipts, std::string_view alias) {
   require_exit(receipts.back());
   ChangeSet set{.run_id = receipts.back().run};
-  set.claim = choose_claim(claims_of(receipts), alias, set.run_id);
+  set.claim = choose_claim(claims_of(receipt::StartedRun::read(receipts.front(), receipts.back())),
+                           alias, set.run_id);
   const auto changes = data.try_subdirectory(kChangesDirectory);
   const auto stored = changes ? changes->try_subdirectory(set.run_id) : std::nullopt;
   set.patch = stored ? stored->try_open_file(set.claim.alias + ".patch", O_RDONLY) : sys::Fd();
@@ -209,14 +198,12 @@ ChangeSet open_change_set(const site::PrivateDirectory& data,
 }
 
 json::Value ChangeSet::to_json(const receipt::RunSummary& run) const {
-  const json::Value summary = run.to_json();
-  return json::object({{"run", run_id},
-                       {"project", summary["project"]},
-                       {"task", summary["task"]},
-                       {"alias", claim.alias},
-                       {"digest", claim.digest.text()},
-                       {"omitted", claim.omitted},
-                       {"secrets", json::array(claim.secrets)}});
+  json::Value report = run.identity();
+  report.add("alias", claim.alias);
+  report.add("digest", claim.digest.text());
+  report.add("omitted", claim.omitted);
+  report.add("secrets", json::array(claim.secrets));
+  return report;
 }
 
 sys::Fd open_host_directory(const ChangeSet& set) {

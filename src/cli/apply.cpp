@@ -28,7 +28,7 @@ sys::Fd open_tree_to_patch(const site::Site& site, const changes::ChangeSet& set
 // Those that do not hold.
 std::vector<changes::Demand> unmet_demands(const VerifiedRun& run, const changes::Claim& claim,
                                            const changes::Tolerance& tolerance) {
-  std::vector<changes::Demand> demands = changes::demand_good_end(run.receipts.back(), tolerance);
+  std::vector<changes::Demand> demands = changes::demand_good_end(*run.summary.outcome, tolerance);
   demands.push_back(changes::demand_every_change(claim, tolerance));
   std::erase_if(demands, [](const changes::Demand& demand) { return demand.holds(); });
   return demands;
@@ -175,7 +175,7 @@ int apply_verb(const Globals& globals, Arguments& arguments) {
     report.set("conflicts", json::array(applied.conflicts));
     report.set("protected", json::array(applied.protected_paths));
     report.set("needs", json::array(needed_flags(unmet, applied)));
-    print(json::pretty(receipt::with_printable_text(report)));
+    print(json::pretty(json::printable(report)));
   }
   fail_if_refused(unmet, applied, diff_operands(set, flags.alias));
   print(flags.json ? "" : describe_applied(applied, options.dry_run, shown));

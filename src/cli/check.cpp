@@ -171,8 +171,8 @@ json::Value findings_json(const Findings& found) {
     problems.push(json::object({{"code", refusal.reason_code()}, {"message", refusal.what()}}));
   }
   return json::object({{"ok", found.problems.count() == 0},
-                       {"policy", found.version ? found.version->to_json() : json::Value()},
-                       {"plan", found.plan ? found.plan->to_json() : json::Value()},
+                       {"policy", json::encode(found.version)},
+                       {"plan", found.plan ? json::encode(found.plan->describe()) : json::Value()},
                        {"problems", problems},
                        {"warnings", json::array(found.warnings)}});
 }
@@ -181,8 +181,8 @@ void add_plan_rows(const plan::Plan& plan, std::vector<std::vector<std::string>>
   rows.push_back({"plan", plan.digest.text()});
   rows.push_back({"template", plan.template_name});
   std::vector<std::string> limits;
-  for (const std::string& name : policy::limit_names()) {
-    limits.push_back(fmt::format("{} {}", name, plan.limits.text(name)));
+  for (const policy::LimitRow& row : policy::kLimits) {
+    limits.push_back(fmt::format("{} {}", row.name, plan.limits.text(row)));
   }
   rows.push_back({"limits", sys::join(limits, ", ")});
   for (const plan::Grant& grant : plan.grants) {

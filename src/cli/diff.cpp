@@ -78,7 +78,7 @@ int diff_verb(const Globals& globals, Arguments& arguments) {
     json::Value report = set.to_json(summary);
     report.set("files", changes::changes_to_json(files));
     report.set("protected", json::array(guarded));
-    print(json::pretty(receipt::with_printable_text(report)));
+    print(json::pretty(json::printable(report)));
   } else {
     print(changes::describe_changes(files));
     print(guarded.empty() ? "" : fmt::format(" protected: {}\n", changes::list_paths(guarded)));

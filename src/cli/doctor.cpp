@@ -6,6 +6,7 @@
 #include "host_checks.hpp"
 #include "runwax/cli/operator_verbs.hpp"
 #include "runwax/policy/policy.hpp"
+#include "runwax/receipt/events.hpp"
 #include "runwax/receipt/journal.hpp"
 #include "runwax/site/directories.hpp"
 #include "runwax/sys/file.hpp"
@@ -111,7 +112,7 @@ class Trial {
   }
 
   // Gives the start receipt's `controls`.
-  [[nodiscard]] json::Value run(std::string_view plan) const {
+  [[nodiscard]] json::Keyed<receipt::Control> run(std::string_view plan) const {
     const char* more = plan == "egress" ? R"(, "io.runwax.plan.egress": "unused")" : "";
     sys::replace_file(AT_FDCWD, path("bundle/config.json"),
                       fmt::format(kTrialConfig, fmt::arg("plan", plan), fmt::arg("more", more)),
@@ -119,11 +120,11 @@ class Trial {
     call({"run", "--bundle", path("bundle"), std::string(sys::base_name(top_))});
     const auto data = site::open_data_directory(path("data"));
     const receipt::Snapshot journal(data);
-    json::Value controls;
+    json::Keyed<receipt::Control> controls;
     receipt::ReceiptStream receipts = journal.from(0);
     while (const auto one = receipts.next()) {
       controls =
-          one->event == receipt::Event::kStart ? one->predicate()["controls"].value() : controls;
+          one->event == receipt::Event::kStart ? one->read<receipt::Exec>().controls : controls;
     }
     return controls;
   }
@@ -182,13 +183,9 @@ void diagnose_controls(const Globals& globals, std::vector<Diagnosis>& found) {
   const Trial trial(globals.systemd_cgroup || has_user_manager());
   try {
     trial.prepare();
-    const json::Value controls = trial.run("all");
-    for (const std::string& name : controls.keys()) {
-      const json::Value& control = controls[name];
-      const bool achieved = control["achieved"] == json::Value(true);
-      found.push_back({name, achieved,
-                       control["required"] == json::Value(true) || name == "landlock",
-                       achieved ? control["mechanism"].text() : std::string(how_to_get(name))});
+    for (const auto& [name, control] : trial.run("all")) {
+      found.push_back({name, control.achieved, control.required || name == "landlock",
+                       control.achieved ? control.mechanism : std::string(how_to_get(name))});
     }
   } catch (const sys::Error& error) {
     found.push_back({"planned_run", false, true, error.what() + known_remedies()});

@@ -142,12 +142,11 @@ json::Value fleet_to_json(const VerifiedFleet& fleet) {
   for (const receipt::Verification& node : fleet.nodes) {
     nodes.push(with_extent(json::object(), node));
   }
-  return receipt::with_printable_text(
-      json::object({{"ok", true},
-                    {"exports", exports},
-                    {"nodes", nodes},
-                    {"unused_keys", json::array(fleet.unused_keys)},
-                    {"passed_over", json::array(fleet.passed_over)}}));
+  return json::printable(json::object({{"ok", true},
+                                       {"exports", exports},
+                                       {"nodes", nodes},
+                                       {"unused_keys", json::array(fleet.unused_keys)},
+                                       {"passed_over", json::array(fleet.passed_over)}}));
 }
 
 void report_many(const VerifiedFleet& fleet, bool as_json) {
@@ -175,7 +174,7 @@ void report_many(const VerifiedFleet& fleet, bool as_json) {
 
 int report_problems(const std::vector<std::string>& problems, bool as_json) {
   if (as_json) {
-    print(json::pretty(receipt::with_printable_text(json::object(
+    print(json::pretty(json::printable(json::object(
         {{"ok", false}, {"error", problems.front()}, {"problems", json::array(problems)}}))));
   }
   for (const std::string& problem : problems) {

@@ -6,6 +6,7 @@
 #include <sys/syscall.h>
 #include <sys/xattr.h>
 
+#include "runwax/json/codec.hpp"
 #include "runwax/messages/link.hpp"
 #include "runwax/seccomp/filter.hpp"
 #include "runwax/sys/error.hpp"
@@ -130,11 +131,9 @@ sys::Fd add_restraints(runtime::Additions& additions, const Restraints& restrain
             restraints.ruleset >= 0 && restrict_files(restraints.ruleset, sys::Fd(outside_number));
         const bool filtered =
             restrict_calls(program) && (for_host.empty() || forbid_privileged_files(for_host));
-        const json::Value results = json::object({{"landlock", landlock ? landlock_version() : 0},
-                                                  {"seccomp", filtered},
-                                                  {"nested_sandbox", restraints.nested_sandbox},
-                                                  {"no_privileged_files", !for_host.empty()}});
-        sys::send_message(restraints.link, messages::Link::kSelfTests, 0, json::dump(results));
+        const messages::SelfTests results{landlock ? landlock_version() : 0, filtered,
+                                          restraints.nested_sandbox, !for_host.empty()};
+        sys::send_message(restraints.link, messages::Link::kSelfTests, 0, json::serialize(results));
       };
   additions.confinement.add("", launch::Call{restrain});
   return outside;

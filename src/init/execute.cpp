@@ -67,7 +67,8 @@ void run(Context& context, const launch::PrepareEnvironment& step) {
 void run(Context& context, const launch::FindExecutable& step) {
   if (step.name.find('/') != std::string::npos) {
     if (const int error = execute_error(step.name); error != 0) {
-      sys::fail_with(error, "exec: \"{}\"", step.name);
+      throw launch::ProgramMissing(
+          fmt::format("exec: \"{}\": {}", step.name, sys::describe_errno(error)));
     }
     context.executable = step.name;
     return;
@@ -79,7 +80,8 @@ void run(Context& context, const launch::FindExecutable& step) {
       return;
     }
   }
-  sys::fail("exec: \"{}\": executable file not found in $PATH", step.name);
+  throw launch::ProgramMissing(
+      fmt::format("exec: \"{}\": executable file not found in $PATH", step.name));
 }
 
 // A failure here is the workload's own, as if its loader had failed.

@@ -54,7 +54,8 @@ void run_prelude(Context& context) {
     run_steps(context, launch.steps);
   } catch (const std::exception& error) {
     try {
-      sys::send_message(context.channel, Signal::kError, 0, error.what());
+      const bool is_missing = dynamic_cast<const launch::ProgramMissing*>(&error) != nullptr;
+      sys::send_message(context.channel, Signal::kError, is_missing ? 1 : 0, error.what());
     } catch (const sys::Error&) {
       ::_exit(1);  // nobody is left to tell
     }

@@ -1,6 +1,5 @@
 json_lib = static_library(
   'json',
-  'escaped.cpp',
   'node.cpp',
   'parse.cpp',
   'value.cpp',

@@ -4,6 +4,7 @@
 
 #include "runwax/json/value.hpp"
 #include "runwax/sys/error.hpp"
+#include "runwax/sys/text.hpp"
 
 namespace runwax::json {
 namespace {
@@ -77,6 +78,18 @@ std::string fold_empty_containers(const std::string& text) {
 }
 
 }  // namespace
+
+Value printable(const Value& value) {
+  Value safe(value.kind(), sys::printable(value.text()));
+  for (size_t index = 0; index < value.items().size(); ++index) {
+    if (value.kind() == Kind::kObject) {
+      safe.add(sys::printable(value.keys()[index]), printable(value.items()[index]));
+    } else {
+      safe.push(printable(value.items()[index]));
+    }
+  }
+  return safe;
+}
 
 std::string dump(const Value& value) {
   return generate(value, false);

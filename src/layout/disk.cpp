@@ -55,7 +55,7 @@ DiskDirectory make_disk_directory(int filesystem, const std::string& name) {
 
 Disk::Disk(const plan::Plan& plan, const site::PrivateDirectory& data, const std::string& run_id,
            const std::vector<uint64_t>& reserved)
-    : limit_(plan.limits.disk) {
+    : limit_(plan.limits["disk"]) {
   uint64_t taken = 0;
   for (const uint64_t size : reserved) {
     taken += needs_own_filesystem(size) ? whole_pages(size) : 0;

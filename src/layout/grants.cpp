@@ -1,7 +1,7 @@
 #include "runwax/layout/grants.hpp"
 
 #include "runwax/changes/protected.hpp"
-#include "runwax/json/escaped.hpp"
+
 #include "runwax/refusal/codes.hpp"
 #include "runwax/refusal/refusal.hpp"
 #include "runwax/sys/mount.hpp"
@@ -31,11 +31,11 @@ void place_live(const plan::Grant& grant, const std::string& target, int source,
 }
 
 // Gives the paths in the view that are read-only.
-json::Value place_direct(const plan::Grant& grant, Layout& layout) {
+receipt::Names place_direct(const plan::Grant& grant, Layout& layout) {
   const int source = grant.source.get();
   const std::vector<views::Shield> shields = views::survey_direct_source(source, label_of(grant));
   place_live(grant, grant.target, source, /*writable=*/true, layout);
-  json::Value read_only = json::array();
+  receipt::Names read_only;
   for (const views::Shield& shield : shields) {
     const sys::Fd place = views::try_open_beneath(source, shield.path, O_PATH);
     if (!place) {
@@ -45,7 +45,7 @@ json::Value place_direct(const plan::Grant& grant, Layout& layout) {
     const bool writable = !shield.read_only && sys::mount_id(place.get()) == sys::mount_id(source);
     place_live(grant, sys::join_path(grant.target, shield.path), place.get(), writable, layout);
     if (shield.read_only) {
-      read_only.push(sys::printable(shield.path));
+      read_only.push_back(shield.path);
     }
   }
   return read_only;
@@ -62,51 +62,33 @@ void require_pinned_digest(const plan::Grant& grant, const digest::Digest& measu
   }
 }
 
-json::Value describe_view(const plan::Grant& grant,
-                          const std::optional<views::Measurement>& measured) {
-  const auto text = [](const std::optional<digest::Digest>& digest) {
-    return digest ? json::Value(digest->text()) : json::Value();
-  };
-  json::Value view =
-      json::object({{"alias", grant.alias},
-                    {"access", policy::access_name(grant.access)},
-                    {"target", grant.target},
-                    {"digest", measured ? text(measured->digest) : json::Value()},
-                    {"git_digest", measured ? text(measured->git_digest) : json::Value()},
-                    {"bytes", measured ? json::Value(measured->bytes) : json::Value()},
-                    {"hide", json::escaped(grant.hide)}});
-  if (grant.enrolment) {
-    view.set("generation", grant.enrolment->generation);
-  }
-  return view;
-}
-
 }  // namespace
 
 Grants::Grants(const plan::AcceptedPlan& plan, const site::PrivateDirectory& data, Layout& layout)
-    : disk_limit_(plan.limits.disk.value_or(UINT64_MAX)) {
+    : disk_limit_(plan.limits["disk"].value_or(UINT64_MAX)) {
   for (const plan::Grant& grant : plan.grants) {
+    receipt::View view{grant.alias, grant.access, grant.target};
+    view.hide = grant.hide;
+    if (grant.enrolment) {
+      view.generation = grant.enrolment->generation;
+    }
     if (grant.access == Access::kDirect) {
-      json::Value view = describe_view(grant, std::nullopt);
-      view.set("read_only", place_direct(grant, layout));
-      description_.push(std::move(view));
-      continue;
-    }
-    std::optional<views::Measurement> measured;
-    if (policy::is_copy(grant.access)) {
-      measured = place_copy(grant, data, layout);
-      require_pinned_digest(grant, measured->digest);
-      inputs_.push_back({"input:" + grant.alias, measured->digest});
-    } else {
+      view.read_only = place_direct(grant, layout);
+    } else if (grant.access == Access::kRead) {
       place_live(grant, grant.target, grant.source.get(), /*writable=*/false, layout);
+    } else {
+      const views::Measurement measured = place_copy(grant, data, layout);
+      require_pinned_digest(grant, measured.digest);
+      inputs_.push_back({"input:" + grant.alias, measured.digest});
+      view.digest = measured.digest;
+      view.git_digest = measured.git_digest;
+      view.bytes = measured.bytes;
     }
-    json::Value view = describe_view(grant, measured);
     if (grant.access == Access::kRetain) {
-      view.set("protect_linked",
-               json::escaped(changes::protected_by_input(retained_.back().view.baseline(),
-                                                         grant.source.get(), grant.protect)));
+      view.protect_linked = changes::protected_by_input(retained_.back().view.baseline(),
+                                                        grant.source.get(), grant.protect);
     }
-    description_.push(std::move(view));
+    views_.push_back(std::move(view));
   }
 }
 
@@ -156,19 +138,16 @@ std::vector<int> Grants::descriptors() const {
 }
 
 void Grants::store_changes(const site::PrivateDirectory& data, const std::string& run_id,
-                           changes::Secrets secrets, Changes& stored) const {
+                           changes::Secrets secrets,
+                           std::vector<receipt::ChangeSummary>& stored) const {
   for (const auto& [alias, view] : retained_) {
     const changes::Taken taken = view.store_changes(data, run_id, alias, disk_limit_, secrets);
-    stored.subjects.push_back({"changes:" + alias, taken.digest});
-    json::Value description = json::object({{"alias", alias},
-                                            {"digest", taken.digest.text()},
-                                            {"files", taken.files},
-                                            {"omitted", taken.omitted},
-                                            {"secrets", json::array(taken.secrets)}});
-    if (!taken.protect.empty()) {
-      description.add("protect", json::escaped(taken.protect));
-    }
-    stored.description.push(std::move(description));
+    stored.push_back({alias,
+                      taken.digest,
+                      taken.files,
+                      taken.omitted,
+                      {taken.secrets.begin(), taken.secrets.end()},
+                      json::unless_default(taken.protect)});
   }
 }
 

@@ -158,7 +158,7 @@ void Layout::add_private_directory(const PrivateMount& wanted) {
     views::copy_into(covered.get(), space.directory.get(), "",
                      {.label = fmt::format("the image's {}", sys::printable(wanted.destination)),
                       .owner = user_,
-                      .disk_limit = plan_.limits.disk,
+                      .disk_limit = plan_.limits["disk"],
                       .hash = false});
   }
   const bool is_tmpfs = wanted.kind == PrivateMount::Kind::kTmpfs;

@@ -14,17 +14,6 @@ bool arrives_as_file(const policy::SecretValue& secret) {
 
 }  // namespace
 
-Secrets take_secrets(plan::AcceptedPlan& plan) {
-  Secrets secrets = policy::read_secrets(plan.secrets);
-  if (std::any_of(secrets.begin(), secrets.end(), arrives_as_file)) {
-    plan.substitutes.secrets_directory = false;
-  }
-  if (plan.config.process) {
-    set_secret_variables(secret_variables(secrets), *plan.config.process, plan.variables);
-  }
-  return secrets;
-}
-
 std::vector<std::string> secret_variables(const Secrets& secrets) {
   std::vector<std::string> entries;
   for (const policy::SecretValue& secret : secrets) {

@@ -125,7 +125,7 @@ std::optional<std::string> find_claimed_image(const spec::StringPairs& annotatio
   for (const char* key : {"io.kubernetes.cri.image-name", "io.kubernetes.cri-o.ImageName",
                           "org.opencontainers.image.ref.name"}) {
     if (const auto name = find_annotation(annotations, key); name && !name->empty()) {
-      return sys::printable(name->substr(0, kLongestName));
+      return name->substr(0, kLongestName);
     }
   }
   return std::nullopt;
@@ -152,8 +152,8 @@ const spec::Process& AcceptedPlan::process() const {
   return *config.process;
 }
 
-std::optional<AcceptedPlan> judge(const site::Site& site, const json::Document& document,
-                                  const spec::Config& config, Problems& problems) {
+std::unique_ptr<const AcceptedPlan> judge(const site::Site& site, const json::Document& document,
+                                          const spec::Config& config, Problems& problems) {
   const Fence fence(site);
   problems.attempt([&] { require_no_annotation_from_image(document, config); });
   problems.attempt([&] { require_this_container(config); });
@@ -163,7 +163,7 @@ std::optional<AcceptedPlan> judge(const site::Site& site, const json::Document& 
   problems.attempt([&] { require_judgeable(config); });
   // The rest of a privileged container's faults would only repeat that one.
   if (!resolved || problems.count() > earlier || problems.full()) {
-    return std::nullopt;
+    return nullptr;
   }
   AcceptedPlan plan(std::move(*resolved));
   plan.config = config;
@@ -179,19 +179,7 @@ std::optional<AcceptedPlan> judge(const site::Site& site, const json::Document& 
   judge_settings(plan, problems);
   problems.attempt([&] { judge_first_process(plan, problems); });
   problems.attempt([&] { require_fit_to_nest(plan); });
-  if (problems.count() > 0) {
-    return std::nullopt;
-  }
-  return plan;
-}
-
-AcceptedPlan resolve(const site::Site& site, const json::Document& document,
-                     const spec::Config& config) {
-  Problems problems;
-  if (auto plan = judge(site, document, config, problems)) {
-    return std::move(*plan);
-  }
-  throw Refusal(problems.all().front());
+  return problems.count() > 0 ? nullptr : std::make_unique<const AcceptedPlan>(std::move(plan));
 }
 
 std::optional<Plan> judge_annotations(const site::Site& site, const spec::StringPairs& annotations,
@@ -212,26 +200,21 @@ spec::Config parse_planned_config(const json::Document& document, const std::str
   }
 }
 
-Attempt describe_attempt(const site::Site& site, const json::Document& document) {
-  Attempt attempt{.policy = policy::version_of(site.policy_document).to_json()};
+RefusedPlan describe_refused_plan(const site::Site& site, const json::Document& document) {
   const spec::StringPairs annotations = readable_annotations(document);
   Problems problems;
   const auto policy = policy::parse_policy(site.policy_document, problems);
   const auto plan =
       policy ? resolve_plan(*policy, &site.data, annotations, problems) : std::nullopt;
   if (plan && problems.count() == 0) {
-    attempt.plan = plan->to_json();
-    return attempt;
+    return plan->describe();
   }
   // A name that the policy does not know may be anything, so it stays out.
   const Request request = read_request(annotations, problems = {});
   if (plan || request.label) {
-    attempt.plan = json::object({{"template", plan ? plan->template_name : json::Value()},
-                                 {"label", request.label},
-                                 {"digest", nullptr},
-                                 {"limits", nullptr}});
+    return Outline{plan ? std::optional(plan->template_name) : std::nullopt, request.label};
   }
-  return attempt;
+  return std::nullopt;
 }
 
 }  // namespace runwax::plan

@@ -111,7 +111,7 @@ bool read_annotation(std::string_view key, std::string_view value, Request& requ
     request.secrets = parse_names(value);
   } else if (key.starts_with(kLimitPrefix) &&
              sys::contains(policy::limit_names(), key.substr(kLimitPrefix.size()))) {
-    policy::Limits().set(key.substr(kLimitPrefix.size()), value);
+    policy::Limits().set(policy::parse_limit_name(key.substr(kLimitPrefix.size())), value);
     request.limits.emplace(key.substr(kLimitPrefix.size()), value);
   } else if (key.starts_with(kGrantPrefix) && key != kGrantPrefix) {
     request.grants.emplace(key.substr(kGrantPrefix.size()), parse_grant(value));

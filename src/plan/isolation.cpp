@@ -101,8 +101,8 @@ void require_allowed_hook(const spec::Hook& hook, spec::HookStage stage,
 bool undoes_limit(const std::string& file, std::string_view value, const policy::Limits& limits) {
   const bool memory =
       file == "memory.max" || (file == "memory.swap.max" && sys::trim(value) != "0");
-  return file.starts_with("cgroup.") || (limits.memory && memory) ||
-         (limits.pids && file == "pids.max");
+  return file.starts_with("cgroup.") || (limits["memory"] && memory) ||
+         (limits["pids"] && file == "pids.max");
 }
 
 // An image can set annotations, and a scope's properties can start units or reboot the host. The
@@ -193,7 +193,7 @@ void judge_settings(AcceptedPlan& plan, Problems& problems) {
             "linux.seccomp.listenerPath would let another process act for the workload");
   refuse_if((config.root_propagation & MS_SHARED) != 0,
             "linux.rootfsPropagation would share mounts with the host");
-  refuse_if(plan.limits.memory && config.resources.memory.disable_oom_killer.value_or(false),
+  refuse_if(plan.limits["memory"] && config.resources.memory.disable_oom_killer.value_or(false),
             "--oom-kill-disable would keep the memory limit from ending the run");
   for (const auto& [file, value] : config.resources.unified) {
     refuse_if(

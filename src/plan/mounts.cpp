@@ -168,6 +168,13 @@ class MountJudge {
     if (plan_.images.measure && plan_.rootfs) {
       cover_unmeasured_files();
     }
+    // The relay's resolver and the plan's own secrets take these places.
+    if (plan_.has_egress()) {
+      std::erase(plan_.substitutes.files, "/etc/resolv.conf");
+    }
+    for (const auto& [name, secret] : plan_.secrets) {
+      plan_.substitutes.secrets_directory &= !secret.variable.empty();
+    }
     policy::sort_unique(plan_.substitutes.files);
     policy::sort_unique(plan_.substitutes.withheld);
   }

@@ -42,14 +42,15 @@ void require_timely(const policy::Policy& policy, const Request& request) {
 }
 
 void lower_limit(const std::string& name, const std::string& text, Plan& plan) {
+  const policy::Limit limit = policy::parse_limit_name(name);
   policy::Limits asked = plan.limits;
-  asked.set(name, text);
-  const auto ceiling = plan.limits.amount(name);
-  if (ceiling && asked.amount(name).value_or(UINT64_MAX) > *ceiling) {
+  asked.set(limit, text);
+  const auto ceiling = plan.limits[limit];
+  if (ceiling && asked[limit].value_or(UINT64_MAX) > *ceiling) {
     throw Refusal(
         code::kLimitRaised,
         fmt::format("the plan asks for a {} limit of {}, and template {} allows {}", name,
-                    asked.text(name), sys::quoted(plan.template_name), plan.limits.text(name)),
+                    asked.text(limit), sys::quoted(plan.template_name), plan.limits.text(limit)),
         fmt::format("lower io.runwax.limit.{}, or raise the limit in the policy", name));
   }
   plan.limits = asked;
@@ -218,6 +219,10 @@ void narrow_template(const policy::Policy& policy, const site::PrivateDirectory*
 }
 
 }  // namespace
+
+bool Plan::has_egress() const {
+  return std::ranges::any_of(egress, [](const auto& named) { return !named.second.empty(); });
+}
 
 void require_unexpired(const std::optional<sys::Time>& expires) {
   if (expires && *expires <= std::chrono::system_clock::now()) {

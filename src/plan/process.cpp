@@ -124,32 +124,6 @@ void inherit_label(std::string_view key, const std::string& of_container, std::s
 
 }  // namespace
 
-json::Value VariableNames::to_json() const {
-  return json::object({{"passed", json::array(passed)}, {"dropped", json::array(dropped)}});
-}
-
-json::Value ProcessRules::to_json() const {
-  return json::object({{"allow_exec", allow_exec},
-                       {"expires", expires ? sys::format_time(*expires) : json::Value()},
-                       {"capabilities", capabilities},
-                       {"env", json::array(env)},
-                       {"home", home},
-                       {"apparmor_profile", apparmor_profile},
-                       {"selinux_label", selinux_label}});
-}
-
-ProcessRules ProcessRules::from_json(const json::Node& saved) {
-  const json::Node expires = saved["expires"];
-  return {
-      .allow_exec = saved["allow_exec"].boolean(),
-      .expires = expires ? std::optional(policy::parse_at(expires, sys::parse_time)) : std::nullopt,
-      .capabilities = saved["capabilities"].number<spec::CapabilitySet>(),
-      .env = saved["env"].strings(),
-      .home = saved["home"].string(),
-      .apparmor_profile = saved["apparmor_profile"].string(),
-      .selinux_label = saved["selinux_label"].string()};
-}
-
 spec::CapabilitySet default_capabilities() {
   spec::CapabilitySet set = 0;
   for (const int number : {CAP_AUDIT_WRITE, CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_FOWNER, CAP_FSETID,

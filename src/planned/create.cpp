@@ -1,7 +1,10 @@
-#include <sys/resource.h>
+
 
 #include <algorithm>
 
+#include "expectations.hpp"
+#include "fitted_config.hpp"
+#include "nesting.hpp"
 #include "own_namespace.hpp"
 #include "process_rights.hpp"
 #include "project.hpp"
@@ -11,8 +14,6 @@
 #include "runwax/plan/pod.hpp"
 #include "runwax/planned/planned.hpp"
 #include "runwax/refusal/codes.hpp"
-#include "runwax/supervisor/attestation.hpp"
-#include "runwax/supervisor/nesting.hpp"
 #include "runwax/supervisor/supervisor.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/log.hpp"
@@ -62,16 +63,16 @@ void set_cgroup_limits(const plan::AcceptedPlan& plan, cgroup::Cgroup& cgroup) {
                          "the container gets no cgroup with that controller");
   };
   const policy::Limits& limits = plan.limits;
-  if (limits.cpu) {
+  if (limits["cpu"]) {
     can_hold("limit.cpu", cgroup::Controller::kCpuAccounting);
   }
-  const bool memory = limits.memory && can_hold("limit.memory", cgroup::Controller::kMemory);
-  const bool pids = limits.pids && can_hold("limit.pids", cgroup::Controller::kPids);
+  const bool memory = limits["memory"] && can_hold("limit.memory", cgroup::Controller::kMemory);
+  const bool pids = limits["pids"] && can_hold("limit.pids", cgroup::Controller::kPids);
   // The guard is not the workload's to count. The kernel takes no higher number than it has ids.
   constexpr uint64_t kMostPids = uint64_t{1} << 22;
   cgroup.set_ceilings(
-      memory ? limits.memory : std::nullopt,
-      pids ? std::optional(std::min(limits.pids.value_or(0) + 1, kMostPids)) : std::nullopt);
+      memory ? limits["memory"] : std::nullopt,
+      pids ? std::optional(std::min(limits["pids"].value_or(0) + 1, kMostPids)) : std::nullopt);
 }
 
 std::optional<digest::Digest> measure_image(const plan::AcceptedPlan& plan,
@@ -91,41 +92,14 @@ std::optional<digest::Digest> measure_image(const plan::AcceptedPlan& plan,
   return measured;
 }
 
-// Each mount of a run is a descriptor, and a shell's soft limit has no room for a thousand. The
-// workload still gets the limit that it would have inherited.
-void allow_many_descriptors(spec::Process& process) {
-  rlimit files{};
-  sys::check(::getrlimit(RLIMIT_NOFILE, &files), "read the limit on open files");
-  if (std::none_of(process.rlimits.begin(), process.rlimits.end(),
-                   [](const spec::Rlimit& limit) { return limit.resource == RLIMIT_NOFILE; })) {
-    process.rlimits.push_back({"RLIMIT_NOFILE", RLIMIT_NOFILE, files.rlim_cur, files.rlim_max});
-  }
-  files.rlim_cur = files.rlim_max;
-  sys::check(::setrlimit(RLIMIT_NOFILE, &files), "raise the limit on open files");
-}
-
-void fit_config(plan::AcceptedPlan& plan) {
-  spec::Config& config = plan.config;
-  config.masked_paths.emplace_back("/proc/1");  // the guard
-  // The workload's CAP_NET_BIND_SERVICE has no power over a namespace above its own.
-  config.sysctls.emplace(config.sysctls.begin(), "net/ipv4/ip_unprivileged_port_start", "0");
-  if (config.process) {
-    prepare_rlimits(*config.process);
-    allow_many_descriptors(*config.process);
-  }
-}
-
 // Before anything is made in the data directory: a lock that nobody holds has `delete` look there.
 messages::RunState register_run(const site::Site& site, const plan::AcceptedPlan& plan,
                                 const state::Entry& entry) {
-  messages::RunState saved{site.config.path(),
-                           site.data.path(),
-                           {receipt::new_run_id(),
-                            entry.id(),
-                            plan.policy.to_json(),
-                            plan.to_json(),
-                            {{"plan", plan.digest}}},
-                           plan.process_rules};
+  messages::RunState saved{
+      site.config.path(),
+      site.data.path(),
+      {receipt::new_run_id(), entry.id(), plan.policy, plan.describe(), {{"plan", plan.digest}}},
+      plan.process_rules};
   saved.save(entry);
   sys::open_file(entry.fd(), runtime::kSupervisorLock, O_RDONLY | O_CREAT, 0600);
   return saved;
@@ -141,19 +115,19 @@ void register_inputs(messages::RunState& saved, const layout::Grants& grants,
 }
 
 runtime::Created create_planned(CreateCall& request, const site::Site& site,
-                                plan::AcceptedPlan plan) {
+                                const plan::AcceptedPlan& plan) {
   const runtime::CreateOptions& options = request.options;
   require_plain_options(options);
   receipt::Signer signer;
   signer.start_early();
   admit_control(plan, "landlock", guard::landlock_version() > 0 || plan.allow.nested_sandbox,
                 "this kernel has no Landlock of version 2 (Linux 5.19) or later");
-  fit_config(plan);
-  supervisor::add_spare_procfs(plan);
+
   const supervisor::ProcessDigest process_digest(plan);
-  const layout::Secrets secrets = layout::take_secrets(plan);
+  const layout::Secrets secrets = policy::read_secrets(plan.secrets);
+  const FittedConfig fitted = fit_config(plan, secrets);
   supervisor::Egress egress(plan);
-  runtime::Creation creation(options, request.document, plan.config);
+  runtime::Creation creation(options, request.document, fitted.config);
   set_cgroup_limits(plan, creation.cgroup());
 
   messages::RunState saved = register_run(site, plan, creation.entry());
@@ -169,7 +143,7 @@ runtime::Created create_planned(CreateCall& request, const site::Site& site,
 
   auto [link, guard_link] = sys::make_socket_pair();
   layout.add_steps(additions);
-  supervisor::cover_spare_procfs(plan, additions);
+  cover_spare_procfs(plan, additions);
   const sys::Fd ruleset = guard::make_ruleset(plan, layout, additions);
   supervisor::StreamWiring wiring(options.process, plan.process().terminal,
                                   plan.stdin_strategy.kind, additions);
@@ -177,7 +151,7 @@ runtime::Created create_planned(CreateCall& request, const site::Site& site,
       "", guard::split_off_guard({guard_link.get(), wiring.engine_terminal()}));
   const sys::Fd outside = guard::add_restraints(
       additions, {guard_link.get(), ruleset.get(), state::cache_directory(options.state_root),
-                  saved.writes_to_host(), plan.allow.nested_sandbox});
+                  saved.run.plan.writes_to_host(), plan.allow.nested_sandbox});
   creation.build(std::move(additions));
   guard_link.reset();
 
@@ -194,12 +168,12 @@ runtime::Created create_planned(CreateCall& request, const site::Site& site,
       .egress = egress,
       .image_stamps = image_stamps,
       .process_digest = process_digest,
-      .run = saved.run,
+
       .config_digest = digest::of_bytes(request.document.text()),
-      .expected_boundary = supervisor::expect_boundary(plan, saved, creation.cgroup()),
-      .expected_process = supervisor::expect_process(plan.config, plan.process(), plan.variables,
-                                                     std::move(identities)),
-      .expected_start = supervisor::expect_start(plan, layout, grants, image),
+      .expected_boundary = expect_boundary(plan, saved, creation.cgroup()),
+      .expected_process =
+          expect_process(fitted.config, *fitted.config.process, fitted.variables, identities),
+      .expected_start = expect_start(plan, layout, grants, image),
       .created = request.time,
       .guard = creation.process().pid(),
       .foreground = options.process.foreground,
@@ -224,12 +198,15 @@ std::optional<runtime::Created> create_unless_plain(CreateCall& request,
     // Its descriptors are of the mounts that we have left.
     site = site::Site::open(request.config_dir, request.options.state_root);
   }
-  return create_planned(request, *site, plan::resolve(*site, request.document, config));
+  Problems problems;
+  const auto plan = plan::judge(*site, request.document, config, problems);
+  problems.throw_first();
+  return create_planned(request, *site, *plan);
 }
 
 // The receipt does not repeat the message, which may have a host path or an argument.
 Refusal as_refusal(const sys::Error& error) {
-  if (std::string_view(error.what()).starts_with("exec: ")) {
+  if (dynamic_cast<const launch::ProgramMissing*>(&error) != nullptr) {
     return {code::kExecutableMissing, error.what(),
             "name a program of the image, or of a grant that allows executing it",
             "the entry program is missing, or may not be executed"};
@@ -241,10 +218,10 @@ Refusal as_refusal(const sys::Error& error) {
 [[noreturn]] void refuse(const CreateCall& request, const site::Site& site,
                          const spec::Config& config, const Refusal& refusal) {
   try {
-    const plan::Attempt attempt = plan::describe_attempt(site, request.document);
     const std::string run_id = receipt::append_lone_refusal(
         site, request.options.id, refusal, digest::of_bytes(request.document.text()),
-        attempt.policy, attempt.plan);
+        policy::version_of(site.policy_document),
+        plan::describe_refused_plan(site, request.document));
     record_refused_run(site, config, run_id);
   } catch (const sys::Error& error) {
     throw sys::Error(fmt::format("{} (and no receipt says so: {})", refusal.what(), error.what()));

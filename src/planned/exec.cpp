@@ -1,5 +1,6 @@
 #include <sched.h>
 
+#include "expectations.hpp"
 #include "own_namespace.hpp"
 #include "process_rights.hpp"
 #include "runwax/changes/store.hpp"
@@ -9,7 +10,6 @@
 #include "runwax/planned/planned.hpp"
 #include "runwax/receipt/marker.hpp"
 #include "runwax/refusal/codes.hpp"
-#include "runwax/supervisor/attestation.hpp"
 #include "runwax/supervisor/exec_socket.hpp"
 #include "runwax/views/backing.hpp"
 
@@ -53,10 +53,10 @@ std::unique_ptr<runtime::PendingProcess> exec(const runtime::Container& containe
   request.process = std::move(process);
 
   const sys::Fd link = supervisor::connect_for_exec(container.entry());
-  supervisor::ExecContext boundary = supervisor::ExecContext::receive(link.get());
-  layout::set_secret_variables(boundary.secret_variables, request.process, variables);
+  supervisor::ExecContext context = supervisor::ExecContext::receive(link.get());
+  layout::set_secret_variables(context.secret_variables, request.process, variables);
   if (!has_privilege()) {
-    sys::check(::setns(boundary.supervisor_user_namespace.get(), CLONE_NEWUSER),
+    sys::check(::setns(context.supervisor_user_namespace.get(), CLONE_NEWUSER),
                "enter the run's user namespace");
     sys::check(::unshare(CLONE_NEWNS), "make a mount namespace");
   }
@@ -65,17 +65,16 @@ std::unique_ptr<runtime::PendingProcess> exec(const runtime::Container& containe
                                   policy::Stdin::Kind::kInherit, additions);
   additions.before_workload.add(
       "", guard::split_off_guard({link.get(), wiring.engine_terminal(), /*first=*/false}));
-  const sys::Fd outside =
-      guard::add_restraints(additions, {link.get(), boundary.ruleset.get(),
-                                        state::cache_directory(container.entry().root()),
-                                        saved.writes_to_host(), saved.allows_nesting()});
+  const sys::Fd outside = guard::add_restraints(
+      additions,
+      {link.get(), context.ruleset.get(), state::cache_directory(container.entry().root()),
+       saved.run.plan.writes_to_host(), saved.run.plan.allows_nesting()});
   const spec::Config config = container.config();
-  auto pending = runtime::prepare_exec(container, config, request, std::move(boundary.destination),
+  auto pending = runtime::prepare_exec(container, config, request, std::move(context.destination),
                                        std::move(additions));
   auto [streams, identities] = wiring.connect(*pending);
-  supervisor::send_session(
-      link.get(), streams,
-      supervisor::expect_process(config, request.process, variables, std::move(identities)));
+  supervisor::send_session(link.get(), streams,
+                           expect_process(config, request.process, variables, identities));
   return pending;
 }
 

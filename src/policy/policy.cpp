@@ -8,8 +8,8 @@
 namespace runwax::policy {
 namespace {
 
-constexpr uint64_t kPolicyFormat = 1;
 constexpr std::string_view kAccessNames = "sealed scratch retain read direct";  // as in the enum
+constexpr uint64_t kPolicyFormat = 1;
 
 // Leaves `target` as it is if the key is absent.
 template <typename Target, typename Parser>
@@ -197,7 +197,7 @@ void read_settings(const json::Node& root, Policy& policy, Problems& problems) {
 }  // namespace
 
 std::string_view access_name(Access access) {
-  return sys::split(kAccessNames, ' ').at(static_cast<size_t>(access));
+  return names_in_json(access).at(static_cast<size_t>(access));
 }
 
 Access parse_access(std::string_view text) {
@@ -206,10 +206,6 @@ Access parse_access(std::string_view text) {
 
 bool is_copy(Access access) {
   return access != Access::kRead && access != Access::kDirect;
-}
-
-json::Value PolicyVersion::to_json() const {
-  return json::object({{"revision", revision}, {"digest", digest.text()}});
 }
 
 PolicyVersion version_of(const json::Document& document) {

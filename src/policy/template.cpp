@@ -1,5 +1,6 @@
 #include <cctype>
 
+#include "runwax/json/codec.hpp"
 #include "runwax/policy/reading.hpp"
 #include "runwax/sys/text.hpp"
 
@@ -7,11 +8,9 @@ namespace runwax::policy {
 namespace {
 
 constexpr std::string_view kStdinNames = "inherit close null yes no";  // as in the enum
-constexpr std::string_view kOptionalControls =
-    "landlock limit.cpu limit.disk limit.memory limit.pids";
 constexpr std::string_view kRequiredControls =
     "user_namespace mount_namespace pid_namespace network_namespace rootfs views descriptors "
-    "capabilities rlimits no_new_privileges seccomp environment limit.wall limit.idle limit.output";
+    "capabilities rlimits no_new_privileges seccomp environment";
 
 template <typename Entry>
 std::vector<std::string> read_references(const json::Node& list, std::string_view kind,
@@ -32,11 +31,11 @@ void read_limits(const json::Node& node, Limits& limits, Problems& problems) {
   if (!node || !expect_keys(node, sys::join(limit_names(), " "), problems)) {
     return;
   }
-  for (const std::string& name : limit_names()) {
+  for (const LimitRow& row : kLimits) {
     // Null is not passed over here: it could mean the default or no limit.
-    if (node.value().find(name) != nullptr) {
+    if (node.value().find(row.name) != nullptr) {
       read_step(problems, [&] {
-        parse_at(node[name], [&](std::string_view text) { limits.set(name, text); });
+        parse_at(node[row.name], [&](std::string_view text) { limits.set(row, text); });
       });
     }
   }
@@ -113,16 +112,6 @@ std::vector<digest::Digest> read_digests(const json::Node& list) {
   return digests;
 }
 
-Images read_images(const json::Node& node) {
-  if (node.kind() != json::Kind::kString) {
-    return {static_cast<bool>(node), read_digests(node)};
-  }
-  if (sys::lower_case(sys::trim(node.string())) != "measure") {
-    node.fail("expected \"measure\", or a list of digests");
-  }
-  return {.measure = true};
-}
-
 spec::CapabilitySet parse_capability(std::string_view text) {
   std::string name(text);
   for (char& letter : name) {
@@ -161,14 +150,18 @@ void add_allowance(std::string_view text, Allowances& allow) {
 
 std::string parse_optional_control(std::string_view text) {
   std::string name = sys::lower_case(sys::trim(text));
-  if (sys::contains(limit_names(), name)) {
-    name.insert(0, "limit.");
+  std::vector<std::string> optional{"landlock"};
+  std::vector<std::string> required = sys::words(kRequiredControls);
+  for (const LimitRow& row : kLimits) {
+    (row.may_be_optional ? optional : required).push_back(row.control());
+    name = name == row.name ? row.control() : name;
   }
-  if (sys::contains(sys::words(kRequiredControls), name)) {
+  sort_unique(optional);
+  if (sys::contains(required, name)) {
     sys::fail("{} is always required (these can be optional: {})", sys::quoted(name),
-              sys::listed(sys::words(kOptionalControls)));
+              sys::listed(optional));
   }
-  parse_choice("control", name, kOptionalControls);
+  parse_choice("control", name, sys::join(optional, " "));
   return name;
 }
 
@@ -185,6 +178,20 @@ void read_exceptions(const json::Node& node, Template& made, Problems& problems)
 }
 
 }  // namespace
+
+Images Images::from_json(const json::Node& stored) {
+  if (stored.kind() != json::Kind::kString) {
+    return {static_cast<bool>(stored), read_digests(stored)};
+  }
+  if (sys::lower_case(sys::trim(stored.string())) != "measure") {
+    stored.fail("expected \"measure\", or a list of digests");
+  }
+  return {.measure = true};
+}
+
+json::Value Images::to_json() const {
+  return measure && digests.empty() ? "measure" : json::encode(json::unless_default(digests));
+}
 
 std::string_view Stdin::name() const {
   return kind == Kind::kLines ? "lines"
@@ -217,7 +224,7 @@ Template read_template(const json::Node& node, const Policy& policy, Problems& p
     read_step(problems, [&] { made.rootfs_mode = parse_at(node["rootfs"], parse_rootfs_mode); });
   }
   read_step(problems, [&] { made.executables = read_digests(node["executables"]); });
-  read_step(problems, [&] { made.images = read_images(node["images"]); });
+  read_step(problems, [&] { made.images = Images::from_json(node["images"]); });
   read_exceptions(node, made, problems);
   return made;
 }

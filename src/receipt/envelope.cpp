@@ -15,9 +15,6 @@ constexpr std::string_view kStatementType = "https://in-toto.io/Statement/v1";
 constexpr std::string_view kPredicateType = "urn:runwax:receipt:v1";
 constexpr size_t kMaxSignatures = 16;
 
-constexpr std::array<std::string_view, 7> kEventNames{"start", "exec",   "exit", "refusal",
-                                                      "lost",  "rotate", "prune"};
-
 void require_text(const json::Node& node, std::string_view wanted) {
   if (node.string() != wanted) {
     node.fail(fmt::format("expected {}", wanted));
@@ -31,13 +28,6 @@ auto parse_field(const json::Node& node, const Parse& parse, std::string_view ex
     node.fail(fmt::format("expected {}", expected));
   }
   return std::move(*parsed);
-}
-
-std::optional<digest::Digest> parse_link(const json::Node& node) {
-  if (!node) {
-    return std::nullopt;
-  }
-  return parse_field(node, digest::Digest::parse, "a digest");
 }
 
 Envelope parse_envelope(std::string_view line) {
@@ -55,38 +45,31 @@ Envelope parse_envelope(std::string_view line) {
 }
 
 void parse_predicate(Receipt& receipt) {
-  const json::Node predicate = receipt.predicate();
-  receipt.event = parse_field(predicate["event"], parse_event, "a known event");
-  receipt.anchor = {predicate["sequence"].number<uint64_t>(),
-                    digest::of_bytes(receipt.envelope.payload)};
-  receipt.previous = parse_link(predicate["previous"]);
-  if (receipt.anchor.sequence == 0 ||
-      receipt.previous.has_value() != (receipt.anchor.sequence > 1)) {
-    predicate["sequence"].fail("expected 1 if there is no previous receipt, and more if there is");
+  const json::Node predicate = receipt.statement.root()["predicate"];
+  const auto chain = json::decode<ChainKeys>(predicate);
+  if (chain.sequence == 0 || chain.previous.has_value() != (chain.sequence > 1)) {
+    predicate.fail("expected the sequence 1 if there is no previous receipt, and more if there is");
   }
-  receipt.key = parse_field(predicate["key"], PublicKey::parse, "an Ed25519 key");
-  if (receipt.event == Event::kRotate) {
-    receipt.new_key = parse_field(predicate["new_key"], PublicKey::parse, "an Ed25519 key");
-  } else if (receipt.event == Event::kPrune) {
-    receipt.pruned_through = parse_field(predicate["through"], Anchor::parse, "an anchor");
+  receipt.event = chain.event;
+  receipt.anchor = {chain.sequence, digest::of_bytes(receipt.envelope.payload)};
+  receipt.previous = chain.previous;
+  receipt.time = chain.time;
+  receipt.key = chain.key;
+  if (chain.event == Event::kRotate) {
+    receipt.new_key = json::decode<Rotate>(predicate).new_key;
+  } else if (chain.event == Event::kPrune) {
+    receipt.pruned_through = json::decode<Prune>(predicate).through;
   } else {
-    receipt.run = predicate["run"].string();
-    receipt.run_previous = parse_link(predicate["run_previous"]);
+    const auto link = json::decode<RunLink>(predicate);
+    receipt.run = link.run;
+    receipt.run_previous = link.run_previous;
   }
 }
 
 }  // namespace
 
 std::string_view event_name(Event event) {
-  return kEventNames.at(static_cast<size_t>(event));
-}
-
-std::optional<Event> parse_event(std::string_view name) {
-  const auto* found = std::find(kEventNames.begin(), kEventNames.end(), name);
-  if (found == kEventNames.end()) {
-    return std::nullopt;
-  }
-  return static_cast<Event>(found - kEventNames.begin());
+  return names_in_json(event).at(static_cast<size_t>(event));
 }
 
 bool ends_run(Event event) {
@@ -107,49 +90,25 @@ std::string Anchor::text() const {
   return fmt::format("{}:{}", sequence, digest.text());
 }
 
-json::Value subjects_to_json(const std::vector<Subject>& subjects) {
-  json::Value list = json::array();
-  for (const Subject& subject : subjects) {
-    list.push(json::object(
-        {{"name", subject.name}, {"digest", json::object({{"sha256", subject.digest.hex()}})}}));
-  }
-  return list;
+json::Value Subject::to_json() const {
+  return json::object({{"name", name}, {"digest", json::object({{"sha256", digest.hex()}})}});
 }
 
-std::vector<Subject> subjects_from_json(const json::Node& list) {
+Subject Subject::from_json(const json::Node& stored) {
   const auto parse_bare = [](const std::string& hex) {
     return digest::Digest::parse("sha256:" + hex);
   };
-  std::vector<Subject> subjects;
-  for (const json::Node& item : list.items()) {
-    subjects.push_back(
-        {item["name"].string(), parse_field(item["digest"]["sha256"], parse_bare, "a digest")});
-  }
-  return subjects;
-}
-
-json::Value with_printable_text(const json::Value& value) {
-  json::Value safe(value.kind(), sys::printable(value.text()));
-  for (size_t index = 0; index < value.items().size(); ++index) {
-    json::Value item = with_printable_text(value.items()[index]);
-    if (value.kind() == json::Kind::kObject) {
-      safe.add(sys::printable(value.keys()[index]), std::move(item));
-    } else {
-      safe.push(std::move(item));
-    }
-  }
-  return safe;
+  return {stored["name"].string(), parse_field(stored["digest"]["sha256"], parse_bare, "a digest")};
 }
 
 Envelope Envelope::around(const std::vector<Subject>& subjects, const json::Value& predicate) {
   if (subjects.empty()) {
     sys::fail("a receipt needs a subject");
   }
-  return {.payload =
-              json::dump(with_printable_text(json::object({{"_type", kStatementType},
-                                                           {"subject", subjects_to_json(subjects)},
-                                                           {"predicateType", kPredicateType},
-                                                           {"predicate", predicate}})))};
+  return {.payload = json::dump(json::object({{"_type", kStatementType},
+                                              {"subject", json::encode(subjects)},
+                                              {"predicateType", kPredicateType},
+                                              {"predicate", predicate}}))};
 }
 
 std::string Envelope::signed_message() const {
@@ -190,7 +149,7 @@ Receipt Receipt::parse(std::string_view line, const std::string& place) {
 }
 
 std::vector<Subject> Receipt::subjects() const {
-  return subjects_from_json(statement.root()["subject"]);
+  return json::decode<std::vector<Subject>>(statement.root()["subject"]);
 }
 
 }  // namespace runwax::receipt

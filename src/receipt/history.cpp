@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
+#include "runwax/receipt/events.hpp"
+
 #include "runwax/receipt/verify.hpp"
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/wording.hpp"
@@ -35,7 +37,7 @@ struct Matches {
 
 // It shares its container and label with a run, and must not take that run's names.
 bool is_refused_exec(const Receipt& receipt) {
-  return static_cast<bool>(receipt.predicate()["exec_in"]);
+  return receipt.event == Event::kRefusal && receipt.read<Refused>().exec_in;
 }
 
 }  // namespace
@@ -82,10 +84,9 @@ FoundRun find_run(const Snapshot& journal, std::string_view name) {
     if (receipt->run == name) {
       return {receipt->run, receipt->anchor.sequence};
     }
-    const json::Value& predicate = receipt->predicate().value();
-    const std::string& container = predicate["container"].text();
+    const auto [container, policy, plan] = receipt->read<AnyRun>();
     const bool has_names = !is_refused_exec(*receipt);
-    if (has_names && (container == name || predicate["plan"]["label"].text() == name)) {
+    if (has_names && (container == name || (plan && plan->label == name))) {
       whole.add(*receipt);
     } else if (receipt->run.starts_with(name) || (has_names && container.starts_with(name))) {
       prefixed.add(*receipt);

@@ -217,12 +217,9 @@ PublicKey Writer::settle_key(const site::PrivateDirectory& config, Signer& signe
 
 Envelope Writer::draft(const PublicKey& key, Event event, const std::vector<Subject>& subjects,
                        const json::Value& fields) const {
-  json::Value predicate =
-      json::object({{"event", event_name(event)},
-                    {"sequence", sequence() + 1},
-                    {"previous", tail_.last ? tail_.last->anchor.digest.text() : json::Value()},
-                    {"time", sys::format_time(std::chrono::system_clock::now())},
-                    {"key", key.text()}});
+  json::Value predicate = json::encode(ChainKeys{
+      event, sequence() + 1, tail_.last ? std::optional(tail_.last->anchor.digest) : std::nullopt,
+      sys::format_time(std::chrono::system_clock::now()), key});
   for (size_t index = 0; index < fields.keys().size(); ++index) {
     predicate.add(fields.keys()[index], fields.items()[index]);
   }

@@ -8,9 +8,16 @@ namespace runwax::receipt {
 namespace {
 
 constexpr const char* kMarkerDirectory = "open-runs";
-constexpr int kNoteVersion = 1;
+
 // Always this long, so that one write replaces it whole and needs no new block.
 constexpr size_t kNoteBytes = 256;
+
+struct Note {
+  static constexpr int kVersion = 1;
+
+  uint64_t first_sequence = 0;
+  std::optional<RunProgress> progress;
+};
 
 bool is_run_id(std::string_view text) {
   return text.size() == 32 && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
@@ -91,16 +98,9 @@ void Marker::await_release() const {
 
 void Marker::read_note() {
   try {
-    const json::Document document("marker", sys::read_all(file_.get(), kNoteBytes));
-    const json::Node note = document.root();
-    if (note["version"].number<int>() != kNoteVersion) {
-      return;
-    }
-    first_sequence_ = note["first_sequence"].number<uint64_t>();
-    if (const json::Node progress = note["progress"]) {
-      noted_ = {parse_event(progress["event"].string_or()),
-                digest::Digest::parse(progress["digest"].string_or())};
-    }
+    const auto note = json::deserialize<Note>("marker", sys::read_all(file_.get(), kNoteBytes));
+    first_sequence_ = note.first_sequence;
+    noted_ = note.progress;
   } catch (const sys::Error&) {
     // The whole journal has the answer.
     first_sequence_ = 0;
@@ -108,13 +108,7 @@ void Marker::read_note() {
 }
 
 void Marker::note(const std::optional<RunProgress>& progress) const {
-  json::Value noted = progress ? json::object() : json::Value();
-  if (progress && progress->event && progress->digest) {
-    noted.add("event", event_name(*progress->event));
-    noted.add("digest", progress->digest->text());
-  }
-  std::string text = json::dump(json::object(
-      {{"version", kNoteVersion}, {"first_sequence", first_sequence_}, {"progress", noted}}));
+  std::string text = json::serialize(Note{first_sequence_, progress});
   text.resize(kNoteBytes - 1, ' ');
   sys::with_context(fmt::format("the marker of run {}", run_id_), [&] {
     sys::check(::lseek(file_.get(), 0, SEEK_SET), "seek");

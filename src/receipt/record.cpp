@@ -6,7 +6,7 @@
 #include <set>
 
 #include "runwax/digest/digest.hpp"
-#include "runwax/json/escaped.hpp"
+#include "runwax/json/codec.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/log.hpp"
 #include "runwax/sys/path.hpp"
@@ -18,7 +18,13 @@ namespace {
 constexpr const char* kRecordsDirectory = "runs";
 // An empty file for each project that has a record, named by the digest of its path.
 constexpr const char* kProjectsDirectory = "projects";
-constexpr int kRecordVersion = 1;
+
+struct FirstLine {
+  static constexpr int kVersion = 1;
+
+  std::vector<std::string> projects;
+  std::vector<std::string> arguments;
+};
 
 std::string index_name(const std::string& directory) {
   return digest::of_bytes(directory).hex();
@@ -39,14 +45,9 @@ Record read_record(const site::PrivateDirectory& records, const std::string& run
   if (lines.empty()) {
     return {};
   }
-  const json::Document document(sys::join_path(records.path(), run_id), std::string(lines.front()));
-  const json::Node root = document.root();
-  if (root["version"].number<int>() != kRecordVersion) {
-    root["version"].fail("a newer runwax wrote this; use that one");
-  }
-  return {json::unescaped(root["projects"]),
-          json::unescaped(root["arguments"]),
-          {lines.begin() + 1, lines.end()}};
+  auto [projects, arguments] = json::deserialize<FirstLine>(sys::join_path(records.path(), run_id),
+                                                            std::string(lines.front()));
+  return {std::move(projects), std::move(arguments), {lines.begin() + 1, lines.end()}};
 }
 
 site::PrivateDirectory lock_records(const site::PrivateDirectory& data) {
@@ -97,11 +98,9 @@ void Records::add(const std::string& run_id, const Record& record) const {
     for (const std::string& name : index_names(record)) {
       std::ignore = data_.subdirectory(kProjectsDirectory).open_file(name, O_RDONLY | O_CREAT);
     }
-    const json::Value line = json::object({{"version", kRecordVersion},
-                                           {"projects", json::escaped(record.projects)},
-                                           {"arguments", json::escaped(record.arguments)}});
+    const FirstLine line{record.projects, record.arguments};
     sys::with_context(sys::join_path(records.path(), run_id),
-                      [&] { sys::write_all(file.get(), json::dump(line) + "\n"); });
+                      [&] { sys::write_all(file.get(), json::serialize(line) + "\n"); });
   } catch (const sys::Error&) {
     ::unlinkat(records.fd(), run_id.c_str(), 0);
     throw;

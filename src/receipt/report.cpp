@@ -1,11 +1,11 @@
 #include "runwax/receipt/report.hpp"
 
 #include <algorithm>
-#include <array>
+
 #include <cmath>
 
 #include "runwax/policy/limits.hpp"
-#include "runwax/policy/policy.hpp"
+#include "runwax/policy/reading.hpp"
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/text.hpp"
 #include "runwax/sys/units.hpp"
@@ -13,7 +13,7 @@
 namespace runwax::receipt {
 namespace {
 
-using json::Value;
+using policy::Access;
 
 constexpr size_t kLongestTaskShown = 2000;  // --json has the rest
 
@@ -52,28 +52,12 @@ class Page {
   std::string text_;
 };
 
-bool is_true(const Value& value) {
-  return value == Value(true);
+std::string joined(const Names& names) {
+  return sys::join(names, " ");
 }
 
-std::string joined(const Value& list) {
-  std::vector<std::string> texts;
-  for (const Value& item : list.items()) {
-    texts.push_back(item.text());
-  }
-  return sys::join(texts, " ");
-}
-
-std::string or_else(const std::string& text, std::string_view fallback) {
-  return text.empty() ? std::string(fallback) : text;
-}
-
-std::string short_digest(const Value& digest) {
+std::string short_digest(const Digest& digest) {
   return digest.text().substr(0, std::string_view("sha256:").size() + 12);
-}
-
-uint64_t amount_of(const Value& number) {
-  return sys::parse_number<uint64_t>(number.text()).value_or(0);
 }
 
 std::string about_size(uint64_t bytes) {
@@ -96,167 +80,151 @@ std::string about_duration(uint64_t milliseconds) {
       sys::Duration(milliseconds < 1000 ? milliseconds : milliseconds / 1000 * 1000));
 }
 
-std::string plain_count(uint64_t count) {
-  return std::to_string(count);
+std::string about_amount(const policy::LimitRow& row, uint64_t amount) {
+  if (row.unit == policy::LimitRow::Unit::kCount) {
+    return std::to_string(amount);
+  }
+  return row.unit == policy::LimitRow::Unit::kBytes ? about_size(amount) : about_duration(amount);
 }
 
-std::string counted(const Value& number, std::string_view noun) {
-  return sys::counted(amount_of(number), noun);
-}
-
-std::string describe_program(const Value& executable) {
-  const auto file = [](const Value& one) {
-    return fmt::format("{} ({})", one["path"].text(), short_digest(one["digest"]));
+std::string describe_program(const Executable& executable) {
+  const auto file = [](const File& one) {
+    return fmt::format("{} ({})", one.path, short_digest(one.digest));
   };
-  const Value& script = executable["script"];
-  return script.is_null() ? file(executable) : file(script) + ", run by " + file(executable);
+  return (executable.script ? file(*executable.script) + ", run by " : "") +
+         file(executable.program);
 }
 
-bool achieved(const Value& start, std::string_view control) {
-  return is_true(start["controls"][control]["achieved"]);
+bool achieved(const StartedRun& run, std::string_view name) {
+  return std::ranges::any_of(run.process.controls, [&](const auto& control) {
+    return control.first == name && control.second.achieved;
+  });
 }
 
-void add_identity(Page& page, const RunSummary& summary, const Value& first) {
+void add_identity(Page& page, const RunSummary& summary, const AnyRun& keys) {
   page.heading(fmt::format("Run {}: {}", summary.run, summary.result()));
-  page.row("why", summary.reason["message"].text());
+  page.row("why", summary.reason ? summary.reason->message : "");
   page.row("project", summary.project);
   page.row("task", short_task(summary.task, kLongestTaskShown));
-  page.row("applied", sys::join(summary.applied, " "));
+  page.row("applied", joined(summary.applied));
   page.row("time", short_time(summary.time) + " UTC");
   page.row("container", summary.container);
   page.row("label", summary.label);
-  page.row("plan", sys::trim(summary.template_name + " " + first["plan"]["digest"].text()));
-  if (const Value& policy = first["policy"]; !policy.is_null()) {
-    page.row("policy", fmt::format("revision {} ({})", or_else(policy["revision"].text(), "none"),
-                                   short_digest(policy["digest"])));
+  const auto digest = json::or_default(keys.plan).digest;
+  page.row("plan", sys::trim(summary.template_name + " " + (digest ? digest->text() : "")));
+  if (const auto& policy = keys.policy) {
+    page.row("policy", fmt::format("revision {} ({})",
+                                   policy->revision ? std::to_string(*policy->revision) : "none",
+                                   short_digest(policy->digest)));
   }
 }
 
-std::string describe_user(const Value& user) {
-  return fmt::format("{}:{}{}", user["uid"].text(), user["gid"].text(),
-                     is_true(user["host_root"]) ? ", the host's root" : "");
+std::string describe_user(const User& user) {
+  return fmt::format("{}:{}{}", user.uid, user.gid, user.host_root ? ", the host's root" : "");
+}
+
+void add_workload(Page& page, const StartedRun& run) {
+  const auto& [claimed, measured] = run.surroundings.image;
+  page.row("image", fmt::format("{} ({})", claimed.value_or("unnamed"),
+                                measured ? short_digest(*measured) : "not measured"));
+  page.row("",
+           run.exit && run.exit->image_changed ? "CHANGED from outside after it was measured" : "");
+  page.row("program", describe_program(run.process.executable));
+  page.row("process", run.exit && run.exit->process ? run.exit->process->text() : "");
+  page.row("user", describe_user(run.process.user));
 }
 
 // The user is named only if it is not the workload's.
-std::string describe_exec(const Value& exec, const Value& start) {
-  const std::string program = describe_program(exec["executable"]);
-  return exec["user"] == start["user"] ? program : program + " as " + describe_user(exec["user"]);
-}
-
-void add_workload(Page& page, const std::vector<Receipt>& receipts) {
-  const Value& start = receipts.front().predicate().value();
-  const Value& image = start["image"];
-  page.row("image", fmt::format("{} ({})", or_else(image["claimed"].text(), "unnamed"),
-                                or_else(short_digest(image["digest"]), "not measured")));
-  const Value& last = receipts.back().predicate().value();
-  page.row("", is_true(last["image_changed"]) ? "CHANGED from outside after it was measured" : "");
-  page.row("program", describe_program(start["executable"]));
-  page.row("process", last["process"].text());
-  if (const Value& user = start["user"]; !user.is_null()) {
-    page.row("user", describe_user(user));
-  }
-  std::vector<std::pair<std::string, uint64_t>> entered;
+void add_execs(Page& page, const std::vector<Receipt>& receipts, const User& workload) {
+  Names in_order;
+  std::map<std::string, uint64_t> times;
   for (const Receipt& receipt : receipts) {
     if (receipt.event == Event::kExec) {
-      const std::string program = describe_exec(receipt.predicate().value(), start);
-      auto known = std::find_if(entered.begin(), entered.end(),
-                                [&](const auto& one) { return one.first == program; });
-      if (known == entered.end()) {
-        known = entered.insert(known, {program, 0});
+      const auto exec = receipt.read<Exec>();
+      const std::string program = describe_program(exec.executable) +
+                                  (exec.user == workload ? "" : " as " + describe_user(exec.user));
+      if (++times[program] == 1) {
+        in_order.push_back(program);
       }
-      ++known->second;
     }
   }
-  for (const auto& [program, times] : entered) {
-    page.row("exec", fmt::format("{}, {}", program, counted(times, "time")));
+  for (const std::string& program : in_order) {
+    page.row("exec", fmt::format("{}, {}", program, sys::counted(times[program], "time")));
   }
 }
 
-std::string describe_grant(const Value& grant) {
-  const std::string& access = grant["access"].text();
-  const bool live = access == "read" || access == "direct";
-  std::string text = fmt::format("{} ({}): ", grant["alias"].text(), access);
-  text += live ? "the host's own files, unmeasured"
-               : "a copy of " + about_size(amount_of(grant["bytes"]));
-  if (const std::string hidden = joined(grant["hide"]); !hidden.empty()) {
-    text += ", hiding " + hidden;
-  }
-  if (!grant["generation"].is_null()) {
-    text += ", enrolment " + grant["generation"].text();
-  }
-  return text;
+std::string describe_view(const View& view) {
+  std::string text = fmt::format("{} ({}): ", view.alias, policy::access_name(view.access));
+  text += policy::is_copy(view.access) ? "a copy of " + about_size(view.bytes.value_or(0))
+                                       : "the host's own files, unmeasured";
+  text += view.hide.empty() ? "" : ", hiding " + joined(view.hide);
+  return view.generation ? fmt::format("{}, enrolment {}", text, *view.generation) : text;
 }
 
-void add_readable(Page& page, const Value& start) {
+void add_readable(Page& page, const StartedRun& run) {
   page.heading("Could read");
   page.row("/", "the image");
-  for (const Value& grant : start["grants"].items()) {
-    page.row(grant["target"].text(), describe_grant(grant));
-    page.row("", grant["digest"].text());
+  for (const View& view : run.surroundings.grants) {
+    page.row(view.target, describe_view(view));
+    page.row("", view.digest ? view.digest->text() : "");
   }
-  page.row("secrets", sys::join(start["plan"]["secrets"].keys(), " "));
-  std::string variables = or_else(joined(start["env"]["passed"]), "none");
-  if (const size_t dropped = start["env"]["dropped"].items().size(); dropped > 0) {
-    variables += fmt::format(" ({} dropped)", dropped);
-  }
-  page.row("variables", variables);
-  page.row("withheld", joined(start["withheld"]));
+  page.row("secrets", joined(policy::names_of(run.keys.plan.permissions.secrets)));
+  const auto& [passed, dropped] = run.process.env;
+  page.row("variables", (passed.empty() ? "none" : joined(passed)) +
+                            (dropped.empty() ? "" : fmt::format(" ({} dropped)", dropped.size())));
+  page.row("withheld", joined(run.surroundings.withheld));
 }
 
-void add_writable(Page& page, const Value& start, const Value& exit) {
+void add_writable(Page& page, const StartedRun& run) {
   page.heading("Could write");
   bool reaches_host = false;
-  for (const Value& grant : start["grants"].items()) {
-    const std::string& access = grant["access"].text();
-    const std::string& target = grant["target"].text();
-    if (access == "direct") {
-      page.row(target, "the host's own files, at once");
-      const std::string spared = joined(grant["read_only"]);
+  for (const View& view : run.surroundings.grants) {
+    if (view.access == Access::kDirect) {
+      page.row(view.target, "the host's own files, at once");
+      const std::string spared = joined(json::or_default(view.read_only));
       page.row("", spared.empty() ? "" : "but not " + spared);
-    } else if (access == "retain") {
-      page.row(target, "its copy; the changes are kept for `runwax diff`");
-    } else if (access == "scratch") {
-      page.row(target, "its copy, gone at exit");
-    } else if (access == "read") {
-      page.row(target, "no file, but any socket or FIFO that the host keeps there");
+    } else if (view.access == Access::kRetain) {
+      page.row(view.target, "its copy; the changes are kept for `runwax diff`");
+    } else if (view.access == Access::kScratch) {
+      page.row(view.target, "its copy, gone at exit");
+    } else if (view.access == Access::kRead) {
+      page.row(view.target, "no file, but any socket or FIFO that the host keeps there");
     }
-    reaches_host = reaches_host || access == "direct" || access == "read";
+    reaches_host = reaches_host || !policy::is_copy(view.access);
   }
-  for (const Value& allowed : start["plan"]["allow"].items()) {
-    if (allowed.text().starts_with("device:")) {
-      page.row("the host", allowed.text());
+  for (const std::string& allowed : run.keys.plan.permissions.allow) {
+    if (allowed.starts_with("device:")) {
+      page.row("the host", allowed);
       reaches_host = true;
     }
   }
-  if (!achieved(start, "rootfs")) {
+  if (!achieved(run, "rootfs")) {
     page.row("/", "NOT PROTECTED");
     reaches_host = true;
-  } else if (start["rootfs"].text() == "scratch") {
+  } else if (run.surroundings.rootfs == policy::RootfsMode::kScratch) {
     page.row("/", "a private layer over the image, gone at exit");
   }
-  page.row("gone at exit", joined(start["private"]));
-  if (!reaches_host && achieved(start, "mount_namespace") && achieved(start, "views")) {
+  page.row("gone at exit", joined(run.surroundings.private_));
+  if (!reaches_host && achieved(run, "mount_namespace") && achieved(run, "views")) {
     page.row("the host", "no file");
   }
-  for (const Value& change : exit["changes"].items()) {
-    page.row("changed", fmt::format("{} in {} ({})", counted(change["files"], "file"),
-                                    change["alias"].text(), short_digest(change["digest"])));
-    page.row("HAS SECRET", joined(change["secrets"]));
+  for (const ChangeSummary& set : run.exit ? run.exit->changes : std::vector<ChangeSummary>()) {
+    page.row("changed", fmt::format("{} in {} ({})", sys::counted(set.files, "file"), set.alias,
+                                    short_digest(set.digest)));
+    page.row("HAS SECRET", joined(set.secrets));
   }
 }
 
-std::string describe_destination(const Value& destination) {
-  const Value& port = destination["port"];
-  const std::string& name = destination["name"].text();
+std::string describe_destination(const std::string& name, std::optional<uint16_t> port) {
   const bool is_ipv6 = name.find(':') != std::string::npos;
-  return (is_ipv6 ? "[" + name + "]" : name) + (port.is_null() ? "" : ":" + port.text());
+  return (is_ipv6 ? "[" + name + "]" : name) + (port ? fmt::format(":{}", *port) : "");
 }
 
 // A query has no port, so the rule has the usual one.
-std::string explain_refusal(const Value& refused) {
-  const std::string& why = refused["reason"].text();
-  const std::string& name = refused["name"].text();
-  const std::string rule = fmt::format("{}:{}", name, or_else(refused["port"].text(), "443"));
+std::string explain_refusal(const Traffic::Missed& refused) {
+  const std::string& why = refused.reason;
+  const std::string& name = refused.name;
+  const std::string rule = fmt::format("{}:{}", name, refused.port.value_or(443));
   const bool can_be_allowed =
       why != "name" || (policy::is_host_name(name) && !name.ends_with(".arpa"));
   if (name.starts_with("[secret ")) {
@@ -281,132 +249,113 @@ std::string explain_refusal(const Value& refused) {
   return why == "too-many" ? "too many connections or names" : why;
 }
 
-std::string explain_failure(const Value& failed) {
-  const std::string& why = failed["reason"].text();
-  if (why == "unresolved") {
+std::string explain_failure(const Traffic::Missed& failed) {
+  if (failed.reason == "unresolved") {
     return "the host could not resolve it";
   }
-  return why == "proxy" ? "the proxy was out of reach, or refused" : why;
+  return failed.reason == "proxy" ? "the proxy was out of reach, or refused" : failed.reason;
 }
 
-void add_traffic(Page& page, const Value& egress) {
-  if (egress["complete"] == Value(false)) {
-    page.row("reached", "NOT KNOWN: the relay failed, and its counts are lost");
+void add_traffic(Page& page, const Traffic& traffic) {
+  page.row("reached",
+           traffic.complete ? "" : "NOT KNOWN: the relay failed, and its counts are lost");
+  for (const Traffic::Reached& one : traffic.reached) {
+    page.row("reached",
+             fmt::format("{}: {}, {} sent, {} received", describe_destination(one.name, one.port),
+                         sys::counted(one.connections, "connection"), about_size(one.bytes_sent),
+                         about_size(one.bytes_received)));
   }
-  for (const Value& reached : egress["reached"].items()) {
-    page.row("reached", fmt::format("{}: {}, {} sent, {} received", describe_destination(reached),
-                                    counted(reached["connections"], "connection"),
-                                    about_size(amount_of(reached["bytes_sent"])),
-                                    about_size(amount_of(reached["bytes_received"]))));
+  const auto add = [&](std::string_view title, const Traffic::Missed& one, const std::string& why) {
+    page.row(title, fmt::format("{}, {}: {}", describe_destination(one.name, one.port),
+                                sys::counted(one.count, "time"), why));
+  };
+  for (const Traffic::Missed& one : traffic.refused) {
+    add("refused", one, explain_refusal(one));
   }
-  for (const auto& [list, explain] :
-       {std::pair{"refused", &explain_refusal}, {"failed", &explain_failure}}) {
-    for (const Value& one : egress[list].items()) {
-      page.row(list, fmt::format("{}, {}: {}", describe_destination(one),
-                                 counted(one["count"], "time"), explain(one)));
-    }
+  for (const Traffic::Missed& one : traffic.failed) {
+    add("failed", one, explain_failure(one));
   }
-  if (amount_of(egress["unlisted"]) > 0) {
-    page.row("not listed", counted(egress["unlisted"], "more attempt") + ", refused or failed");
+  if (traffic.unlisted > 0) {
+    page.row("not listed", sys::counted(traffic.unlisted, "more attempt") + ", refused or failed");
   }
 }
 
-void add_reachable(Page& page, const Value& start, const Value& exit) {
+void add_reachable(Page& page, const StartedRun& run) {
   page.heading("Could reach");
-  const Value& egress = start["plan"]["egress"];
-  if (!achieved(start, "network_namespace")) {
+  const auto& egress = run.keys.plan.permissions.egress;
+  if (!achieved(run, "network_namespace")) {
     page.row("network", "NOT CONFINED");
-  } else if (egress.items().empty()) {
+  } else if (egress.empty()) {
     page.row("network", "nothing but its own loopback");
   }
-  for (size_t index = 0; index < egress.keys().size(); ++index) {
-    page.row(egress.keys()[index], joined(egress.items()[index]));
+  for (const auto& [name, rules] : egress) {
+    page.row(name, joined(rules));
   }
-  if (const Value& proxy = start["proxy"]; !proxy.is_null()) {
-    page.row("by way of", is_true(proxy["resolves_names"])
+  if (const auto& proxy = run.surroundings.proxy) {
+    page.row("by way of", proxy->resolves_names
                               ? "a proxy that resolves the names, so their addresses went unchecked"
                               : "a proxy");
   }
-  if (exit.is_null() && !egress.items().empty()) {
+  if (run.exit) {
+    add_traffic(page, run.exit->egress);
+  } else if (!egress.empty()) {
     page.row("reached", "NOT KNOWN: the run has no exit receipt");
   }
-  add_traffic(page, exit["egress"]);
 }
 
-struct Meter {
-  std::string_view name;
-  std::string_view usage_key;
-  std::string (*format)(uint64_t);
-};
-
-constexpr std::array<Meter, 7> kMeters{{{"wall", "wall_ms", about_duration},
-                                        {"idle", "idle_ms", about_duration},
-                                        {"cpu", "cpu_ms", about_duration},
-                                        {"memory", "memory_peak", about_size},
-                                        {"pids", "pids_peak", plain_count},
-                                        {"disk", "disk_peak", about_size},
-                                        {"output", "output", about_size}}};
-
-void add_usage(Page& page, const json::Node& start, const Value& exit) {
-  page.heading(exit.is_null() ? "Could use" : "Used");
-  const auto limits = policy::Limits::from_json(start["plan"]["limits"]);
-  for (const Meter& meter : kMeters) {
-    const Value& used = exit["usage"][meter.usage_key];
-    const auto limit = limits.amount(meter.name);
-    std::string text = used.is_null() ? "" : meter.format(amount_of(used));
-    if (limit) {
-      text += (used.is_null() ? "limit " : " of ") + meter.format(*limit);
-      text += achieved(start.value(), fmt::format("limit.{}", meter.name)) ? "" : ", NOT ENFORCED";
-      if (const Value& lowered = exit["lowered"][meter.name]; !lowered.is_null()) {
-        text += ", lowered by the engine to " + meter.format(amount_of(lowered));
+void add_usage(Page& page, const StartedRun& run) {
+  page.heading(run.exit ? "Used" : "Could use");
+  const Exit exit = json::or_default(run.exit);
+  for (const policy::LimitRow& row : policy::kLimits) {
+    const auto used = exit.usage[row];
+    std::string text = used ? about_amount(row, *used) : "";
+    if (const auto limit = run.keys.plan.permissions.limits[row]) {
+      text += (used ? " of " : "limit ") + about_amount(row, *limit);
+      text += achieved(run, row.control()) ? "" : ", NOT ENFORCED";
+      if (const auto lowered = exit.lowered[row]) {
+        text += ", lowered by the engine to " + about_amount(row, *lowered);
       }
-    } else if (!used.is_null()) {
+    } else if (used) {
       text += ", no limit";
     }
-    const bool hit = sys::contains(exit["outcome"]["limits_hit"].items(), Value(meter.name));
-    page.row(meter.name, hit ? text + ", HIT" : text);
+    page.row(row.name, sys::contains(exit.outcome.limits_hit, row.name) ? text + ", HIT" : text);
   }
 }
 
-void add_controls(Page& page, const Value& start) {
+void add_controls(Page& page, const StartedRun& run) {
   page.heading("Controls");
-  std::vector<std::string> observed;
-  std::vector<std::string> reported;
-  std::vector<std::string> missing;
-  for (const std::string& name : start["controls"].keys()) {
-    if (!achieved(start, name)) {
-      missing.push_back(name);
-    } else {
-      const bool seen = start["controls"][name]["evidence"].text() == "observed";
-      (seen ? observed : reported).push_back(name);
-    }
+  Names observed;
+  Names reported;
+  Names missing;
+  for (const auto& [name, control] : run.process.controls) {
+    Names& shown = control.evidence == Evidence::kObserved ? observed : reported;
+    (control.achieved ? shown : missing).push_back(name);
   }
-  page.row("MISSING", sys::join(missing, " "));
-  page.row("GAVE UP", joined(start["given_up"]));
-  page.row("observed", sys::join(observed, " "));
-  page.row("reported", sys::join(reported, " "));
-  page.row("capabilities", joined(start["capabilities"]));
-  page.row("allowed", joined(start["plan"]["allow"]));
+  page.row("MISSING", joined(missing));
+  page.row("GAVE UP", joined(run.surroundings.given_up));
+  page.row("observed", joined(observed));
+  page.row("reported", joined(reported));
+  page.row("capabilities", joined(run.process.capabilities));
+  page.row("allowed", joined(run.keys.plan.permissions.allow));
 }
 
 }  // namespace
 
 std::string describe_run(const RunSummary& summary, const std::vector<Receipt>& receipts) {
-  const Value& first = receipts.front().predicate().value();
-  const Receipt& last = receipts.back();
   Page page;
-  add_identity(page, summary, first);
+  add_identity(page, summary, receipts.front().read<AnyRun>());
   if (receipts.front().event == Event::kStart) {
-    const Value exit = last.event == Event::kExit ? last.predicate().value() : Value();
-    add_workload(page, receipts);
-    add_readable(page, first);
-    add_writable(page, first, exit);
-    add_reachable(page, first, exit);
-    add_usage(page, receipts.front().predicate(), exit);
-    add_controls(page, first);
+    const StartedRun run = StartedRun::read(receipts.front(), receipts.back());
+    add_workload(page, run);
+    add_execs(page, receipts, run.process.user);
+    add_readable(page, run);
+    add_writable(page, run);
+    add_reachable(page, run);
+    add_usage(page, run);
+    add_controls(page, run);
   }
-  page.heading(fmt::format("Verified {}, up to {}", counted(receipts.size(), "receipt"),
-                           last.anchor.text()));
+  page.heading(fmt::format("Verified {}, up to {}", sys::counted(receipts.size(), "receipt"),
+                           receipts.back().anchor.text()));
   return page.text();
 }
 

@@ -11,33 +11,27 @@
 namespace runwax::receipt {
 namespace {
 
-json::Value run_fields(const Run& run, const std::optional<digest::Digest>& run_previous,
-                       const json::Value& own_fields) {
-  json::Value fields =
-      json::object({{"run", run.id},
-                    {"run_previous", run_previous ? run_previous->text() : json::Value()},
-                    {"container", run.container},
-                    {"policy", run.policy},
-                    {"plan", run.plan}});
-  for (size_t index = 0; index < own_fields.keys().size(); ++index) {
-    fields.add(own_fields.keys()[index], own_fields.items()[index]);
-  }
+template <typename PlanForm, typename... Keys>
+json::Value run_fields(const RunLink& link, const RunKeys<PlanForm>& common, const Keys&... own) {
+  json::Value fields = json::encode(link);
+  json::add_members(fields, common);
+  (json::add_members(fields, own), ...);
   return fields;
 }
 
-json::Value reason_fields(const Refusal& refusal) {
-  return json::object({{"reason", json::object({{"code", refusal.reason_code()},
-                                                {"message", refusal.public_message()}})}});
+Refused refused_by(const Refusal& refusal) {
+  return {{refusal.reason_code(), sys::printable(refusal.public_message())}};
 }
 
-std::string append_as_new_run(const site::Directories& directories, Run run,
-                              const json::Value& fields, const digest::Digest& config) {
-  run.id = new_run_id();
+std::string append_as_new_run(const site::Directories& directories,
+                              const RunKeys<plan::RefusedPlan>& common, const Refused& refused,
+                              const digest::Digest& config) {
+  std::string run_id = new_run_id();
   Signer signer;
   Writer journal(directories.data);
   journal.append(directories.config, signer, Event::kRefusal, {{"config", config}},
-                 run_fields(run, std::nullopt, fields));
-  return run.id;
+                 run_fields({run_id}, common, refused));
+  return run_id;
 }
 
 // Empty if `event` may come next.
@@ -68,11 +62,8 @@ bool settle_abandoned(const site::Directories& directories, Signer& signer,
     const auto last = marker->last_receipt(journal);
     const bool lost = last && !ends_run(last->event);
     if (lost) {
-      const json::Node known = last->predicate();
-      const Run run{run_id, known["container"].string(), known["policy"].value(),
-                    known["plan"].value(), last->subjects()};
-      if (!journal.prepare(directories.config, signer, Event::kLost, run.subjects,
-                           run_fields(run, last->anchor.digest, {}))) {
+      if (!journal.prepare(directories.config, signer, Event::kLost, last->subjects(),
+                           run_fields({run_id, last->anchor.digest}, last->read<AcceptedRun>()))) {
         continue;
       }
       journal.commit();
@@ -89,19 +80,6 @@ std::string new_run_id() {
   sys::check(sys::retry([&] { return ::getrandom(halves.data(), sizeof halves, 0); }),
              "make a run id");
   return fmt::format("{:016x}{:016x}", halves[0], halves[1]);
-}
-
-Run Run::from_json(const json::Node& stored) {
-  return {stored["id"].string(), stored["container"].string(), stored["policy"].value(),
-          stored["plan"].value(), subjects_from_json(stored["subjects"])};
-}
-
-json::Value Run::to_json() const {
-  return with_printable_text(json::object({{"id", id},
-                                           {"container", container},
-                                           {"policy", policy},
-                                           {"plan", plan},
-                                           {"subjects", subjects_to_json(subjects)}}));
 }
 
 OpenRun::OpenRun(const site::PrivateDirectory& data, const std::string& run_id) : run_id_(run_id) {
@@ -122,33 +100,41 @@ void OpenRun::close(const site::PrivateDirectory& data) {
   }
 }
 
-Anchor append(const site::Directories& directories, Signer& signer, const Run& run, Event event,
-              const json::Value& fields, const std::vector<Subject>& extra_subjects) {
+Anchor append(const site::Directories& directories, Signer& signer, const Run& run,
+              const RunEvent& event) {
+  const Event kind = std::visit([](const auto& own) { return own.kEvent; }, event);
   const auto fail_order = [&](std::string_view why) {
     return sys::Error(
-        fmt::format("sign the {} receipt of run {}: {}", event_name(event), run.id, why));
+        fmt::format("sign the {} receipt of run {}: {}", event_name(kind), run.id, why));
   };
   std::vector<Subject> subjects = run.subjects;
-  subjects.insert(subjects.end(), extra_subjects.begin(), extra_subjects.end());
+  if (const auto* exit = std::get_if<Exit>(&event)) {
+    for (const ChangeSummary& set : exit->changes) {
+      subjects.push_back({"changes:" + set.alias, set.digest});
+    }
+  }
   Writer journal(directories.data);
   std::optional<Marker> marker;
   RunProgress progress;
+  const auto fields = [&](const auto& own) {
+    return run_fields({run.id, progress.digest}, AcceptedRun{run.container, run.policy, run.plan},
+                      own);
+  };
   do {
     marker = Marker::open(directories.data, run.id, O_RDWR);
     if (!marker) {
       throw fail_order("it is not open");
     }
     progress = marker->progress(journal);
-    if (const auto disorder = find_disorder(event, progress, marker->held()); !disorder.empty()) {
+    if (const auto disorder = find_disorder(kind, progress, marker->held()); !disorder.empty()) {
       throw fail_order(disorder);
     }
-  } while (!journal.prepare(directories.config, signer, event, subjects,
-                            run_fields(run, progress.digest, fields)));
+  } while (!journal.prepare(directories.config, signer, kind, subjects, std::visit(fields, event)));
 
   marker->note(std::nullopt);
   const Anchor anchor = journal.commit();
   try {
-    marker->note(RunProgress{event, anchor.digest});
+    marker->note(RunProgress{kind, anchor.digest});
   } catch (const sys::Error& error) {
     // The receipt stands, and whoever comes next reads it from the journal.
     sys::log_debug(error.what());
@@ -160,21 +146,21 @@ Anchor append_refusal(const site::Directories& directories, Signer& signer, cons
                       const Refusal& refusal, const digest::Digest& config) {
   Run refused = run;
   refused.subjects = {{"config", config}};
-  return append(directories, signer, refused, Event::kRefusal, reason_fields(refusal));
+  return append(directories, signer, refused, refused_by(refusal));
 }
 
 std::string append_lone_refusal(const site::Directories& directories, const std::string& container,
                                 const Refusal& refusal, const digest::Digest& config,
-                                const json::Value& policy, const json::Value& plan) {
-  return append_as_new_run(directories, {"", container, policy, plan}, reason_fields(refusal),
-                           config);
+                                const policy::PolicyVersion& policy,
+                                const plan::RefusedPlan& plan) {
+  return append_as_new_run(directories, {container, policy, plan}, refused_by(refusal), config);
 }
 
 void append_exec_refusal(const site::Directories& directories, const Run& container_run,
                          const Refusal& refusal, const digest::Digest& config) {
-  json::Value fields = reason_fields(refusal);
-  fields.add("exec_in", container_run.id);
-  append_as_new_run(directories, container_run, fields, config);
+  append_as_new_run(directories,
+                    {container_run.container, container_run.policy, container_run.plan},
+                    {refused_by(refusal).reason, container_run.id}, config);
 }
 
 Stage stage_of(const site::PrivateDirectory& data, const std::string& run_id) {

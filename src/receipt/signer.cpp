@@ -21,8 +21,8 @@ using namespace std::chrono_literals;
 constexpr std::array kAnswerTimes{2s, 20s};
 
 SignerReply unless_failed(SignerReply reply) {
-  if (const auto& refusal = reply.refusal) {
-    throw Refusal(refusal->code, refusal->cause, refusal->remedy, refusal->public_message);
+  if (reply.refusal) {
+    throw Refusal(*reply.refusal);
   }
   if (reply.error) {
     throw sys::Error(*reply.error);

@@ -10,32 +10,27 @@
 namespace runwax::receipt {
 namespace {
 
-std::string describe_signal(const json::Value& signal) {
-  const auto number = sys::parse_number<int>(signal.text());
-  const char* name = number ? ::sigabbrev_np(*number) : nullptr;
-  return name != nullptr ? fmt::format("SIG{}", name) : "signal " + signal.text();
+std::string describe_signal(int signal) {
+  const char* name = ::sigabbrev_np(signal);
+  return name != nullptr ? fmt::format("SIG{}", name) : fmt::format("signal {}", signal);
 }
 
-std::string describe_outcome(const json::Value& outcome) {
-  const std::string& cause = outcome["cause"].text();
-  std::string text;
-  if (cause == "exited") {
-    text = "exited with " + outcome["exit_code"].text();
-    if (const json::Value& signal = outcome["interrupted_by"]; !signal.is_null()) {
-      text += " after " + describe_signal(signal);
-    }
-  } else if (cause == "signaled") {
-    text = "killed by " + describe_signal(outcome["signal"]);
-  } else if (cause == "ttl") {
+std::string describe_outcome(const Outcome& outcome) {
+  std::string text = fmt::format("stopped by the {} limit", outcome.cause);
+  if (outcome.cause == Outcome::kExited && outcome.exit_code) {
+    text = fmt::format(
+        "exited with {}{}", *outcome.exit_code,
+        outcome.interrupted_by ? " after " + describe_signal(*outcome.interrupted_by) : "");
+  } else if (outcome.cause == Outcome::kSignaled && outcome.signal) {
+    text = "killed by " + describe_signal(*outcome.signal);
+  } else if (outcome.cause == Outcome::kTtl) {
     text = "stopped when a grant lapsed";
-  } else if (cause == "cleanup_failed") {
+  } else if (outcome.cause == Outcome::kCleanupFailed) {
     text = "failed in its clean-up";
-  } else {
-    text = fmt::format("stopped by the {} limit", cause);
   }
-  for (const json::Value& limit : outcome["limits_hit"].items()) {
-    if (limit.text() != cause) {
-      text += fmt::format(", hit the {} limit", limit.text());
+  for (const std::string& limit : outcome.limits_hit) {
+    if (limit != outcome.cause) {
+      text += fmt::format(", hit the {} limit", limit);
     }
   }
   return text;
@@ -48,21 +43,22 @@ json::Value text_or_null(const std::string& text) {
 }  // namespace
 
 void RunSummary::add(const Receipt& receipt) {
-  const json::Value& predicate = receipt.predicate().value();
   if (run.empty()) {
+    const auto keys = receipt.read<AnyRun>();
     run = receipt.run;
-    container = predicate["container"].text();
-    template_name = predicate["plan"]["template"].text();
-    label = predicate["plan"]["label"].text();
-    time = predicate["time"].text();
-    command = predicate["command"].text();
+    container = keys.container;
+    template_name = json::or_default(json::or_default(keys.plan).template_);
+    label = json::or_default(json::or_default(keys.plan).label);
+    time = receipt.time;
   }
-  if (receipt.event == Event::kExit) {
+  if (receipt.event == Event::kStart) {
+    command = receipt.read<Exec>().command;
+  } else if (receipt.event == Event::kExit) {
     state = "exited";
-    outcome = predicate["outcome"];
+    outcome = receipt.read<Exit>().outcome;
   } else if (receipt.event == Event::kRefusal) {
     state = "refused";
-    reason = predicate["reason"];
+    reason = receipt.read<Refused>().reason;
   } else if (receipt.event == Event::kLost) {
     state = "lost";
   }
@@ -73,9 +69,7 @@ void RunSummary::complete(const site::PrivateDirectory& data) {
   project = record.project();
   applied = std::move(record.applied);
   // The record is not signed, so its arguments count only if they are those that were.
-  const std::string end(1, '\0');
-  if (command.empty() ||
-      command == digest::of_bytes(sys::join(record.arguments, end) + end).text()) {
+  if (!command || command == digest::of_words(record.arguments)) {
     std::ranges::transform(record.arguments, record.arguments.begin(), sys::shell_word);
     task = sys::join(record.arguments, " ");
   }
@@ -87,11 +81,11 @@ void RunSummary::complete(const site::PrivateDirectory& data) {
 }
 
 std::string RunSummary::result() const {
-  if (state == "exited") {
-    return describe_outcome(outcome);
+  if (outcome) {
+    return describe_outcome(*outcome);
   }
-  if (state == "refused") {
-    return fmt::format("refused [{}]", reason["code"].text());
+  if (reason) {
+    return fmt::format("refused [{}]", reason->code);
   }
   if (state == "lost") {
     return "lost: nobody saw its end";
@@ -113,11 +107,16 @@ json::Value RunSummary::to_json() const {
                        {"label", text_or_null(label)},
                        {"time", time},
                        {"state", state},
-                       {"outcome", outcome},
-                       {"reason", reason},
+                       {"outcome", json::encode(outcome)},
+                       {"reason", json::encode(reason)},
                        {"project", text_or_null(project)},
                        {"task", text_or_null(task)},
                        {"applied", json::array(applied)}});
+}
+
+json::Value RunSummary::identity() const {
+  return json::object(
+      {{"run", run}, {"project", text_or_null(project)}, {"task", text_or_null(task)}});
 }
 
 std::string short_task(std::string_view task, size_t width) {

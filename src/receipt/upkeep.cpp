@@ -36,8 +36,7 @@ Pruned find_prunable(const site::PrivateDirectory& data, const Snapshot& journal
   const std::string before = options.before ? sys::format_time(*options.before) : "";
   ReceiptStream receipts = journal.from(0);
   while (const auto receipt = receipts.next()) {
-    if (receipt->anchor.sequence >= needed ||
-        (options.before && receipt->predicate()["time"].string() >= before)) {
+    if (receipt->anchor.sequence >= needed || (options.before && receipt->time >= before)) {
       break;
     }
     if (!receipt->run.empty() && options.needs_receipts(receipt->run)) {
@@ -79,7 +78,7 @@ Pruned prune_receipts(const site::Directories& directories, const PruneOptions& 
     Signer signer;
     Writer writer(directories.data);
     writer.append(directories.config, signer, Event::kPrune, {{"pruned", pruned.through->digest}},
-                  json::object({{"through", pruned.through->text()}, {"count", pruned.count}}));
+                  json::encode(Prune{*pruned.through, pruned.count}));
   }
   journal.segments().drop_through(pruned.through->sequence);
   return pruned;
@@ -113,7 +112,7 @@ Rotation rotate_key(const site::Directories& directories) {
   Writer journal(directories.data);
   rotation.receipt =
       journal.append(config, signer, Event::kRotate, {{"key", rotation.new_key.fingerprint()}},
-                     json::object({{"new_key", rotation.new_key.text()}}));
+                     json::encode(Rotate{rotation.new_key}));
   journal.settle_key(config, signer);
   return rotation;
 }

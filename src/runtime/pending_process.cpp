@@ -77,6 +77,9 @@ void PendingProcess::await_ready(const Duties& duties) {
       case Signal::kReady:
         return;
       case Signal::kError:
+        if (message->value == 1) {
+          throw launch::ProgramMissing(message->text);
+        }
         throw sys::Error(message->text);
       case Signal::kTerminal:
         terminal_ = std::move(message->fds.at(0));

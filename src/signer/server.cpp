@@ -63,8 +63,7 @@ SignerReply reply_to(sys::Received request) {
     return carry_out(json::deserialize<SignerRequest>("the signer's request", request.bytes),
                      request.fds);
   } catch (const Refusal& refusal) {
-    return {.refusal = receipt::SignerRefusal{refusal.reason_code(), refusal.cause(),
-                                              refusal.remedy(), refusal.public_message()}};
+    return {.refusal = refusal.parts()};
   } catch (const sys::Error& error) {
     return {.error = error.what()};
   }

@@ -16,7 +16,7 @@ constexpr uint64_t kMostFilesEachMillisecond = 500;
 
 DiskWatch::DiskWatch(const layout::Disk& disk, const plan::Plan& plan)
     : disk_(disk),
-      is_limited_(plan.limits.disk.has_value()),
+      is_limited_(plan.limits["disk"].has_value()),
       has_overlay_(plan.rootfs_mode == policy::RootfsMode::kScratch) {}
 
 layout::Disk::Use DiskWatch::sample(bool is_last) {

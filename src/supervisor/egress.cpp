@@ -57,16 +57,12 @@ std::string without_secret(const std::string& name, const layout::Secrets& secre
 
 }  // namespace
 
-Egress::Egress(plan::AcceptedPlan& plan) {
+Egress::Egress(const plan::Plan& plan) {
   for (const auto& [name, rules] : plan.egress) {
     settings_.rules.insert(settings_.rules.end(), rules.begin(), rules.end());
   }
   if (!settings_.rules.empty()) {
     settings_.proxy = plan.proxy;
-    // A host's BBR would pace the loopback with timers. The engine's own setting comes later.
-    spec::StringPairs& sysctls = plan.config.sysctls;
-    sysctls.emplace(sysctls.begin(), "net/ipv4/tcp_congestion_control", "reno");
-    std::erase(plan.substitutes.files, kResolverFile);
     std::tie(outer_end_, inner_end_) = sys::make_socket_pair();
   }
 }

@@ -3,8 +3,8 @@
 #include <sched.h>
 #include <sys/socket.h>
 
+#include "hook_call.hpp"
 #include "runwax/refusal/codes.hpp"
-#include "runwax/supervisor/attestation.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/log.hpp"
 #include "runwax/sys/path.hpp"
@@ -47,15 +47,16 @@ bool is_operator(int link) {
 }
 
 // Starts the relay, and gives what the hook is to expect of the process.
-json::Value take_session(Session& session, sys::Message<messages::Link>& message,
-                         OutputCounter& counter, const SecretTexts& secrets) {
+messages::ExpectedProcess take_session(Session& session, sys::Message<messages::Link>& message,
+                                       OutputCounter& counter, const SecretTexts& secrets) {
   Streams streams;
   std::vector<sys::Fd> places = spread_present(message, streams.descriptors().size() + 1);
   for (size_t place = 0; sys::Fd* end : streams.ends()) {
     *end = std::move(places.at(place++));
   }
   session.carry(std::move(streams), counter, secrets);
-  return json::Document("the process of exec", sys::read_all(places.back().get())).value();
+  return json::deserialize<messages::ExpectedProcess>("the process of exec",
+                                                      sys::read_all(places.back().get()));
 }
 
 }  // namespace
@@ -72,11 +73,11 @@ sys::Fd connect_for_exec(const state::Entry& entry) {
 
 ExecContext ExecContext::of(pid_t workload, int ruleset,
                             std::vector<std::string> secret_variables) {
-  ExecContext boundary{sys::open_file(AT_FDCWD, "/proc/self/ns/user", O_RDONLY),
-                       ruleset < 0 ? sys::Fd() : sys::duplicate(ruleset)};
-  boundary.destination.namespaces = runtime::foreign_namespaces(workload);
-  boundary.secret_variables = std::move(secret_variables);
-  return boundary;
+  ExecContext context{sys::open_file(AT_FDCWD, "/proc/self/ns/user", O_RDONLY),
+                      ruleset < 0 ? sys::Fd() : sys::duplicate(ruleset)};
+  context.destination.namespaces = runtime::foreign_namespaces(workload);
+  context.secret_variables = std::move(secret_variables);
+  return context;
 }
 
 void ExecContext::send(int link) const {
@@ -99,38 +100,37 @@ ExecContext ExecContext::receive(int link) {
     sys::fail("cannot exec in a stopped container");
   }
   std::vector<sys::Fd> places = spread_present(*message, 3 + spec::namespace_kinds().size());
-  ExecContext boundary{std::move(places[0]), std::move(places[1])};
+  ExecContext context{std::move(places[0]), std::move(places[1])};
   for (size_t place = 2; const spec::NamespaceKind& kind : spec::namespace_kinds()) {
     if (sys::Fd& file = places[place++]) {
-      boundary.destination.namespaces.emplace_back(kind, std::move(file));
+      context.destination.namespaces.emplace_back(kind, std::move(file));
     }
   }
   const std::string variables = places.back() ? sys::read_all(places.back().get()) : "";
   for (const std::string_view entry : sys::split(variables, '\0')) {
-    boundary.secret_variables.emplace_back(entry);
+    context.secret_variables.emplace_back(entry);
   }
-  return boundary;
+  return context;
 }
 
-void send_session(int link, Streams& streams, const json::Value& expected_process) {
-  const sys::Fd text = sys::make_memory_file(json::dump(expected_process));
+void send_session(int link, Streams& streams, const messages::ExpectedProcess& expected) {
+  const sys::Fd text = sys::make_memory_file(json::serialize(expected));
   std::vector<int> places = streams.descriptors();
   places.push_back(text.get());
   send_present(link, messages::Link::kSession, places);
 }
 
-ExecServer::ExecServer(sys::Fd listener, ExecContext boundary, json::Value oci_state,
-                       json::Value expected_boundary, OutputCounter& counter,
-                       const SecretTexts& secrets, std::function<void(pid_t)> prepare)
+ExecServer::ExecServer(sys::Fd listener, ExecContext context, json::Value oci_state,
+                       messages::ExpectedBoundary expected_boundary, OutputCounter& counter,
+                       const SecretTexts& secrets)
     : listener_(std::move(listener)),
-      context_(std::move(boundary)),
+      context_(std::move(context)),
       oci_state_(std::move(oci_state)),
       expected_boundary_(std::move(expected_boundary)),
       counter_(counter),
-      secrets_(secrets),
-      prepare_(std::move(prepare)) {
+      secrets_(secrets) {
   for (const auto& [kind, file] : context_.destination.namespaces) {
-    namespaces_.add(std::string(kind.file), sys::stat_fd(file.get()).st_ino);
+    namespaces_[std::string(kind.file)] = sys::stat_fd(file.get()).st_ino;
   }
   thread_ = std::thread([this] { admit_all(); });
 }
@@ -161,19 +161,17 @@ void ExecServer::admit_all() {
 void ExecServer::attend(sys::Fd link) {
   Session session(std::move(link));
   try {
-    ReceiptHook hook;
+    HookCall hook;
     auto request = session.await(messages::Link::kSession);
     if (!request) {
       return;
     }
-    const json::Value process = take_session(session, *request, counter_, secrets_);
+    const messages::ExpectedProcess process = take_session(session, *request, counter_, secrets_);
     std::optional<int> exit_code;
     try {
       if (session.await(messages::Link::kHeld)) {
-        prepare_(session.pid());
-        hook.attest(oci_state_, json::object({{"boundary", expected_boundary_},
-                                              {"process", session.complete(process)},
-                                              {"namespaces", namespaces_}}));
+        hook.attest(oci_state_,
+                    {expected_boundary_, session.complete(process), std::nullopt, namespaces_});
         session.release({});
       }
     } catch (const sys::Error& error) {

@@ -1,11 +1,10 @@
 supervisor_lib = static_library(
   'supervisor',
-  'attestation.cpp',
   'disk_watch.cpp',
   'egress.cpp',
   'exec_socket.cpp',
+  'hook_call.cpp',
   'masking.cpp',
-  'nesting.cpp',
   'process_digest.cpp',
   'session.cpp',
   'stream_pump.cpp',

@@ -2,7 +2,6 @@
 
 #include <set>
 
-#include "runwax/messages/hook.hpp"
 #include "runwax/sys/text.hpp"
 
 namespace runwax::supervisor {
@@ -57,7 +56,7 @@ digest::Digest ProcessDigest::finish(const digest::Digest& relayed) const {
   }
   std::vector<std::string> words = words_;
   words.push_back("stdin " + carried);
-  return messages::digest_words(words);
+  return digest::of_words(words);
 }
 
 }  // namespace runwax::supervisor

@@ -18,7 +18,7 @@ void Session::note(sys::Message<messages::Link>& message) {
   if (message.kind == messages::Link::kBorn) {
     pidfd_ = std::move(message.fds.at(0));
   } else if (message.kind == messages::Link::kSelfTests) {
-    self_tests_ = json::Document("the self-tests", message.text).value();
+    self_tests_ = json::deserialize<messages::SelfTests>("the self-tests", message.text);
   } else if (message.kind == messages::Link::kResized && pump_) {
     pump_->copy_window_size();
   } else if (message.kind == messages::Link::kEnded) {
@@ -86,12 +86,6 @@ void Session::deliver(const std::string& note, sys::Deadline deadline) {
 
 pid_t Session::pid() const {
   return sys::pid_of(sys::Procfs().fd(), pidfd_.get());
-}
-
-json::Value Session::complete(json::Value expected_process) const {
-  expected_process.add("pid", pid());
-  expected_process.add("self_tests", self_tests_);
-  return expected_process;
 }
 
 }  // namespace runwax::supervisor

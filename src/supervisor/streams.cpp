@@ -12,11 +12,6 @@ namespace {
 
 using Input = policy::Stdin::Kind;
 
-json::Value identity_of(int fd) {
-  const struct stat status = sys::stat_fd(fd);
-  return json::array({status.st_dev, status.st_ino});
-}
-
 // After the step that gives all three streams to a terminal.
 launch::Call replace_input(int pipe) {
   return {[pipe](const launch::Descriptors& /*unused*/) {
@@ -95,9 +90,9 @@ void StreamWiring::open_engine_terminal(bool relays_input) {
 }
 
 StreamWiring::Connected StreamWiring::connect(runtime::PendingProcess& process) {
-  std::array<json::Value, 3> identities;
+  messages::StreamIds identities;
   for (size_t stream = 0; stream < identities.size(); ++stream) {
-    identities.at(stream) = identity_of(process_ends_.at(stream).get());
+    identities.at(stream) = messages::file_id(process_ends_.at(stream).get());
     process_ends_.at(stream).reset();
   }
   if (terminal_) {
@@ -107,7 +102,8 @@ StreamWiring::Connected StreamWiring::connect(runtime::PendingProcess& process) 
       runtime::Foreground::prepare_terminal(master.get());
     }
     streams_.terminal = sys::open_terminal_peer(master.get());
-    identities[STDOUT_FILENO] = identities[STDERR_FILENO] = identity_of(streams_.terminal.get());
+    identities[STDOUT_FILENO] = identities[STDERR_FILENO] =
+        messages::file_id(streams_.terminal.get());
     if (input_ == Input::kInherit) {
       identities[STDIN_FILENO] = identities[STDOUT_FILENO];
       streams_.workload[STDIN_FILENO] = sys::duplicate(master.get());
@@ -115,9 +111,9 @@ StreamWiring::Connected StreamWiring::connect(runtime::PendingProcess& process) 
     streams_.workload[STDOUT_FILENO] = std::move(master);
   }
   if (input_ == Input::kNull) {
-    identities[STDIN_FILENO] = nullptr;
+    identities[STDIN_FILENO].reset();
   }
-  return {std::move(streams_), json::array(identities)};
+  return {std::move(streams_), identities};
 }
 
 }  // namespace runwax::supervisor

@@ -5,11 +5,11 @@
 
 #include <csignal>
 
+#include "hook_call.hpp"
 #include "runwax/receipt/journal.hpp"
 #include "runwax/refusal/codes.hpp"
-#include "runwax/supervisor/attestation.hpp"
 #include "runwax/supervisor/exec_socket.hpp"
-#include "runwax/supervisor/nesting.hpp"
+
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/log.hpp"
 #include "runwax/sys/socket.hpp"
@@ -39,7 +39,7 @@ class Supervisor {
         handles_(handles),
         open_run_(open_run(handover)),
         oci_state_(handover.container.oci_state(runtime::Status::kRunning, handover.guard)),
-        counter_(handover.plan.limits.output),
+        counter_(handover.plan.limits["output"]),
         secret_texts_(handover.secrets),
         session_(meet_guard(handover, counter_, secret_texts_)),
         watch_({.plan = handover.plan,
@@ -69,7 +69,10 @@ class Supervisor {
     }
     session_.pump().stop();
     const WatchResult result = watch_.conclude();
-    traffic_ = handover_.egress.finish(result.breach.has_value(), handover_.secrets);
+    traffic_ = json::decode<receipt::Traffic>(
+        json::Document(
+            "", json::dump(handover_.egress.finish(result.breach.has_value(), handover_.secrets)))
+            .root());
     tell_user(result.failure);
     tell_user(session_.guards_failure());
     const int exit_code = account(result, emptied);
@@ -105,7 +108,7 @@ class Supervisor {
   static receipt::OpenRun open_run(const Handover& handover) {
     receipt::check_signing(handover.directories, handover.signer);
     receipt::sign_lost(handover.directories);
-    return {handover.directories.data, handover.run.id};
+    return {handover.directories.data, handover.expected_boundary.run.id};
   }
 
   static Session meet_guard(Handover& handover, OutputCounter& counter,
@@ -119,20 +122,15 @@ class Supervisor {
   }
 
   [[nodiscard]] receipt::Stage stage() const {
-    return receipt::stage_of(handover_.directories.data, handover_.run.id);
+    return receipt::stage_of(handover_.directories.data, handover_.expected_boundary.run.id);
   }
 
   void attest() {
     plan::require_unexpired(handover_.plan.expires);
     handover_.egress.await_ready();
-    const auto prepare = [this](pid_t held) {
-      move_below_limits(handover_.plan, handover_.cgroup, held);
-    };
-    prepare(session_.pid());
     hook_.attest(oci_state_,
-                 json::object({{"boundary", handover_.expected_boundary},
-                               {"process", session_.complete(handover_.expected_process)},
-                               {"start", handover_.expected_start}}));
+                 {handover_.expected_boundary, session_.complete(handover_.expected_process),
+                  handover_.expected_start});
     if (stage() != receipt::Stage::kStarted) {
       sys::fail("the journal has no start receipt");
     }
@@ -140,8 +138,7 @@ class Supervisor {
       exec_server_.emplace(std::move(handles_.listener),
                            ExecContext::of(session_.pid(), handover_.ruleset,
                                            layout::secret_variables(handover_.secrets)),
-                           oci_state_, handover_.expected_boundary, counter_, secret_texts_,
-                           prepare);
+                           oci_state_, handover_.expected_boundary, counter_, secret_texts_);
     }
   }
 
@@ -215,20 +212,30 @@ class Supervisor {
                                    status().describe()),
                        "see its stderr, unless it was removed on purpose");
     }
-    receipt::append_refusal(handover_.directories, handover_.signer, handover_.run, *refusal_,
-                            handover_.config_digest);
+    receipt::append_refusal(handover_.directories, handover_.signer,
+                            handover_.expected_boundary.run, *refusal_, handover_.config_digest);
     return exit_code;
   }
 
-  bool store_changes(layout::Grants::Changes& stored) {
+  bool store_changes(std::vector<receipt::ChangeSummary>& stored) {
     try {
-      handover_.grants.store_changes(handover_.directories.data, handover_.run.id,
+      handover_.grants.store_changes(handover_.directories.data, handover_.expected_boundary.run.id,
                                      handover_.secrets, stored);
       return true;
     } catch (const std::exception& error) {
       tell_user(fmt::format("the run's changes could not be stored: {}", error.what()));
       return false;
     }
+  }
+
+  [[nodiscard]] receipt::Outcome outcome(const WatchResult& result, bool clean) const {
+    using receipt::Outcome;
+    std::string_view cause = status().signal() ? Outcome::kSignaled : Outcome::kExited;
+    if (result.breach || !clean) {
+      cause = result.breach ? result.breach->cause : Outcome::kCleanupFailed;
+    }
+    return {std::string(cause), status().code(), status().signal(), result.limits_hit,
+            status().code() ? session_.interruption() : std::nullopt};
   }
 
   int sign_exit(const WatchResult& result, bool emptied) {
@@ -238,32 +245,15 @@ class Supervisor {
     if (!emptied) {
       tell_user("processes of the run did not end when they were killed");
     }
-    layout::Grants::Changes changes;
-    const bool clean = store_changes(changes) && emptied;
-    std::string cause = status().signal() ? "signaled" : "exited";
-    if (result.breach || !clean) {
-      cause = result.breach ? result.breach->cause : "cleanup_failed";
-    }
-    json::Value outcome = json::object({{"cause", cause},
-                                        {"exit_code", status().code()},
-                                        {"signal", status().signal()},
-                                        {"limits_hit", json::array(result.limits_hit)}});
-    if (const auto signal = session_.interruption(); signal && status().code()) {
-      outcome.add("interrupted_by", *signal);
-    }
-    const digest::Digest process = handover_.process_digest.finish(session_.pump().input_digest());
-    json::Value fields = json::object({{"outcome", outcome},
-                                       {"process", process.text()},
-                                       {"usage", result.usage},
-                                       {"lowered", result.lowered},
-                                       {"egress", traffic_},
-                                       {"changes", changes.description}});
+    receipt::Exit exit{.usage = result.usage, .lowered = result.lowered, .egress = traffic_};
+    const bool clean = store_changes(exit.changes) && emptied;
+    exit.outcome = outcome(result, clean);
+    exit.process = handover_.process_digest.finish(session_.pump().input_digest());
     if (handover_.image_stamps.conclude_changed()) {
       tell_user("the image's files were changed from outside after they were measured");
-      fields.add("image_changed", true);
+      exit.image_changed = true;
     }
-    receipt::append(handover_.directories, handover_.signer, handover_.run, receipt::Event::kExit,
-                    fields, changes.subjects);
+    receipt::append(handover_.directories, handover_.signer, handover_.expected_boundary.run, exit);
     if (!clean) {
       return messages::kExitUnaccounted;
     }
@@ -272,7 +262,7 @@ class Supervisor {
 
   Handover& handover_;
   Handles& handles_;
-  ReceiptHook hook_;
+  HookCall hook_;
   receipt::OpenRun open_run_;
   json::Value oci_state_;
   OutputCounter counter_;
@@ -282,7 +272,7 @@ class Supervisor {
   std::optional<ExecServer> exec_server_;
   std::optional<Refusal> refusal_;
   bool accounted_ = false;
-  json::Value traffic_;
+  receipt::Traffic traffic_;
   std::string note_;  // for the run's stderr
   bool is_delivering_ = false;
 };

@@ -30,7 +30,7 @@ sys::Fd watch_stop_signals() {
 }
 
 template <typename Duration>
-int64_t in_milliseconds(Duration duration) {
+uint64_t in_milliseconds(Duration duration) {
   return std::chrono::duration_cast<milliseconds>(duration).count();
 }
 
@@ -38,7 +38,7 @@ int64_t in_milliseconds(Duration duration) {
 
 Watch::Watch(const Target& target)
     : target_(target),
-      oom_(target.plan.limits.memory ? target.cgroup.watch_oom() : std::nullopt),
+      oom_(target.plan.limits["memory"] ? target.cgroup.watch_oom() : std::nullopt),
       stop_signals_(watch_stop_signals()),
       engine_(target.creator),
       disk_(target.disk, target.plan),
@@ -127,30 +127,31 @@ void Watch::end_run() {
   }
 }
 
-json::Value Watch::lowered_limits() const {
+policy::Lowered Watch::lowered_limits() const {
   const policy::Limits& planned = target_.plan.limits;
   const cgroup::Limits set =
-      planned.memory || planned.pids ? target_.cgroup.limits() : cgroup::Limits{};
-  json::Value lowered = json::object();
+      planned["memory"] || planned["pids"] ? target_.cgroup.limits() : cgroup::Limits{};
+  policy::Lowered lowered;
   // The kernel rounds down to a page.
-  if (planned.memory && set.memory &&
-      *set.memory + static_cast<uint64_t>(::sysconf(_SC_PAGESIZE)) <= *planned.memory) {
-    lowered.add("memory", *set.memory);
+  if (planned["memory"] && set.memory &&
+      *set.memory + static_cast<uint64_t>(::sysconf(_SC_PAGESIZE)) <= *planned["memory"]) {
+    lowered["memory"] = set.memory;
   }
-  if (planned.pids && set.pids > 0U && set.pids <= planned.pids) {
-    lowered.add("pids", set.pids.value_or(1) - 1);  // less the guard
+  if (planned["pids"] && set.pids > 0U && set.pids <= planned["pids"]) {
+    lowered["pids"] = set.pids.value_or(1) - 1;  // less the guard
   }
   return lowered;
 }
 
-void Watch::note_limit(std::string_view name) {
+void Watch::note_limit(policy::Limit limit) {
+  const std::string_view name = limit.row->name;
   if (!sys::contains(result_.limits_hit, name)) {
     result_.limits_hit.emplace_back(name);
   }
-  if (!result_.breach && name != "pids" && name != "disk") {
+  if (!result_.breach && limit.row->ends_run) {
     result_.breach = {std::string(name), fmt::format("the run was ended by its {} limit of {}",
-                                                     name, target_.plan.limits.text(name))};
-    if (const auto bytes = sys::parse_number<uint64_t>(lowered_limits()[name].text())) {
+                                                     name, target_.plan.limits.text(limit))};
+    if (const auto bytes = lowered_limits()[limit]) {
       result_.breach->message += ", which the engine lowered to " + sys::format_size(*bytes);
     }
   }
@@ -160,7 +161,7 @@ sys::Deadline Watch::end_of_time() const {
   const auto after = [&](const std::optional<sys::Duration>& span) {
     return span ? sys::Deadline(target_.created + *span) : sys::Deadline();
   };
-  sys::Deadline end = after(target_.plan.limits.wall);
+  sys::Deadline end = after(target_.plan.limits.time("wall"));
   for (const plan::Grant& grant : target_.plan.grants) {
     end = sys::sooner(end, after(grant.ttl));
   }
@@ -179,30 +180,30 @@ sys::Deadline Watch::check_time(sys::Clock::time_point now) {
   if (end && now >= *end) {
     for (const plan::Grant& grant : target_.plan.grants) {
       if (!result_.breach && grant.ttl && target_.created + *grant.ttl == *end) {
-        result_.breach = {"ttl",
+        result_.breach = {std::string(receipt::Outcome::kTtl),
                           fmt::format("the run was ended by the ttl of grant {}, {}",
                                       sys::quoted(grant.alias), sys::format_duration(*grant.ttl))};
       }
     }
-    if (limits.wall && now >= target_.created + *limits.wall) {
+    if (limits.time("wall") && now >= target_.created + *limits.time("wall")) {
       note_limit("wall");
     }
   }
-  if (!limits.idle || !running_ || ended_at_) {
+  if (!limits.time("idle") || !running_ || ended_at_) {
     return end;
   }
-  if (now >= last_activity() + *limits.idle) {
+  if (now >= last_activity() + *limits.time("idle")) {
     if (target_.cgroup.frozen()) {
       target_.activity.note();
     } else {
       note_limit("idle");
     }
   }
-  return sys::sooner(end, last_activity() + *limits.idle);
+  return sys::sooner(end, last_activity() + *limits.time("idle"));
 }
 
 sys::Deadline Watch::check_cpu(sys::Clock::time_point now) {
-  const auto& limit = target_.plan.limits.cpu;
+  const auto limit = target_.plan.limits.time("cpu");
   const auto used = limit ? target_.cgroup.usage().cpu_time : std::nullopt;
   if (!limit || !used) {
     return {};
@@ -260,17 +261,18 @@ WatchResult Watch::conclude() {
   stop();
   inspect();
   const cgroup::Usage used = target_.cgroup.usage();
-  if (target_.plan.limits.pids && used.refused_forks > 0U) {
+  if (target_.plan.limits["pids"] && used.refused_forks > 0U) {
     note_limit("pids");
   }
-  result_.usage = json::object(
-      {{"wall_ms", in_milliseconds(ended_at_.value_or(sys::Clock::now()) - target_.created)},
-       {"cpu_ms", used.cpu_time ? in_milliseconds(*used.cpu_time) : json::Value()},
-       {"memory_peak", used.peak_memory},
-       // Less the guard.
-       {"pids_peak", used.peak_pids > 0U ? used.peak_pids.value_or(1) - 1 : json::Value()},
-       {"disk_peak", disk_.peak()},
-       {"output", target_.counter.admitted()}});
+  policy::Usage& usage = result_.usage;
+  usage["wall"] = in_milliseconds(ended_at_.value_or(sys::Clock::now()) - target_.created);
+  usage["cpu"] = used.cpu_time ? std::optional(in_milliseconds(*used.cpu_time)) : std::nullopt;
+  usage["memory"] = used.peak_memory;
+  if (used.peak_pids > 0U) {
+    usage["pids"] = *used.peak_pids - 1;  // less the guard
+  }
+  usage["disk"] = disk_.peak();
+  usage["output"] = target_.counter.admitted();
   result_.lowered = lowered_limits();
   return result_;
 }

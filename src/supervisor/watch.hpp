@@ -23,8 +23,8 @@ struct Breach {
 struct WatchResult {
   std::optional<Breach> breach;  // the first
   std::vector<std::string> limits_hit;
-  json::Value usage;
-  json::Value lowered;  // limits that the engine set below the plan's
+  policy::Usage usage;
+  policy::Lowered lowered;
   std::string failure;  // why the run was ended, if it could not be watched
 };
 
@@ -71,8 +71,8 @@ class Watch {
   sys::Deadline check_cpu(sys::Clock::time_point now);
   sys::Deadline check_memory(sys::Clock::time_point now);
   sys::Deadline check_disk(sys::Clock::time_point now);
-  void note_limit(std::string_view name);
-  [[nodiscard]] json::Value lowered_limits() const;
+  void note_limit(policy::Limit limit);
+  [[nodiscard]] policy::Lowered lowered_limits() const;
   void follow_engine();
   void end_run();
 

@@ -23,7 +23,7 @@ json::Value own_fields(const receipt::Receipt& model) {
   constexpr std::array<std::string_view, 5> kOfTheChain{"event", "sequence", "previous", "time",
                                                         "key"};
   json::Value fields = json::object();
-  for (const auto& [key, value] : model.predicate().members()) {
+  for (const auto& [key, value] : model.statement.root()["predicate"].members()) {
     if (!sys::contains(kOfTheChain, key)) {
       fields.add(std::string(key), value.value());
     }

@@ -19,10 +19,10 @@ const policy::Policy& site_policy() {
 
 std::optional<plan::Plan> accepted_terms(const spec::StringPairs& annotations) {
   Problems problems;
-  auto terms = plan::resolve_plan(site_policy(), &site().data, annotations, problems);
+  auto plan = plan::resolve_plan(site_policy(), &site().data, annotations, problems);
   require_explained(problems);
-  require(terms || problems.count() > 0, "annotations give terms or a refusal");
-  return problems.count() == 0 ? std::move(terms) : std::nullopt;
+  require(plan || problems.count() > 0, "annotations give plan or a refusal");
+  return problems.count() == 0 ? std::move(plan) : std::nullopt;
 }
 
 void check_grant(const plan::Grant& grant, const policy::Template& chosen) {
@@ -36,35 +36,35 @@ void check_grant(const plan::Grant& grant, const policy::Template& chosen) {
           "a grant stays within its rule", path);
 }
 
-void check_narrowing(const plan::Plan& terms) {
-  const policy::Template& chosen = site_policy().templates.at(terms.template_name);
-  for (const std::string& name : policy::limit_names()) {
-    const uint64_t amount = terms.limits.amount(name).value_or(UINT64_MAX);
-    require(amount > 0 && amount <= chosen.limits.amount(name).value_or(UINT64_MAX),
-            "a limit is only lowered", name);
+void check_narrowing(const plan::Plan& plan) {
+  const policy::Template& chosen = site_policy().templates.at(plan.template_name);
+  for (const policy::LimitRow& row : policy::kLimits) {
+    const uint64_t amount = plan.limits[row].value_or(UINT64_MAX);
+    require(amount > 0 && amount <= chosen.limits[row].value_or(UINT64_MAX),
+            "a limit is only lowered", row.name);
   }
-  for (const plan::Grant& grant : terms.grants) {
+  for (const plan::Grant& grant : plan.grants) {
     check_grant(grant, chosen);
-    for (const plan::Grant& other : terms.grants) {
+    for (const plan::Grant& other : plan.grants) {
       require(&other == &grant || !sys::path_within(other.target, grant.target),
               "grants do not overlap", grant.alias);
     }
   }
-  for (const auto& entry : terms.egress) {
+  for (const auto& entry : plan.egress) {
     require(sys::contains(chosen.egress, entry.first), "egress is the template's", entry.first);
   }
-  for (const auto& entry : terms.secrets) {
+  for (const auto& entry : plan.secrets) {
     require(sys::contains(chosen.secrets, entry.first), "a secret is the template's", entry.first);
   }
 }
 
-void check_digest(spec::StringPairs annotations, const plan::Plan& terms) {
+void check_digest(spec::StringPairs annotations, const plan::Plan& plan) {
   std::reverse(annotations.begin(), annotations.end());
   // The plan might expire between the two judgements.
   std::erase_if(annotations, [](const auto& one) {
     return one.first == "io.runwax.plan.digest" || one.first == "io.runwax.plan.expires";
   });
-  annotations.emplace_back("io.runwax.plan.digest", terms.digest.text());
+  annotations.emplace_back("io.runwax.plan.digest", plan.digest.text());
   require(accepted_terms(annotations).has_value(), "a plan has its digest in any order");
 }
 
@@ -93,11 +93,11 @@ void fuzz_annotations(std::string_view input) {
       check_quantity(value, sys::parse_time, sys::format_time);
     }
   }
-  if (const auto terms = accepted_terms(annotations)) {
-    check_narrowing(*terms);
-    check_digest(annotations, *terms);
-    require_displayable(terms->label.value_or(""));
-    require_round_trip(terms->to_json());
+  if (const auto plan = accepted_terms(annotations)) {
+    check_narrowing(*plan);
+    check_digest(annotations, *plan);
+    require_displayable(plan->label.value_or(""));
+    require_round_trip(json::encode(plan->describe()));
   }
 }
 

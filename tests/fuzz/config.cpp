@@ -172,8 +172,8 @@ void check_process(const plan::AcceptedPlan& plan) {
                 sys::contains(sys::split("PATH HOME CI NO_COLOR TERM", ' '), name),
             "only the template's variables pass", entry);
   }
-  const json::Document saved("rules", json::dump(plan.process_rules.to_json()));
-  require(plan::ProcessRules::from_json(saved.root()).to_json() == saved.value(),
+  const json::Document saved("rules", json::dump(json::encode(plan.process_rules)));
+  require(json::encode(json::decode<plan::ProcessRules>(saved.root())) == saved.value(),
           "the rules for exec read as they are written");
 }
 
@@ -181,7 +181,7 @@ void check_judgement(const json::Document& document, const spec::Config& config)
   Problems problems;
   const auto plan = plan::judge(site(), document, config, problems);
   require_explained(problems);
-  require(plan.has_value() == (problems.count() == 0), "a config is accepted or refused");
+  require((plan != nullptr) == (problems.count() == 0), "a config is accepted or refused");
   if (plan) {
     reach("a plan");
     check_isolation(*plan);
@@ -193,7 +193,7 @@ void check_judgement(const json::Document& document, const spec::Config& config)
   require(told.find(scratch()) == std::string::npos ||
               json::dump(document.value()).find(scratch()) != std::string::npos,
           "a receipt is told no host path", told);
-  require_round_trip(plan::describe_attempt(site(), document).plan);
+  require_round_trip(json::encode(plan::describe_refused_plan(site(), document)));
 }
 
 }  // namespace

@@ -55,12 +55,15 @@ spec::StringPairs widest_plan(const policy::Policy& parsed, const std::string& n
 
 std::string check_template(const policy::Policy& parsed, const std::string& name) {
   Problems problems;
-  const auto terms = plan::resolve_plan(parsed, nullptr, widest_plan(parsed, name), problems);
+  const auto plan = plan::resolve_plan(parsed, nullptr, widest_plan(parsed, name), problems);
   require_explained(problems);
-  require(terms.has_value(), "a plan can name each template", name);
-  require_round_trip(terms->to_json());
-  const json::Document form("canonical form", terms->canonical_form());
-  require(policy::Limits::from_json(form.root()["limits"]).to_json() == terms->limits.to_json(),
+  require(plan.has_value(), "a plan can name each template", name);
+  const json::Document described("plan", json::dump(json::encode(plan->describe())));
+  require_round_trip(described.value());
+  require(json::encode(json::decode<plan::Description>(described.root())) == described.value(),
+          "a plan reads as it is written", described.text());
+  const json::Document form("canonical form", plan->canonical_form());
+  require(policy::Limits::from_json(form.root()["limits"]).to_json() == plan->limits.to_json(),
           "limits read as they are written", form.text());
   reach("a plan");
   return form.text();

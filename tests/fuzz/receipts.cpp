@@ -136,11 +136,11 @@ void check_damage(std::vector<Receipt> receipts, size_t choice) {
 
 void check_report(const std::vector<Receipt>& receipts) {
   receipt::RunSummary summary;
-  for (const Receipt& one : receipts) {
-    summary.add(one);
-  }
-  require_round_trip(summary.to_json());
   succeeds([&] {
+    for (const Receipt& one : receipts) {
+      summary.add(one);
+    }
+    require_round_trip(summary.to_json());
     require_displayable(receipt::describe_run(summary, receipts), "\n");
     reach("a report");
   });
@@ -160,8 +160,8 @@ bool passes_gate(std::string_view lines) {
 }
 
 void check_passed_run(const std::vector<Receipt>& receipts) {
-  const Value& start = receipts.front().predicate().value();
-  const Value& outcome = receipts.back().predicate().value()["outcome"];
+  const Value& start = receipts.front().statement.value()["predicate"];
+  const Value& outcome = receipts.back().statement.value()["predicate"]["outcome"];
   require(start["plan"]["template"] == Value("coder") && outcome["cause"] == Value("exited") &&
               outcome["exit_code"] == Value(0) && outcome["limits_hit"].items().empty(),
           "the gate passes only the expected run, and only if it succeeded");

@@ -84,9 +84,11 @@ TEST_CASE("what is printed or saved reads back the same") {
     REQUIRE(sys::parse_size(sys::format_size(bytes)) == bytes);
     REQUIRE(sys::parse_duration(sys::format_duration(span)) == span);
     REQUIRE(sys::parse_time(sys::format_time(time)) == time);
-    const Limits limits{.wall = std::nullopt, .cpu = span, .memory = bytes};
+    Limits limits;
+    limits["cpu"] = span.count();
+    limits["memory"] = bytes;
     const Limits read = Limits::from_json(json::Document("", json::dump(limits.to_json())).root());
-    REQUIRE((!read.wall && read.cpu == span && read.memory == bytes));
+    REQUIRE((!read["wall"] && read.time("cpu") == span && read["memory"] == bytes));
   }
 }
 
@@ -125,7 +127,7 @@ TEST_CASE("exec is held to the rules that create saved") {
                                  .home = "/root",
                                  .apparmor_profile = "confined"};
   plan::ProcessRules rules =
-      plan::ProcessRules::from_json(json::Document("", json::dump(saved.to_json())).root());
+      json::decode<plan::ProcessRules>(json::Document("", json::dump(json::encode(saved))).root());
   const auto refusal = [&](const spec::Process& asked, const json::Document* document = nullptr) {
     return std::string(
         sys::split(failure_of([&] { return plan::judge_exec(rules, asked, document); }), ':')[0]);

@@ -21,17 +21,18 @@ using Lines = std::vector<std::string>;
     CHECK_MESSAGE(message.find(words) != message.npos, message); \
   } while (false)
 
-inline Run new_run(const std::string& container = "box", const json::Value& label = {}) {
+inline Run new_run(const std::string& container = "box",
+                   const std::optional<std::string>& label = {}) {
   return {new_run_id(),
           container,
-          json::object({{"revision", 1}}),
-          json::object({{"template", "coder"}, {"label", label}}),
+          {.revision = 1},
+          {.template_ = "coder", .label = label},
           {{"plan", digest::of_bytes("plan")}}};
 }
 
 // Three such receipts fill a segment.
-inline json::Value bulky_fields() {
-  return json::object({{"filler", std::string(kSegmentBytes * 3 / 10, 'x')}});
+inline Names bulky_names() {
+  return {std::string(kSegmentBytes * 3 / 10, 'x')};
 }
 
 inline Verification verify_lines(const Lines& lines, const PublicKey& key,
@@ -52,10 +53,9 @@ inline Lines lines_of(const std::vector<Receipt>& receipts) {
 }
 
 // Each with a signer of its own, since tests fork.
-inline Anchor append(const site::Directories& site, const Run& run, Event event,
-                     const json::Value& fields) {
+inline Anchor append(const site::Directories& site, const Run& run, const RunEvent& event) {
   Signer signer;
-  return append(site, signer, run, event, fields);
+  return append(site, signer, run, event);
 }
 
 inline Anchor append_refusal(const site::Directories& site, const Run& run, const Refusal& refusal,
@@ -84,11 +84,11 @@ struct Installation {
 struct Host {
   Host() { start_journal(site.data); }
 
-  Run whole_run(const Run& run = new_run(), const json::Value& fields = {}) const {
+  Run whole_run(const Run& run = new_run(), const Names& filler = {}) const {
     OpenRun open(site.data, run.id);
     Signer signer;
-    append(site, signer, run, Event::kStart, fields);
-    append(site, signer, run, Event::kExit, fields);
+    append(site, signer, run, Start{.surroundings = {{.withheld = filler}}});
+    append(site, signer, run, Exit{.outcome = {.limits_hit = filler}});
     open.close(site.data);
     return run;
   }

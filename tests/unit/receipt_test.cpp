@@ -68,19 +68,20 @@ TEST_CASE_FIXTURE(Host, "signing is refused without the right key") {
 TEST_CASE_FIXTURE(Host, "a run's receipts come in one order") {
   const Run run = new_run();
   const Refusal refusal("code", "/host/path", "remedy", "public");
-  CHECK_FAILS(append(site, run, Event::kStart, {}), "not open");
+  CHECK_FAILS(append(site, run, Start{}), "not open");
   OpenRun open(site.data, run.id);
   CHECK(stage_of(site.data, run.id) == Stage::kOpened);
-  CHECK_FAILS(append(site, run, Event::kExec, {}), "has not started");
-  CHECK_FAILS(append(site, run, Event::kExit, {}), "has not started");
-  CHECK_FAILS(append(site, run, Event::kStart, json::object({{"sequence", 9}})), "duplicate key");
-  append(site, run, Event::kStart, {});
+  CHECK_FAILS(append(site, run, Exec{}), "has not started");
+  CHECK_FAILS(append(site, run, Exit{}), "has not started");
+  const json::Keyed<Control> twice{{"views", {}}, {"views", {}}};
+  CHECK_FAILS(append(site, run, Start{.process = {{.controls = twice}}}), "duplicate key");
+  append(site, run, Start{});
   CHECK(stage_of(site.data, run.id) == Stage::kStarted);
-  CHECK_FAILS(append(site, run, Event::kStart, {}), "already started");
+  CHECK_FAILS(append(site, run, Start{}), "already started");
   CHECK_FAILS(append_refusal(site, run, refusal, {}), "already started");
-  append(site, run, Event::kExec, {});
-  append(site, run, Event::kExit, {});
-  CHECK_FAILS(append(site, run, Event::kExec, {}), "has ended");
+  append(site, run, Exec{});
+  append(site, run, Exit{});
+  CHECK_FAILS(append(site, run, Exec{}), "has ended");
   CHECK(stage_of(site.data, run.id) == Stage::kEnded);
   open.close(site.data);
   CHECK(stage_of(site.data, run.id) == Stage::kClosed);
@@ -89,15 +90,17 @@ TEST_CASE_FIXTURE(Host, "a run's receipts come in one order") {
   const Run refused = new_run();
   const OpenRun never_started(site.data, refused.id);
   append_refusal(site, refused, refusal, digest::of_bytes("config"));
-  CHECK_FAILS(append(site, refused, Event::kStart, {}), "has ended");
-  CHECK(receipts().back().predicate()["reason"]["message"].string() == "public");
+  CHECK_FAILS(append(site, refused, Start{}), "has ended");
+  CHECK(receipts().back().read<Refused>().reason.message == "public");
   CHECK(receipts().back().subjects().at(0).name == "config");
 }
 
 TEST_CASE_FIXTURE(Host, "text that is not UTF-8 does not spoil the journal") {
   whole_run(new_run("box", "caf\xe9\x1b[2J \xc3\xa9"));
   CHECK(verify().count == 2);
-  CHECK(receipts()[0].predicate()["plan"]["label"].string() == "caf\\xe9\\x1b[2J \xc3\xa9");
+  CHECK(receipts()[0].read<AnyRun>().plan->label == "caf\xe9\x1b[2J \xc3\xa9");
+  CHECK(receipts()[0].statement.value()["predicate"]["plan"]["label"].text() ==
+        "caf\\xe9\\x1b[2J \xc3\xa9");
 }
 
 TEST_CASE_FIXTURE(Host, "a run whose supervisor is gone is lost once") {
@@ -106,16 +109,16 @@ TEST_CASE_FIXTURE(Host, "a run whose supervisor is gone is lost once") {
   const Run unstarted = new_run();
   const Run finished = new_run();
   const OpenRun held(site.data, living.id);
-  append(site, living, Event::kStart, {});
+  append(site, living, Start{});
   {
     const OpenRun first(site.data, abandoned.id);
     const OpenRun second(site.data, unstarted.id);
     const OpenRun third(site.data, finished.id);
-    append(site, abandoned, Event::kStart, {});
-    append(site, finished, Event::kStart, {});
-    append(site, finished, Event::kExit, {});
+    append(site, abandoned, Start{});
+    append(site, finished, Start{});
+    append(site, finished, Exit{});
   }
-  CHECK_FAILS(append(site, unstarted, Event::kStart, {}), "supervisor is gone");
+  CHECK_FAILS(append(site, unstarted, Start{}), "supervisor is gone");
   SUBCASE("as it was left") {}
   SUBCASE("with its note lost in a crash") {
     root.write("data/open-runs/" + abandoned.id, "");
@@ -140,7 +143,7 @@ TEST_CASE_FIXTURE(Host, "many processes append at once") {
   for (int child = 0; child < 8; ++child) {
     children.push_back(sys::fork_child([&] {
       for (int round = 0; round < 5; ++round) {
-        whole_run(new_run(), round == 2 ? bulky_fields() : json::Value());
+        whole_run(new_run(), round == 2 ? bulky_names() : Names());
         sign_lost(site);
       }
       return 0;
@@ -159,12 +162,12 @@ TEST_CASE_FIXTURE(Host, "many processes append at once") {
 TEST_CASE_FIXTURE(Host, "an appender may be killed at any moment") {
   const Run run = new_run();
   const OpenRun open(site.data, run.id);
-  append(site, run, Event::kStart, {});
+  append(site, run, Start{});
   std::minstd_rand random(1);
   for (int round = 0; round < 60; ++round) {
     const pid_t child = sys::fork_child([&]() -> int {
       while (true) {
-        append(site, run, Event::kExec, {});
+        append(site, run, Exec{});
         if (round % 2 == 0) {
           rotate_key(site);
         }
@@ -173,9 +176,9 @@ TEST_CASE_FIXTURE(Host, "an appender may be killed at any moment") {
     ::usleep(random() % 30000);
     ::kill(child, SIGKILL);
     CHECK(sys::wait_for_child(child).signal() == SIGKILL);
-    append(site, run, Event::kExec, {});
+    append(site, run, Exec{});
   }
-  append(site, run, Event::kExit, {});
+  append(site, run, Exit{});
   CHECK(events_of(run).ends_with("exec exit"));
   CHECK(verify().count >= 62);
 }
@@ -219,24 +222,24 @@ TEST_CASE_FIXTURE(Host, "only a torn last line is set aside") {
 TEST_CASE_FIXTURE(Host, "an append that does not fit leaves the journal as it was") {
   const Run run = new_run();
   const OpenRun open(site.data, run.id);
-  append(site, run, Event::kStart, {});
+  append(site, run, Start{});
   const std::string before = read(kFirstSegment);
   const pid_t child = sys::fork_child([&] {
     const rlimit room{before.size() + 100, before.size() + 100};
     ::signal(SIGXFSZ, SIG_IGN);
     ::setrlimit(RLIMIT_FSIZE, &room);
-    const std::string failure = failure_of([&] { append(site, run, Event::kExit, {}); });
+    const std::string failure = failure_of([&] { append(site, run, Exit{}); });
     return failure.ends_with("file too large") ? 0 : 1;
   });
   CHECK(sys::wait_for_child(child).success());
   CHECK(read(kFirstSegment) == before);
-  append(site, run, Event::kExit, {});
+  append(site, run, Exit{});
   CHECK(events_of(run) == "start exit");
 }
 
 TEST_CASE_FIXTURE(Host, "segments make one chain") {
   for (int round = 0; round < 4; ++round) {
-    whole_run(new_run(), bulky_fields());
+    whole_run(new_run(), bulky_names());
   }
   REQUIRE(segments().list() == std::vector<uint64_t>{1, 4, 7});
   SUBCASE("whatever the hint says") {

@@ -11,10 +11,10 @@ namespace {
 TEST_CASE_FIXTURE(Host, "any change to an export fails") {
   const Run outer = new_run();
   const OpenRun open(site.data, outer.id);
-  append(site, outer, Event::kStart, {});
+  append(site, outer, Start{});
   whole_run();
-  append(site, outer, Event::kExec, {});
-  append(site, outer, Event::kExit, {});
+  append(site, outer, Exec{});
+  append(site, outer, Exit{});
 
   for (const Lines& good : {lines_of(receipts()), lines_of(receipts_of(outer.id))}) {
     const Verification verdict = verify_lines(good, first_key);
@@ -59,20 +59,20 @@ TEST_CASE_FIXTURE(Host, "a page has no gap, even if what is left is one run") {
   const Anchor since = receipts().back().anchor;
   const Run run = new_run();
   const OpenRun open(site.data, run.id);
-  append(site, run, Event::kStart, {});
+  append(site, run, Start{});
   whole_run();
-  append(site, run, Event::kExit, {});
+  append(site, run, Exit{});
   const Lines own = lines_of(receipts_of(run.id));
   CHECK(verify_lines(own, first_key).run == run.id);
   CHECK_FAILS(verify_lines(own, first_key, {since}), "receipt 6 follows receipt 3");
 }
 
 TEST_CASE_FIXTURE(Host, "prune drops what is acknowledged and no open run needs") {
-  whole_run(new_run(), bulky_fields());
-  whole_run(new_run(), bulky_fields());
+  whole_run(new_run(), bulky_names());
+  whole_run(new_run(), bulky_names());
   const Run run = new_run();
   std::optional<OpenRun> open(std::in_place, site.data, run.id);
-  append(site, run, Event::kStart, {});
+  append(site, run, Start{});
   whole_run();
   const std::vector<Receipt> all = receipts();
   CHECK(prune_receipts(site, {}).count == 0);
@@ -116,9 +116,9 @@ TEST_CASE_FIXTURE(Host, "receipts verify across a rotation, with either key") {
   const Run old = whole_run();
   const Run spanning = new_run();
   const OpenRun open(site.data, spanning.id);
-  append(site, spanning, Event::kStart, {});
+  append(site, spanning, Start{});
   const PublicKey second_key = rotate_key(site).new_key;
-  append(site, spanning, Event::kExit, {});
+  append(site, spanning, Exit{});
   const PublicKey third_key = rotate_key(site).new_key;
   CHECK(load_public_key(site.config) == third_key);
   for (const PublicKey& key : {first_key, second_key, third_key}) {
@@ -211,22 +211,23 @@ TEST_CASE_FIXTURE(Host, "a name must match one run") {
 
 TEST_CASE_FIXTURE(Host, "a report shows the largest limit") {
   Run run = new_run();
-  run.plan.set("limits", json::object({{"disk", uint64_t{1} << 50}}));
-  const auto own = receipts_of(whole_run(run, json::object()).id);
+  run.plan.permissions.limits["disk"] = uint64_t{1} << 50;
+  const auto own = receipts_of(whole_run(run).id);
   CHECK(describe_run({}, own).find("limit 1024TiB") != std::string::npos);
 }
 
 TEST_CASE_FIXTURE(Host, "a report claims no control that was not achieved") {
   const auto report = [&](bool achieved) {
     Run run = new_run();
-    run.plan.set("limits", json::object({{"wall", 600}}));
-    json::Value controls = json::object();
+    run.plan.permissions.limits.set("wall", "600");
+    Start start;
     for (const char* name :
          {"network_namespace", "mount_namespace", "views", "rootfs", "limit.wall"}) {
-      controls.add(name, json::object({{"achieved", achieved}}));
+      start.process.controls.push_back({name, {.achieved = achieved}});
     }
-    const auto own = receipts_of(whole_run(run, json::object({{"controls", controls}})).id);
-    return describe_run({}, own);
+    const OpenRun open(site.data, run.id);
+    append(site, run, start);
+    return describe_run({}, receipts_of(run.id));
   };
   const std::string confined = report(true);
   const std::string loose = report(false);

@@ -27,7 +27,7 @@ struct Tolerance {
 };
 
 // That the run exited with 0, and hit no limit.
-std::vector<Demand> demand_good_end(const receipt::Receipt& exit, const Tolerance& tolerance);
+std::vector<Demand> demand_good_end(const receipt::Outcome& outcome, const Tolerance& tolerance);
 Demand demand_every_change(const Claim& claim, const Tolerance& tolerance);
 
 }  // namespace runwax::changes

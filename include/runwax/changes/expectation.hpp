@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "runwax/receipt/envelope.hpp"
+#include "runwax/receipt/events.hpp"
 
 // One `--expect` of the gate: a value that the reviewer knows, held against the run's receipts.
 namespace runwax::changes {
@@ -15,8 +16,7 @@ struct Expectation {
   static Expectation parse(std::string_view text);
 
   // Gives the value that both have, or fails with the difference.
-  [[nodiscard]] std::string require_of(const receipt::Receipt& start,
-                                       const receipt::Receipt& exit) const;
+  [[nodiscard]] std::string require_of(const receipt::StartedRun& run) const;
 
   std::string key;
   std::string value;

@@ -48,7 +48,7 @@ struct Claim {
   std::vector<std::string> secrets;  // the names of those that it holds
 };
 
-std::vector<Claim> claims_of(const std::vector<receipt::Receipt>& run);
+std::vector<Claim> claims_of(const receipt::StartedRun& run);
 
 struct ChangeSet {
   [[nodiscard]] json::Value to_json(const receipt::RunSummary& run) const;

@@ -42,4 +42,15 @@ Digest of_bytes(std::string_view bytes);
 // Of all that is left to read.
 Digest of_file(int fd);
 
+// Each ended by NUL, as the kernel keeps arguments and variables.
+template <typename Words>
+Digest of_words(const Words& words) {
+  Hasher hasher;
+  for (const auto& word : words) {
+    hasher.update(word);
+    hasher.update(std::string(1, '\0'));
+  }
+  return hasher.finish();
+}
+
 }  // namespace runwax::digest

@@ -10,14 +10,16 @@
 #include "runwax/json/document.hpp"
 #include "runwax/json/members.hpp"
 #include "runwax/sys/text.hpp"
+#include "runwax/sys/time.hpp"
+#include "runwax/sys/units.hpp"
 
 // The one codec between our types and JSON: receipts, stored files, and the messages between our
 // processes. For any process.
 //
 // A struct is an object whose keys are the names of its members, so renaming a member changes the
 // format. Reading fails on a missing key, with its path, and passes over an unknown one. A member
-// may be a bool, a whole number, a string, a struct, a list, a map, a std::optional (null when it
-// is empty), or one of these:
+// may be a bool, a whole number, a string, a time, a struct, a list, a map, a std::optional (null
+// when it is empty), or one of these:
 //
 //   a type with `text()` and `parse(text)`       a string
 //   an enum with a function `names_in_json`      a string
@@ -29,12 +31,19 @@ namespace runwax::json {
 template <typename Type>
 struct IfSet : std::optional<Type> {
   using std::optional<Type>::optional;
+  IfSet(std::optional<Type> maybe) : std::optional<Type>(std::move(maybe)) {}
 };
 
 // Left out if the list is empty, or the flag false.
 template <typename Type>
 IfSet<Type> unless_default(Type value) {
   return value == Type{} ? IfSet<Type>() : IfSet<Type>(std::move(value));
+}
+
+// As `unless_default` had it.
+template <typename Type>
+Type or_default(const std::optional<Type>& maybe) {
+  return maybe.value_or(Type{});
 }
 
 // A struct whose keys stand among those of the struct that holds it.
@@ -98,6 +107,8 @@ Value encode(const Type& value, Text text) {
     return value;
   } else if constexpr (std::is_same_v<Type, std::string>) {
     return text == Text::kEscaped ? sys::escape(value) : value;
+  } else if constexpr (std::is_same_v<Type, sys::Time>) {
+    return sys::format_time(value);
   } else if constexpr (std::is_enum_v<Type>) {
     return names_in_json(value).at(static_cast<size_t>(value));
   } else if constexpr (requires { &Type::from_json; }) {
@@ -177,6 +188,8 @@ void decode_into(const Node& node, Type& value, Text text) {
     value = node.number<Type>();
   } else if constexpr (std::is_same_v<Type, std::string>) {
     value = text == Text::kEscaped ? sys::unescape(node.string()) : node.string();
+  } else if constexpr (std::is_same_v<Type, sys::Time>) {
+    value = sys::parse_time(node.string());
   } else if constexpr (std::is_enum_v<Type>) {
     value = decode_enum<Type>(node);
   } else if constexpr (requires { &Type::from_json; }) {
@@ -211,10 +224,15 @@ Type decode(const Node& node) {
 // A file or a message of its own. Its struct has a static `kVersion`, which goes under the key
 // "version". One without that key is of version 1.
 template <typename Struct>
-std::string serialize(const Struct& whole) {
+Value with_version(const Struct& whole) {
   Value all = object({{"version", Struct::kVersion}});
   add_members(all, whole);
-  return dump(all);
+  return all;
+}
+
+template <typename Struct>
+std::string serialize(const Struct& whole) {
+  return dump(with_version(whole));
 }
 
 // Fails on a later version than it knows.

@@ -83,6 +83,8 @@ Value array(const Range& range) {
   return list;
 }
 
+// For display: with every string and key passed through `sys::printable`.
+Value printable(const Value& value);
 // On one line, with no newline at the end.
 std::string dump(const Value& value);
 // Indented, with a newline at the end.

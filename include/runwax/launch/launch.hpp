@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runwax/launch/actions.hpp"
+#include "runwax/sys/error.hpp"
 #include "runwax/sys/fd.hpp"
 
 // The whole list of steps that makes one process, and the signals that go with it. The runtime
@@ -56,7 +57,7 @@ struct Launch {
 // Between the runtime and the process. A created container may be of an earlier release than the
 // `start` that meets it, so a value never changes.
 enum class Signal : uint32_t {
-  kError = 1,  // text: why the process gives up
+  kError = 1,  // text: why the process gives up. value: 1 if that is a ProgramMissing
   kBorn = 2,   // value: the PID of the process that the prelude made
   kProceed = 3,
   kWantSource = 4,  // value: the index of a mount
@@ -65,6 +66,12 @@ enum class Signal : uint32_t {
   kPaused = 7,
   kListener = 8,  // the seccomp listener: a descriptor, or as the value its number
   kReady = 9,
+};
+
+// The container's program is not there, or may not be executed.
+class ProgramMissing : public sys::Error {
+ public:
+  using Error::Error;
 };
 
 }  // namespace runwax::launch

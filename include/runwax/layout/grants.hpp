@@ -5,6 +5,7 @@
 #include "runwax/changes/store.hpp"
 #include "runwax/layout/layout.hpp"
 #include "runwax/receipt/envelope.hpp"
+#include "runwax/receipt/events.hpp"
 
 namespace runwax::layout {
 
@@ -15,18 +16,14 @@ class Grants {
   Grants(const plan::AcceptedPlan& plan, const site::PrivateDirectory& data, Layout& layout);
 
   // The start receipt's `grants`, and its `input:` subjects.
-  [[nodiscard]] const json::Value& description() const { return description_; }
+  [[nodiscard]] const std::vector<receipt::View>& description() const { return views_; }
   [[nodiscard]] const std::vector<receipt::Subject>& inputs() const { return inputs_; }
   // All that `store_changes` needs.
   [[nodiscard]] std::vector<int> descriptors() const;
 
-  struct Changes {
-    json::Value description = json::array();  // the exit receipt's `changes`
-    std::vector<receipt::Subject> subjects;
-  };
   // Once nothing runs in the container. After a failure, `stored` has those that were stored.
   void store_changes(const site::PrivateDirectory& data, const std::string& run_id,
-                     changes::Secrets secrets, Changes& stored) const;
+                     changes::Secrets secrets, std::vector<receipt::ChangeSummary>& stored) const;
 
  private:
   struct Retained {
@@ -38,7 +35,7 @@ class Grants {
                                 Layout& layout);
 
   uint64_t disk_limit_;
-  json::Value description_ = json::array();
+  std::vector<receipt::View> views_;
   std::vector<receipt::Subject> inputs_;
   std::vector<Retained> retained_;
 };

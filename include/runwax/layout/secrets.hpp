@@ -10,8 +10,6 @@ namespace runwax::layout {
 
 using Secrets = std::vector<policy::SecretValue>;
 
-// Reads them, and sets the first process's variables. /run/secrets is left to `place_secrets`.
-Secrets take_secrets(plan::AcceptedPlan& plan);
 // NAME=VALUE of each that arrives in a variable.
 std::vector<std::string> secret_variables(const Secrets& secrets);
 // Each takes the place of the engine's variable of that name.

@@ -17,7 +17,7 @@ enum class Link : uint32_t {
   kInterrupted = 14,  // value: a signal that asks the workload to stop
 
   // From the workload, before it is executed.
-  kSelfTests = 6,  // text: JSON
+  kSelfTests = 6,  // text: SelfTests
 
   // From the supervisor.
   kRelease = 7,
@@ -28,6 +28,16 @@ enum class Link : uint32_t {
   // Between `exec` and the supervisor.
   kBoundary = 10,  // see `Boundary`
   kSession = 11,   // see `send_session`
+};
+
+// What the workload found when it tried the restraints that it had put on itself.
+struct SelfTests {
+  static constexpr int kVersion = 1;
+
+  int landlock = 0;  // its version; 0 if it is not in force
+  bool seccomp = false;
+  bool nested_sandbox = false;
+  bool no_privileged_files = false;
 };
 
 // The guard's exit codes, beside the workload's own.

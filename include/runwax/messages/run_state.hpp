@@ -6,15 +6,15 @@
 #include "runwax/receipt/run.hpp"
 #include "runwax/state/store.hpp"
 
+// What `create` leaves in the container's state for `exec` and `delete`, which get neither
+// --config nor the annotations again.
 namespace runwax::messages {
 
-// What later verbs need of a plan. They get neither --config nor the annotations again.
 struct RunState {
+  static constexpr int kVersion = 1;
+
   void save(const state::Entry& entry) const;
   static RunState load(const state::Entry& entry);
-  // Whether it has a `direct` grant.
-  [[nodiscard]] bool writes_to_host() const;
-  [[nodiscard]] bool allows_nesting() const;
 
   std::string config_dir;
   std::string data_dir;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,7 +10,8 @@
 #include "runwax/site/directories.hpp"
 #include "runwax/spec/config.hpp"
 
-// Policy, annotations and config into a plan, or a refusal.
+// Holds the engine's config to a plan, in `create` and `check`. The result is all that a run is
+// to get, or a refusal.
 namespace runwax::plan {
 
 // A writable directory of the run's own, which counts against `disk`. Always nosuid and nodev.
@@ -46,7 +48,7 @@ struct Home {
   std::string asked;        // by the template, the engine or the image
 };
 
-// Only acceptance makes one.
+// Only acceptance makes one, and hands it out frozen.
 class AcceptedPlan : public Plan {
  public:
   [[nodiscard]] const spec::Process& process() const;
@@ -65,16 +67,14 @@ class AcceptedPlan : public Plan {
  private:
   explicit AcceptedPlan(Plan plan) : Plan(std::move(plan)) {}
 
-  friend std::optional<AcceptedPlan> judge(const site::Site& site, const json::Document& document,
-                                           const spec::Config& config, Problems& problems);
+  friend std::unique_ptr<const AcceptedPlan> judge(const site::Site& site,
+                                                   const json::Document& document,
+                                                   const spec::Config& config, Problems& problems);
 };
 
-// Nothing if there is any problem. `config` is the parsed `document`.
-std::optional<AcceptedPlan> judge(const site::Site& site, const json::Document& document,
-                                  const spec::Config& config, Problems& problems);
-// Throws the first problem.
-AcceptedPlan resolve(const site::Site& site, const json::Document& document,
-                     const spec::Config& config);
+// Null if there is any problem. `config` is the parsed `document`.
+std::unique_ptr<const AcceptedPlan> judge(const site::Site& site, const json::Document& document,
+                                          const spec::Config& config, Problems& problems);
 
 // As much of `judge` as needs no bundle.
 std::optional<Plan> judge_annotations(const site::Site& site, const spec::StringPairs& annotations,
@@ -83,13 +83,7 @@ std::optional<Plan> judge_annotations(const site::Site& site, const spec::String
 // spec::parse_config, with its failure as a Refusal.
 spec::Config parse_planned_config(const json::Document& document, const std::string& bundle);
 
-// A refusal receipt's `policy` and `plan`. What is unknown is null.
-struct Attempt {
-  json::Value policy;
-  json::Value plan;
-};
-
-// Refuses nothing, whatever the policy and the config hold.
-Attempt describe_attempt(const site::Site& site, const json::Document& document);
+// For a refusal's receipt. Refuses nothing, whatever the policy and the config hold.
+RefusedPlan describe_refused_plan(const site::Site& site, const json::Document& document);
 
 }  // namespace runwax::plan

@@ -5,13 +5,16 @@
 #include <string>
 #include <vector>
 
+#include "runwax/plan/description.hpp"
 #include "runwax/plan/enrolment.hpp"
 #include "runwax/policy/policy.hpp"
 #include "runwax/policy/secret_files.hpp"
 #include "runwax/spec/resources.hpp"
 #include "runwax/sys/fd.hpp"
 
-// The part of a plan that follows from the policy and the annotations alone.
+// A plan: what the policy and the annotations, taken together, let a run have. Its digest covers
+// that. `create` and `check` resolve one, and accepted_plan.hpp then holds the engine's config to
+// it.
 namespace runwax::plan {
 
 struct Grant {
@@ -30,7 +33,7 @@ struct Grant {
   std::string origin_path;  // the policy's `source` or `within`
   std::optional<Enrolment> enrolment;
 
-  // From here on, set in a Plan alone. Both descriptors are O_PATH, and have been checked.
+  // From here on, set in an AcceptedPlan alone. Both descriptors are O_PATH, and have been checked.
   sys::Fd source;
   sys::Fd origin_fd;
   std::string source_path;    // on the host, for `apply`; never open it in place of `source`
@@ -40,8 +43,8 @@ struct Grant {
 
 // `limits` are the template's, as the annotations lowered them.
 struct Plan : policy::TemplateSettings {
-  // A receipt's `plan`. It has no host path and no variable's value.
-  [[nodiscard]] json::Value to_json() const;
+  [[nodiscard]] bool has_egress() const;
+  [[nodiscard]] Description describe() const;
   // The bytes that `digest` is of.
   [[nodiscard]] std::string canonical_form() const;
 

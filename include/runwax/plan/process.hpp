@@ -14,17 +14,13 @@ namespace runwax::plan {
 
 // Of the engine's variables, sorted. Those that the policy or runwax sets count as passed.
 struct VariableNames {
-  // A receipt's `env`.
-  [[nodiscard]] json::Value to_json() const;
-
   std::vector<std::string> passed;
   std::vector<std::string> dropped;
 };
 
 // What `create` saves for `exec`. It holds the policy's values of variables: keep it private.
 struct ProcessRules {
-  [[nodiscard]] json::Value to_json() const;
-  static ProcessRules from_json(const json::Node& saved);
+  static constexpr bool kVerbatim = true;
 
   bool allow_exec = false;
   std::optional<sys::Time> expires;

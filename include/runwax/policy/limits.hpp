@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -9,30 +11,101 @@
 #include "runwax/json/document.hpp"
 #include "runwax/sys/units.hpp"
 
+// The one table of a run's limits. The policy, the annotations, the plan's digest, receipts and
+// their reports all follow from it, in every process that deals with plans.
 namespace runwax::policy {
 
-// An empty one is "none". The defaults are those of a template that names no limit.
-struct Limits {
-  std::optional<sys::Duration> wall = std::chrono::minutes(10);
-  std::optional<sys::Duration> idle;
-  std::optional<sys::Duration> cpu;
-  std::optional<uint64_t> memory;  // bytes
-  std::optional<uint64_t> pids;
-  std::optional<uint64_t> disk = uint64_t{1} << 30;
-  std::optional<uint64_t> output = uint64_t{10} << 20;
+struct LimitRow {
+  enum class Unit : uint8_t { kMilliseconds, kBytes, kCount };
 
-  // In seconds and bytes, with null for none.
-  [[nodiscard]] json::Value to_json() const;
-  static Limits from_json(const json::Node& saved);
+  [[nodiscard]] std::string control() const { return "limit." + std::string(name); }
 
-  // Each takes one of `limit_names`, and text as the policy has it.
-  void set(std::string_view name, std::string_view text);
-  [[nodiscard]] std::string text(std::string_view name) const;
-  // In milliseconds, bytes or processes.
-  [[nodiscard]] std::optional<uint64_t> amount(std::string_view name) const;
+  std::string_view name;
+  Unit unit;
+  std::optional<uint64_t> standard;  // in a template that does not name it
+  std::string_view usage_key;        // in the exit receipt's `usage`; empty if it is not measured
+  bool ends_run = true;              // otherwise only the call that would pass it fails
+  bool may_be_optional = false;      // some hosts cannot enforce it
+  bool by_clock = false;  // the supervisor's clock enforces it, so the hook has nothing to observe
 };
 
-const std::vector<std::string>& limit_names();
-json::Value seconds_json(const std::optional<sys::Duration>& duration);
+inline constexpr auto kLimits = [] {
+  using enum LimitRow::Unit;
+  return std::to_array<LimitRow>({
+      {"wall", kMilliseconds, 600'000, "wall_ms", /*ends_run=*/true, false, /*by_clock=*/true},
+      {"idle", kMilliseconds, {}, "", /*ends_run=*/true, false, /*by_clock=*/true},
+      {"cpu", kMilliseconds, {}, "cpu_ms", /*ends_run=*/true, /*may_be_optional=*/true},
+      {"memory", kBytes, {}, "memory_peak", /*ends_run=*/true, /*may_be_optional=*/true},
+      {"pids", kCount, {}, "pids_peak", /*ends_run=*/false, /*may_be_optional=*/true},
+      {"disk", kBytes, 1 << 30, "disk_peak", /*ends_run=*/false, /*may_be_optional=*/true},
+      {"output", kBytes, 10 << 20, "output"},
+  });
+}();
+
+// So many rows are in every plan's digest. A later one is there only if the plan sets it, so that
+// pinned digests hold, and so it can have no standard amount.
+inline constexpr size_t kLimitsInEveryDigest = 7;
+static_assert(std::ranges::none_of(kLimits.begin() + kLimitsInEveryDigest, kLimits.end(),
+                                   [](const LimitRow& row) { return row.standard.has_value(); }));
+
+// Names a row. A misspelt name does not compile.
+struct Limit {
+  consteval Limit(const char* name) : row(kLimits.data()) {
+    while (row->name != name) {
+      ++row;
+    }
+  }
+  Limit(const LimitRow& of_table) : row(&of_table) {}
+
+  const LimitRow* row;
+};
+
+// Fails, with the nearest name, unless there is such a row.
+Limit parse_limit_name(std::string_view name);
+std::vector<std::string> limit_names();
+
+// An amount or nothing for each limit, in the unit of its row.
+class Amounts {
+ public:
+  std::optional<uint64_t>& operator[](Limit limit) { return all_.at(limit.row - kLimits.data()); }
+  const std::optional<uint64_t>& operator[](Limit limit) const {
+    return all_.at(limit.row - kLimits.data());
+  }
+  [[nodiscard]] std::optional<sys::Duration> time(Limit limit) const;
+
+ private:
+  std::array<std::optional<uint64_t>, kLimits.size()> all_;
+};
+
+// What a plan allows. Nothing is "none". In JSON, times are in seconds.
+struct Limits : Amounts {
+  static Limits standard();
+  static Limits from_json(const json::Node& stored);
+  [[nodiscard]] json::Value to_json() const;
+
+  // As the policy has it, such as "10m" or "none".
+  void set(Limit limit, std::string_view text);
+  [[nodiscard]] std::string text(Limit limit) const;
+};
+
+// What a run used. Nothing: the host does not count it.
+struct Usage : Amounts {
+  static Usage from_json(const json::Node& stored);
+  [[nodiscard]] json::Value to_json() const;
+};
+
+// Those that the engine set below the plan's.
+struct Lowered : Amounts {
+  static Lowered from_json(const json::Node& stored);
+  [[nodiscard]] json::Value to_json() const;
+};
+
+// In JSON, a number with no exponent and no needless digit.
+struct Seconds {
+  static Seconds from_json(const json::Node& stored);
+  [[nodiscard]] json::Value to_json() const;
+
+  sys::Duration length{};
+};
 
 }  // namespace runwax::policy

@@ -17,6 +17,10 @@ namespace runwax::policy {
 
 enum class Access { kSealed, kScratch, kRetain, kRead, kDirect };
 
+constexpr std::array<std::string_view, 5> names_in_json(Access /*unused*/) {
+  return {"sealed", "scratch", "retain", "read", "direct"};
+}
+
 std::string_view access_name(Access access);
 // Stray spaces and capitals do not matter.
 Access parse_access(std::string_view text);
@@ -24,6 +28,9 @@ Access parse_access(std::string_view text);
 bool is_copy(Access access);
 
 enum class Origin { kSource, kWithin, kLibrary, kEnrolled };
+constexpr std::array<std::string_view, 4> names_in_json(Origin /*unused*/) {
+  return {"source", "within", "library", "enrolled"};
+}
 
 struct PathRule {
   Origin origin = Origin::kSource;
@@ -82,8 +89,15 @@ struct Stdin {
 };
 
 enum class RootfsMode { kReadOnly, kScratch };
+constexpr std::array<std::string_view, 2> names_in_json(RootfsMode /*unused*/) {
+  return {"readonly", "scratch"};
+}
 
 struct Images {
+  // Null, "measure" or the digests.
+  static Images from_json(const json::Node& stored);
+  [[nodiscard]] json::Value to_json() const;
+
   bool measure = false;                 // also true if there are digests
   std::vector<digest::Digest> digests;  // empty: any
 };
@@ -102,7 +116,7 @@ struct TemplateSettings {
   // Takes a control's name in receipts, such as "landlock" or "limit.memory".
   [[nodiscard]] bool is_optional(std::string_view control) const;
 
-  Limits limits;
+  Limits limits = Limits::standard();
   std::vector<std::string> env{"PATH", "USER", "SHELL", "TERM", "LANG", "LC_*", "TZ", "HOSTNAME"};
   Stdin stdin_strategy;
   RootfsMode rootfs_mode = RootfsMode::kReadOnly;
@@ -119,8 +133,6 @@ struct Template : TemplateSettings {
 };
 
 struct PolicyVersion {
-  [[nodiscard]] json::Value to_json() const;
-
   std::optional<uint64_t> revision;
   digest::Digest digest;
 };

@@ -7,8 +7,10 @@
 #include <vector>
 
 #include "runwax/digest/digest.hpp"
+#include "runwax/json/codec.hpp"
 #include "runwax/json/document.hpp"
 #include "runwax/receipt/key.hpp"
+#include "runwax/sys/error.hpp"
 
 // One receipt: a DSSE envelope around an in-toto statement, on one line.
 namespace runwax::receipt {
@@ -17,8 +19,11 @@ inline constexpr size_t kMaxReceiptBytes = size_t{4} << 20;
 
 enum class Event : uint8_t { kStart, kExec, kExit, kRefusal, kLost, kRotate, kPrune };
 
+constexpr std::array<std::string_view, 7> names_in_json(Event /*unused*/) {
+  return {"start", "exec", "exit", "refusal", "lost", "rotate", "prune"};
+}
+
 std::string_view event_name(Event event);
-std::optional<Event> parse_event(std::string_view name);
 // Exit, refusal and lost.
 bool ends_run(Event event);
 
@@ -34,15 +39,37 @@ struct Anchor {
 
 // What a receipt is about: `plan`, `input:ALIAS`, `changes:ALIAS` or `config`.
 struct Subject {
+  // As in-toto has it.
+  static Subject from_json(const json::Node& stored);
+  [[nodiscard]] json::Value to_json() const;
+
   std::string name;
   digest::Digest digest;
 };
 
-json::Value subjects_to_json(const std::vector<Subject>& subjects);
-std::vector<Subject> subjects_from_json(const json::Node& list);
+// The keys that every receipt's predicate opens with.
+struct ChainKeys {
+  Event event = Event::kStart;
+  uint64_t sequence = 0;
+  std::optional<digest::Digest> previous;
+  std::string time;
+  PublicKey key;
+};
 
-// With every string and key passed through `sys::printable`, so that any reader can parse it.
-json::Value with_printable_text(const json::Value& value);
+// Those that follow in a receipt of a run.
+struct RunLink {
+  std::string run;
+  std::optional<digest::Digest> run_previous;
+};
+
+// The two events that belong to no run. events.hpp has the others.
+struct Rotate {
+  PublicKey new_key;
+};
+struct Prune {
+  Anchor through;
+  uint64_t count = 0;
+};
 
 struct Envelope {
   std::string payload;
@@ -62,7 +89,12 @@ struct Receipt {
   // `place` begins the message of a failure, as in "export.jsonl:12".
   static Receipt parse(std::string_view line, const std::string& place);
 
-  [[nodiscard]] json::Node predicate() const { return statement.root()["predicate"]; }
+  // The keys of one of the structs in events.hpp. Fails, with the place, if one is missing.
+  template <typename Keys>
+  [[nodiscard]] Keys read() const {
+    return sys::with_context(place,
+                             [&] { return json::decode<Keys>(statement.root()["predicate"]); });
+  }
   [[nodiscard]] std::vector<Subject> subjects() const;
   // The key that must sign the journal's next receipt.
   [[nodiscard]] const PublicKey& next_key() const { return new_key ? *new_key : key; }
@@ -73,7 +105,8 @@ struct Receipt {
   Event event = Event::kStart;
   Anchor anchor;
   std::optional<digest::Digest> previous;
-  std::string run;  // empty in rotate and prune
+  std::string time;  // RFC 3339, always of one width
+  std::string run;   // empty in rotate and prune
   std::optional<digest::Digest> run_previous;
   PublicKey key;
   std::optional<PublicKey> new_key;      // in rotate

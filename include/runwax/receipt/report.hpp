@@ -3,11 +3,11 @@
 #include <string>
 #include <vector>
 
-#include "runwax/json/value.hpp"
-#include "runwax/receipt/envelope.hpp"
+#include "runwax/receipt/events.hpp"
+
 #include "runwax/site/directories.hpp"
 
-// Runs as people read them.
+// Runs as people read them, for the operator's verbs.
 namespace runwax::receipt {
 
 // What one line of a list says of a run.
@@ -22,6 +22,8 @@ struct RunSummary {
   // Which run this is, on one printable line.
   [[nodiscard]] std::string headline() const;
   [[nodiscard]] json::Value to_json() const;
+  // Its keys `run`, `project` and `task`, which open the JSON of other verbs.
+  [[nodiscard]] json::Value identity() const;
 
   std::string run;
   std::string container;
@@ -29,9 +31,9 @@ struct RunSummary {
   std::string label;
   std::string time;
   std::string state = "unknown";  // or running, exited, refused, lost
-  json::Value outcome;
-  json::Value reason;
-  std::string command;  // the digest of its arguments, once it has started
+  std::optional<Outcome> outcome;
+  std::optional<Reason> reason;
+  std::optional<Digest> command;  // of its arguments, once it has started
   std::string project;
   std::string task;  // its arguments, as a shell would take them
   std::vector<std::string> applied;

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "runwax/receipt/envelope.hpp"
+#include "runwax/receipt/events.hpp"
 #include "runwax/receipt/signer.hpp"
 #include "runwax/refusal/refusal.hpp"
 #include "runwax/site/directories.hpp"
@@ -20,12 +21,9 @@ std::string new_run_id();
 struct Run {
   std::string id;
   std::string container;
-  json::Value policy;  // null if unknown, as is `plan`
-  json::Value plan;
+  policy::PolicyVersion policy;
+  plan::Description plan;
   std::vector<Subject> subjects;  // `plan`, and each `input:ALIAS`
-
-  static Run from_json(const json::Node& stored);
-  [[nodiscard]] json::Value to_json() const;
 };
 
 // A durable marker of a run whose end is not in the journal yet. The supervisor holds it for its
@@ -45,12 +43,14 @@ class OpenRun {
   sys::Fd marker_;
 };
 
-// Signs and syncs one receipt of an open run, from any process. Its predicate has the chain's and
-// the run's keys and then `fields`, an object. Its subjects are the run's and `extra_subjects`.
+using RunEvent = std::variant<Start, Exec, Exit, Refused>;
+
+// Signs and syncs one receipt of an open run, from any process. Its subjects are the run's, and
+// an exit's change sets.
 // Fails unless the order holds: one start; exec and exit only after it, and a refusal only
 // before it; nothing after an end; no start or exec once the supervisor is dead.
-Anchor append(const site::Directories& directories, Signer& signer, const Run& run, Event event,
-              const json::Value& fields, const std::vector<Subject>& extra_subjects = {});
+Anchor append(const site::Directories& directories, Signer& signer, const Run& run,
+              const RunEvent& event);
 
 // The refusal of an open run that never started. Its one subject is `config`.
 Anchor append_refusal(const site::Directories& directories, Signer& signer, const Run& run,
@@ -58,7 +58,7 @@ Anchor append_refusal(const site::Directories& directories, Signer& signer, cons
 // A refusal that is a run of its own, with no marker. Gives its new id.
 std::string append_lone_refusal(const site::Directories& directories, const std::string& container,
                                 const Refusal& refusal, const digest::Digest& config,
-                                const json::Value& policy = {}, const json::Value& plan = {});
+                                const policy::PolicyVersion& policy, const plan::RefusedPlan& plan);
 // A refused `exec`. It is a lone refusal too, which no name but its own id finds.
 void append_exec_refusal(const site::Directories& directories, const Run& container_run,
                          const Refusal& refusal, const digest::Digest& config);

@@ -2,6 +2,7 @@
 
 #include "runwax/json/codec.hpp"
 #include "runwax/receipt/signer.hpp"
+#include "runwax/refusal/refusal.hpp"
 
 // What `Signer` and runwax-signer tell each other, in one packet each way on the signer's stdin.
 // After an upgrade a running supervisor may start the new signer, so version 1 must stay served.
@@ -28,13 +29,6 @@ struct SignerRequest {
   std::string config_path;
 };
 
-struct SignerRefusal {
-  std::string code;
-  std::string cause;
-  std::string remedy;
-  std::string public_message;
-};
-
 struct SignerReply {
   static constexpr int kVersion = 1;
 
@@ -42,7 +36,7 @@ struct SignerReply {
   std::string signature;
   bool made_signing_key = false;
   bool made_public_key = false;
-  json::IfSet<SignerRefusal> refusal;
+  json::IfSet<RefusalParts> refusal;
   json::IfSet<std::string> error;
 };
 

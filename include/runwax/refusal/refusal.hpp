@@ -8,6 +8,14 @@
 
 namespace runwax {
 
+// A refusal on its way from one of our processes to another.
+struct RefusalParts {
+  std::string code;
+  std::string cause;
+  std::string remedy;
+  std::string public_;
+};
+
 // Why a planned run does not start. `what()` is `refused [CODE]: cause; remedy`.
 // A receipt may hold no host path, argument or value, so it gets `public_cause` where one is given.
 class Refusal : public sys::Error {
@@ -21,6 +29,12 @@ class Refusal : public sys::Error {
         public_message_(public_cause.empty() ? fmt::format("{}; {}", cause, remedy)
                                              : std::string(public_cause)) {}
 
+  explicit Refusal(const RefusalParts& parts)
+      : Refusal(parts.code, parts.cause, parts.remedy, parts.public_) {}
+
+  [[nodiscard]] RefusalParts parts() const {
+    return {reason_code_, cause_, remedy_, public_message_};
+  }
   [[nodiscard]] const std::string& reason_code() const { return reason_code_; }
   [[nodiscard]] const std::string& cause() const { return cause_; }
   [[nodiscard]] const std::string& remedy() const { return remedy_; }

@@ -11,7 +11,7 @@ namespace runwax::supervisor {
 class Egress {
  public:
   // /etc/resolv.conf is left to `prepare`.
-  explicit Egress(plan::AcceptedPlan& plan);
+  explicit Egress(const plan::Plan& plan);
 
   // In `create`, before the layout is finished.
   void prepare(layout::Layout& layout, runtime::Additions& additions) const;

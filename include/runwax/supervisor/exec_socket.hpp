@@ -29,15 +29,14 @@ struct ExecContext {
 };
 
 sys::Fd connect_for_exec(const state::Entry& entry);
-void send_session(int link, Streams& streams, const json::Value& expected_process);
+void send_session(int link, Streams& streams, const messages::ExpectedProcess& expected);
 
 // The supervisor's side. Its threads use it until the process exits, so it is never destroyed.
 class ExecServer {
  public:
-  // `prepare` gets each process while it is held, and may refuse it.
-  ExecServer(sys::Fd listener, ExecContext boundary, json::Value oci_state,
-             json::Value expected_boundary, OutputCounter& counter, const SecretTexts& secrets,
-             std::function<void(pid_t)> prepare);
+  ExecServer(sys::Fd listener, ExecContext context, json::Value oci_state,
+             messages::ExpectedBoundary expected_boundary, OutputCounter& counter,
+             const SecretTexts& secrets);
 
   // Once the container is empty: lets go of its namespaces, and admits no more.
   void close();
@@ -49,11 +48,11 @@ class ExecServer {
   sys::Fd listener_;
   ExecContext context_;
   json::Value oci_state_;
-  json::Value expected_boundary_;
-  json::Value namespaces_ = json::object();
+  messages::ExpectedBoundary expected_boundary_;
+  messages::Namespaces namespaces_;
   OutputCounter& counter_;
   const SecretTexts& secrets_;
-  std::function<void(pid_t)> prepare_;
+
   sys::Flag closed_;
   std::thread thread_;
 };

@@ -11,7 +11,7 @@ namespace runwax::supervisor {
 
 class ProcessDigest {
  public:
-  // Before the secrets enter the plan's variables, since a receipt must not depend on their values.
+  // The plan's variables have no secrets, on whose values a receipt must not depend.
   explicit ProcessDigest(const plan::AcceptedPlan& plan);
 
   // `relayed` is of the bytes that the engine sent to stdin.

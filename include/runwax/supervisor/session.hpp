@@ -30,7 +30,9 @@ class Session {
   void deliver(const std::string& note, sys::Deadline deadline);
 
   // Adds what the process has said of itself to what the hook expects of it.
-  [[nodiscard]] json::Value complete(json::Value expected_process) const;
+  [[nodiscard]] messages::ProcessAtExec complete(const messages::ExpectedProcess& expected) const {
+    return {{expected}, pid(), self_tests_};
+  }
   [[nodiscard]] pid_t pid() const;
   // Nothing if the guard did not live to report it.
   [[nodiscard]] const std::optional<sys::ExitStatus>& status() const { return status_; }
@@ -45,7 +47,7 @@ class Session {
 
   sys::Fd link_;
   sys::Fd pidfd_;
-  json::Value self_tests_;
+  messages::SelfTests self_tests_;
   std::optional<StreamPump> pump_;
   std::optional<sys::ExitStatus> status_;
   std::optional<int> interruption_;

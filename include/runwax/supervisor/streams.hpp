@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "runwax/json/value.hpp"
+#include "runwax/messages/hook.hpp"
 #include "runwax/policy/policy.hpp"
 #include "runwax/runtime/pending_process.hpp"
 
@@ -33,7 +34,7 @@ class StreamWiring {
 
   struct Connected {
     Streams streams;
-    json::Value identities;  // of the process's three descriptors; null for /dev/null
+    messages::StreamIds identities;
   };
   // Once the process is made. Takes its terminal, and leaves the engine's in that place.
   Connected connect(runtime::PendingProcess& process);

@@ -2,7 +2,7 @@
 
 #include "runwax/layout/grants.hpp"
 #include "runwax/layout/image_stamps.hpp"
-#include "runwax/messages/run_state.hpp"
+#include "runwax/messages/hook.hpp"
 #include "runwax/runtime/container.hpp"
 #include "runwax/supervisor/egress.hpp"
 #include "runwax/supervisor/process_digest.hpp"
@@ -24,11 +24,11 @@ struct Handover {
   Egress& egress;
   layout::ImageStamps& image_stamps;
   const ProcessDigest& process_digest;
-  receipt::Run run;
+
   digest::Digest config_digest;
-  json::Value expected_boundary;
-  json::Value expected_process;
-  json::Value expected_start;
+  messages::ExpectedBoundary expected_boundary;
+  messages::ExpectedProcess expected_process;
+  messages::ExpectedStart expected_start;
   sys::Clock::time_point created;
   pid_t guard = 0;
   bool foreground = false;

@@ -67,6 +67,7 @@ struct Command {
   std::string input;
   std::string directory;  // empty: the caller's
   Timeout timeout;
+  int answer = -1;  // unless -1, stdout goes there, and the result has only stderr
 };
 
 // Starts it with these as its stdin and as its stdout and stderr, and with no other descriptor.

@@ -13,8 +13,8 @@ std::string random_name();
 
 // For reading and writing, on the directory's filesystem.
 Fd make_nameless_file(int directory);
-// To pass on what may be more than a message holds.
-Fd make_memory_file(std::string_view bytes);
+// The same in memory, with these bytes, to be read from its start.
+Fd make_memory_file(std::string_view bytes = {});
 
 // As `replace_file`, by way of `temporary`, which must not exist.
 void replace_through(int directory, const std::string& temporary, const std::string& path,

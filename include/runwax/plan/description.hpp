@@ -1,0 +1,71 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runwax/json/codec.hpp"
+#include "runwax/policy/policy.hpp"
+
+// A plan as receipts show it: with no host path, and no variable's value. `create` writes it, and
+// the hook, `exec` and the operator's verbs read it. The members' names are the keys in JSON.
+namespace runwax::plan {
+
+struct GrantDescription {
+  policy::Access access = policy::Access::kSealed;
+  policy::Origin origin = policy::Origin::kSource;
+  std::string target;
+  bool exec = false;
+  std::vector<std::string> hide;
+  std::optional<uint64_t> max_size;  // of a copy
+  std::optional<policy::Seconds> ttl;
+  json::IfSet<std::vector<std::string>> protect;
+  json::IfSet<bool> skip_ignored;
+  json::IfSet<std::string> backing;
+  json::IfSet<std::string> under;  // the policy's path whose rules an enrolment has
+};
+
+// What the description shares with the canonical form. Pinned digests outlive a release, so a new
+// member here, or in a grant, must be a `json::IfSet`.
+struct Permissions {
+  struct Secret {
+    std::optional<std::string> env;  // nothing: it arrives as a file
+  };
+
+  policy::Limits limits;
+  std::map<std::string, GrantDescription> grants;
+  std::map<std::string, std::vector<std::string>> egress;
+  std::map<std::string, Secret> secrets;
+  policy::RootfsMode rootfs = policy::RootfsMode::kReadOnly;
+  std::optional<std::vector<digest::Digest>> executables;
+  policy::Images images;
+  std::vector<std::string> allow;
+  std::vector<std::string> optional_controls;
+};
+
+struct Description {
+  // Whether it has a `direct` grant.
+  [[nodiscard]] bool writes_to_host() const;
+  [[nodiscard]] bool allows_nesting() const;
+
+  std::string template_;
+  std::optional<std::string> label;
+  digest::Digest digest;
+  std::optional<sys::Time> expires;
+  std::string stdin_;
+  json::Inline<Permissions> permissions;
+};
+
+// The keys that every plan in a receipt has, even one that was refused before it was whole.
+struct Outline {
+  std::optional<std::string> template_;
+  std::optional<std::string> label;
+  std::optional<digest::Digest> digest;
+  std::optional<policy::Limits> limits;
+};
+
+// As much as is known of a plan that was refused.
+using RefusedPlan = std::variant<std::optional<Outline>, Description>;
+
+}  // namespace runwax::plan

@@ -1,0 +1,176 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runwax/plan/description.hpp"
+#include "runwax/plan/process.hpp"
+#include "runwax/receipt/envelope.hpp"
+#include "runwax/receipt/traffic.hpp"
+
+// What a receipt says: one struct for each event. The hook and the supervisor fill them, and the
+// operator's verbs read them. The members' names are the keys in JSON, and docs/receipts.md has
+// their meanings. Stored receipts lack a member that is added, so it must be a `json::IfSet`.
+namespace runwax::receipt {
+
+using Digest = digest::Digest;
+using Names = std::vector<std::string>;
+
+// In every receipt of a run, beside the keys of its event.
+template <typename PlanForm>
+struct RunKeys {
+  std::string container;
+  std::optional<policy::PolicyVersion> policy;
+  PlanForm plan;
+};
+// What can be read of any run, and of one that has started.
+using AnyRun = RunKeys<std::optional<plan::Outline>>;
+using AcceptedRun = RunKeys<plan::Description>;
+
+struct File {
+  std::string path;
+  Digest digest;
+};
+
+struct Executable {
+  json::Inline<File> program;  // the interpreter, if there is a script
+  std::optional<File> script;
+};
+
+struct User {
+  bool operator==(const User&) const = default;
+
+  uint32_t uid = 0;
+  uint32_t gid = 0;
+  bool host_root = false;
+};
+
+enum class Evidence : uint8_t { kObserved, kReported };
+constexpr std::array<std::string_view, 2> names_in_json(Evidence /*unused*/) {
+  return {"observed", "reported"};
+}
+
+struct Control {
+  bool required = false;
+  bool achieved = false;
+  std::string mechanism;
+  Evidence evidence = Evidence::kObserved;
+};
+
+// What the hook found of a held process.
+struct Exec {
+  static constexpr Event kEvent = Event::kExec;
+
+  Executable executable;
+  Digest command;
+  plan::VariableNames env;
+  User user;
+  Names capabilities;
+  json::Keyed<Control> controls;
+};
+
+struct View {
+  std::string alias;
+  policy::Access access = policy::Access::kSealed;
+  std::string target;
+  std::optional<Digest> digest;  // these three are of a copy
+  std::optional<Digest> git_digest;
+  std::optional<uint64_t> bytes;
+  Names hide;
+  json::IfSet<uint64_t> generation;   // of an enrolment
+  json::IfSet<Names> read_only;       // in a `direct` view
+  json::IfSet<Names> protect_linked;  // in a `retain` view
+};
+
+// What `create` gave the run.
+struct Surroundings {
+  struct Image {
+    std::optional<std::string> claimed;
+    std::optional<Digest> digest;
+  };
+  struct Proxy {
+    bool resolves_names = false;
+  };
+
+  Image image;
+  policy::RootfsMode rootfs = policy::RootfsMode::kReadOnly;
+  Names private_;
+  Names withheld;
+  std::optional<Proxy> proxy;
+  Names given_up;
+  std::vector<View> grants;
+};
+
+struct Start {
+  static constexpr Event kEvent = Event::kStart;
+
+  json::Inline<Exec> process;
+  json::Inline<Surroundings> surroundings;
+};
+
+struct Outcome {
+  // The causes beside the names of limits.
+  static constexpr std::string_view kExited = "exited";
+  static constexpr std::string_view kSignaled = "signaled";
+  static constexpr std::string_view kTtl = "ttl";
+  static constexpr std::string_view kCleanupFailed = "cleanup_failed";
+
+  std::string cause;
+  std::optional<int> exit_code;
+  std::optional<int> signal;
+  Names limits_hit;
+  json::IfSet<int> interrupted_by;
+};
+
+struct ChangeSummary {
+  std::string alias;
+  Digest digest;
+  uint64_t files = 0;
+  uint64_t omitted = 0;
+  Names secrets;
+  json::IfSet<Names> protect;
+};
+
+struct Exit {
+  static constexpr Event kEvent = Event::kExit;
+
+  Outcome outcome;
+  json::IfSet<Digest> process;
+  policy::Usage usage;
+  policy::Lowered lowered;
+  Traffic egress;
+  std::vector<ChangeSummary> changes;
+  json::IfSet<bool> image_changed;
+};
+
+// All that the receipts at the two ends of a run say of it.
+struct StartedRun {
+  // `last` may be the start too.
+  static StartedRun read(const Receipt& first, const Receipt& last) {
+    return {first.read<AcceptedRun>(), first.read<Exec>(), first.read<Surroundings>(),
+            last.event == Event::kExit ? std::optional(last.read<Exit>()) : std::nullopt};
+  }
+
+  AcceptedRun keys;
+  Exec process;
+  Surroundings surroundings;
+  std::optional<Exit> exit;
+};
+
+struct Reason {
+  static constexpr bool kVerbatim = true;  // the message is printable already
+
+  std::string code;
+  std::string message;
+};
+
+struct Refused {
+  static constexpr Event kEvent = Event::kRefusal;
+
+  Reason reason;
+  json::IfSet<std::string> exec_in;  // the run whose `exec` was refused
+};
+
+}  // namespace runwax::receipt

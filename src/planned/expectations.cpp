@@ -1,0 +1,81 @@
+#include "expectations.hpp"
+
+#include "nesting.hpp"
+#include "runwax/runtime/process_settings.hpp"
+#include "runwax/sys/file.hpp"
+
+namespace runwax::planned {
+namespace {
+
+uint64_t inherited_filters() {
+  const std::string status = sys::read_file(AT_FDCWD, "/proc/self/status");
+  return sys::parse_number<uint64_t>(sys::find_field(status, "Seccomp_filters").value_or(""))
+      .value_or(0);
+}
+
+}  // namespace
+
+messages::ExpectedBoundary expect_boundary(const plan::AcceptedPlan& plan,
+                                           const messages::RunState& saved,
+                                           const cgroup::Cgroup& cgroup) {
+  std::vector<std::string> optional_controls = plan.optional_controls;
+  if (plan.allow.nested_sandbox) {
+    optional_controls.emplace_back("landlock");
+  }
+  return {saved.config_dir,
+          saved.data_dir,
+          saved.run,
+          cgroup,
+          plan.limits,
+          plan.process_rules.capabilities,
+          plan.allow.nested_sandbox,
+          std::move(optional_controls)};
+}
+
+messages::ExpectedProcess expect_process(const spec::Config& config, const spec::Process& process,
+                                         const plan::VariableNames& variables,
+                                         const messages::StreamIds& streams) {
+  messages::ExpectedProcess expected{
+      .argument_count = process.args.size(),
+      .command = digest::of_words(process.args),
+      .later_arguments = digest::of_words(std::span(process.args).subspan(1)),
+      .environment = digest::of_words(runtime::without_repeats(process.env)),
+      .variables = variables,
+      .uid = process.user.uid,
+      .gid = process.user.gid,
+      .streams = streams,
+      .filters = inherited_filters() + (config.seccomp ? 2 : 1)};
+  for (const spec::Rlimit& limit : process.rlimits) {
+    expected.rlimits.push_back({static_cast<uint64_t>(limit.resource), limit.soft, limit.hard});
+  }
+  return expected;
+}
+
+messages::ExpectedStart expect_start(const plan::AcceptedPlan& plan, const layout::Layout& layout,
+                                     const layout::Grants& grants,
+                                     const std::optional<digest::Digest>& image) {
+  using Kind = layout::Placement::Kind;
+  messages::ExpectedStart expected{.executables = plan.executables,
+                                   .fields = {.image = {plan.claimed_image, image},
+                                              .rootfs = plan.rootfs_mode,
+                                              .withheld = plan.substitutes.withheld,
+                                              .given_up = given_up_for_nesting(plan),
+                                              .grants = grants.description()}};
+  if (plan.proxy) {
+    expected.fields.proxy = {plan.proxy->resolves_names};
+  }
+  for (const layout::Placement& one : layout.placements()) {
+    expected.mounts.push_back({.target = one.target,
+                               .identity = messages::file_id(one.mount.get()),
+                               .writable = one.writable,
+                               .executable = one.executable,
+                               .copy = one.kind == Kind::kCopy,
+                               .live = one.kind == Kind::kLive});
+    if (one.kind == Kind::kPrivate && one.writable) {
+      expected.fields.private_.push_back(one.target);
+    }
+  }
+  return expected;
+}
+
+}  // namespace runwax::planned
