@@ -8,6 +8,7 @@ subdir('cgroup')
 subdir('seccomp')
 subdir('state')
 subdir('runtime')
+subdir('cell')
 subdir('digest')
 subdir('site')
 subdir('policy')
@@ -30,7 +31,7 @@ core_libraries = [
 ]
 plan_libraries = [
   planned_lib, supervisor_lib, guard_lib, layout_lib, messages_lib, changes_lib, egress_lib,
-  receipt_lib, views_lib, plan_lib, policy_lib, site_lib, digest_lib,
+  receipt_lib, views_lib, plan_lib, policy_lib, site_lib, digest_lib, cell_lib,
 ]
 plan_libraries += core_libraries
 if get_option('static')

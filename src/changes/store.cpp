@@ -14,28 +14,14 @@
 #include "runwax/sys/log.hpp"
 #include "runwax/sys/path.hpp"
 #include "runwax/sys/root.hpp"
-#include "runwax/sys/temporary.hpp"
 #include "runwax/sys/text.hpp"
 #include "runwax/sys/wording.hpp"
-#include "runwax/views/libgit2.hpp"
 #include "runwax/views/work.hpp"
 
 namespace runwax::changes {
 namespace {
 
-constexpr const char* kChangesDirectory = "changes";
 constexpr const char* kOutgoingChanges = "outgoing";
-constexpr int kChangeSetVersion = 1;
-
-// On disk and without a name, so it takes no memory and cannot outlive us.
-sys::Fd make_baseline_store(const site::PrivateDirectory& data) {
-  const site::PrivateDirectory changes = data.subdirectory(kChangesDirectory);
-  return sys::with_context(changes.path(), [&] { return sys::make_nameless_file(changes.fd()); });
-}
-
-void sync_stored(int fd) {
-  sys::check(::fsync(fd), "sync a change set");
-}
 
 digest::Digest digest_of_patch(int patch) {
   views::Progress progress("checking the change set",
@@ -122,41 +108,6 @@ bool holds_unapplied_work(const site::PrivateDirectory& data, const site::Privat
 }
 
 }  // namespace
-
-RetainedView::RetainedView(const site::PrivateDirectory& data, int source, int view,
-                           const std::string& name, const views::CopyOptions& options,
-                           std::string host_directory)
-    : baseline_(views::copy_with_baseline(source, view, name, options, make_baseline_store(data))),
-      view_(sys::duplicate(view)),
-      host_directory_(std::move(host_directory)) {
-  views::require_libgit2();  // now, and not when the work is done
-}
-
-Taken RetainedView::store_changes(const site::PrivateDirectory& data, const std::string& run_id,
-                                  const std::string& alias, uint64_t max_bytes,
-                                  Secrets secrets) const {
-  const site::PrivateDirectory changes = data.subdirectory(kChangesDirectory);
-  const site::PrivateDirectory run = changes.subdirectory(run_id);
-  const std::string name = alias + ".patch";
-  try {
-    const sys::Fd patch = run.open_file(name, O_WRONLY | O_CREAT | O_EXCL);
-    Taken taken = take_changes(baseline_, view_.get(), max_bytes, patch.get(), secrets);
-    sync_stored(patch.get());
-    // Quoted as in a patch, because a path need not be UTF-8.
-    const json::Value note =
-        json::object({{"version", kChangeSetVersion}, {"directory", quote_name(host_directory_)}});
-    sys::replace_file(run.fd(), alias + ".json", json::pretty(note), 0600,
-                      sys::Durability::kSynced);
-    for (const int directory : {run.fd(), changes.fd(), data.fd()}) {
-      sync_stored(directory);
-    }
-    receipt::Records(data).try_sync(run_id);
-    return taken;
-  } catch (const sys::Error&) {
-    ::unlinkat(run.fd(), name.c_str(), 0);  // on a full disk, the exit receipt needs the room
-    throw;
-  }
-}
 
 std::vector<Claim> claims_of(const receipt::StartedRun& run) {
   std::vector<Claim> claims;

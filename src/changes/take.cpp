@@ -171,7 +171,7 @@ class Taker {
     }
   }
 
-  // A caller without capabilities owns the view, but is bound by the modes that the workload set.
+  // On NFS our capability counts for nothing, and even the owner is bound by the workload's modes.
   // If this fails, so does the read, which says why.
   void make_readable(const std::string& path, mode_t permissions, mode_t needed) const {
     if ((permissions & needed) != needed) {
@@ -279,8 +279,8 @@ class Taker {
     return hasher.finish();
   }
 
-  [[nodiscard]] std::set<std::string> secrets_in(const std::vector<Pair>& pairs,
-                                                 Secrets secrets) const {
+  [[nodiscard]] std::vector<std::string> secrets_in(const std::vector<Pair>& pairs,
+                                                    Secrets secrets) const {
     std::set<std::string> found;
     for (size_t index = 0; index < pairs.size() && found.size() < secrets.size(); ++index) {
       const Pair& pair = pairs[index];
@@ -289,7 +289,7 @@ class Taker {
       find_secrets(secrets, in_baseline(pair.before).content, found);
       find_secrets(secrets, in_view(pair.after, file).content, found);
     }
-    return found;
+    return {found.begin(), found.end()};
   }
 
   [[nodiscard]] Version in_baseline(const Entry* entry) const {

@@ -9,13 +9,13 @@ namespace runwax::changes {
 namespace {
 
 // As for git, one that is missing or a symlink has no rules.
-views::Patterns read_gitignore(int view, const std::string& path) {
+std::string read_gitignore(int view, const std::string& path) {
   std::string text;
   if (const sys::Fd file = views::try_open_regular(view, path)) {
-    views::read_range(file.get(), 0, views::kMaxIgnoreBytes,
+    views::read_range(file.get(), 0, views::kMaxIgnoreBytes + 1,
                       [&](std::string_view bytes) { text += bytes; });
   }
-  return views::Patterns::from_file(text);
+  return text;
 }
 
 // The next `git add -A` on the host would take the real .env, which the workload never saw.
@@ -32,12 +32,19 @@ void add_rules_that_let_go(const views::Baseline& baseline, int view,
   }
   std::optional<views::IgnoreRules> afterwards;
   std::vector<std::string> edited;
+  size_t bytes = 0;
   for (const Pair& pair : changed) {
     if (views::name_of(pair.path()) == ".gitignore" &&
         std::ranges::any_of(ignored,
                             [&](const auto& file) { return governs(pair.path(), file); })) {
+      const std::string text = read_gitignore(view, pair.path());
+      // Parsed, more would not fit the differ's memory.
+      if ((bytes += text.size()) > views::kMaxIgnoreBytes) {
+        paths.insert(pair.path());
+        continue;
+      }
       (afterwards ? *afterwards : afterwards.emplace(baseline.ignored))
-          .replace(std::string(views::parent_of(pair.path())), read_gitignore(view, pair.path()));
+          .replace(std::string(views::parent_of(pair.path())), views::Patterns::from_file(text));
       edited.push_back(pair.path());
     }
   }

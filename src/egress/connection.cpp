@@ -120,7 +120,7 @@ void Connection::resolve() {
 }
 
 void Connection::find_proxy() {
-  const policy::Proxy& proxy = *context_.settings.proxy;
+  const Settings::Proxy& proxy = *context_.settings.proxy;
   if (const Answer* answer = context_.lookups.find({proxy.host}, id_)) {
     dial_.emplace(answer->addresses, proxy.port);
     stage_ = Stage::kDialing;
@@ -136,12 +136,12 @@ void Connection::dial() {
   if (tunnel_place_.empty()) {
     return open();
   }
-  request_tunnel(outside_.get(), tunnel_place_, context_.settings.proxy_authorization);
+  request_tunnel(outside_.get(), tunnel_place_, context_.settings.proxy->authorization);
   stage_ = Stage::kTunnelling;
 }
 
 void Connection::open() {
-  traffic_ = &context_.ledger.traffic(name_, rule_);
+  traffic_ = &context_.ledger.reached(name_, rule_);
   ++traffic_->connections;
   stage_ = Stage::kOpen;
   if (!inside_) {
@@ -161,14 +161,14 @@ void Connection::relay() {
       }
     }
   };
-  const uint64_t moved_before = traffic_->sent + traffic_->received;
+  const uint64_t moved_before = traffic_->bytes_sent + traffic_->bytes_received;
   screen_.hear(inbound_.first_bytes());
   if (const auto time = screen_.doubt_ends(); time && *time <= Clock::now()) {
     screen_.end_doubt();
   }
-  pump(outbound_, inbound_, inside_.get(), outside_.get(), traffic_->sent);
-  pump(inbound_, outbound_, outside_.get(), inside_.get(), traffic_->received);
-  if (traffic_->sent + traffic_->received != moved_before) {
+  pump(outbound_, inbound_, inside_.get(), outside_.get(), traffic_->bytes_sent);
+  pump(inbound_, outbound_, outside_.get(), inside_.get(), traffic_->bytes_received);
+  if (traffic_->bytes_sent + traffic_->bytes_received != moved_before) {
     context_.clock.note_traffic();
   }
   if (const auto& objection = screen_.objection()) {

@@ -1,31 +1,28 @@
 #include "runwax/egress/ledger.hpp"
 
-#include "runwax/sys/text.hpp"
-
 namespace runwax::egress {
 namespace {
 
 constexpr size_t kLongestListedName = 253;
 
 template <typename Counts>
-json::Value counts_json(const Counts& counts) {
-  json::Value list = json::array();
+std::vector<receipt::Traffic::Missed> list_missed(const Counts& counts) {
+  std::vector<receipt::Traffic::Missed> list;
   for (const auto& [key, count] : counts) {
     const auto& [name, port, why] = key;
-    list.push(json::object({{"name", sys::printable(name)},
-                            {"port", port == 0 ? json::Value() : json::Value(port)},
-                            {"reason", why},
-                            {"count", count}}));
+    list.push_back({name, port == 0 ? std::nullopt : std::optional(port), std::string(why), count});
   }
   return list;
 }
 
 }  // namespace
 
-Traffic& Ledger::traffic(const std::string& name, const policy::EgressRule& rule) {
+receipt::Traffic::Reached& Ledger::reached(const std::string& name,
+                                           const policy::EgressRule& rule) {
   const bool shares = rule.kind == policy::EgressRule::Kind::kSuffix &&
                       reached_.size() >= kMaxListed && !reached_.contains({name, rule.port});
-  return reached_[{shares ? "*." + rule.host : name, rule.port}];
+  const std::string listed = shares ? "*." + rule.host : name;
+  return reached_.insert({{listed, rule.port}, {listed, rule.port}}).first->second;
 }
 
 void Ledger::refused(std::string_view name, uint16_t port, std::string_view why) {
@@ -45,19 +42,12 @@ void Ledger::count(Counts& counts, std::string_view name, uint16_t port, std::st
   }
 }
 
-json::Value Ledger::to_json() const {
-  json::Value reached = json::array();
-  for (const auto& [place, traffic] : reached_) {
-    reached.push(json::object({{"name", place.first},
-                               {"port", place.second},
-                               {"connections", traffic.connections},
-                               {"bytes_sent", traffic.sent},
-                               {"bytes_received", traffic.received}}));
+receipt::Traffic Ledger::traffic() const {
+  receipt::Traffic all{{}, list_missed(refused_), list_missed(failed_), unlisted_, true};
+  for (const auto& [place, entry] : reached_) {
+    all.reached.push_back(entry);
   }
-  return json::object({{"reached", std::move(reached)},
-                       {"refused", counts_json(refused_)},
-                       {"failed", counts_json(failed_)},
-                       {"unlisted", unlisted_}});
+  return all;
 }
 
 }  // namespace runwax::egress

@@ -16,7 +16,6 @@ egress_lib = static_library(
   'relay.cpp',
   'screen.cpp',
   'server.cpp',
-  'settings.cpp',
   'allowed_host.cpp',
   'traffic_clock.cpp',
   include_directories: headers,

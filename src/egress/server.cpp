@@ -66,7 +66,7 @@ void Server::serve_until_readable(int fd) {
   sys::check(::epoll_ctl(context_.epoll.get(), EPOLL_CTL_DEL, fd, nullptr), "stop serving");
 }
 
-json::Value Server::finish(std::chrono::milliseconds grace) {
+receipt::Traffic Server::finish(std::chrono::milliseconds grace) {
   const auto deadline = Clock::now() + grace;
   for (const auto take :
        {&Server::answer_queries, &Server::count_rebuffs, &Server::accept_connections}) {
@@ -82,7 +82,7 @@ json::Value Server::finish(std::chrono::milliseconds grace) {
     connection.abandon();
   }
   connections_.clear();
-  return context_.ledger.to_json();
+  return context_.ledger.traffic();
 }
 
 bool Server::turn(std::optional<Clock::time_point> until) {

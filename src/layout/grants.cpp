@@ -125,28 +125,30 @@ views::Measurement Grants::place_copy(const plan::Grant& grant, const site::Priv
   retained_.push_back(
       {grant.alias,
        {data, grant.source.get(), place.directory.get(), name, options, host_directory}});
-  return retained_.back().view.measurement();
+  return retained_.back().view.baseline().measurement;
 }
 
 std::vector<int> Grants::descriptors() const {
   std::vector<int> numbers;
   for (const Retained& retained : retained_) {
-    const auto own = retained.view.descriptors();
-    numbers.insert(numbers.end(), own.begin(), own.end());
+    numbers.insert(numbers.end(), {retained.view.fd(), retained.view.baseline().store.get()});
   }
   return numbers;
 }
 
+changes::Differ Grants::start_differ(changes::Secrets secrets) const {
+  changes::Differ::Baselines baselines;
+  for (const Retained& retained : retained_) {
+    baselines[retained.view.fd()] = &retained.view.baseline();
+  }
+  return {std::move(baselines), disk_limit_, secrets};
+}
+
 void Grants::store_changes(const site::PrivateDirectory& data, const std::string& run_id,
-                           changes::Secrets secrets,
-                           std::vector<receipt::ChangeSummary>& stored) const {
+                           changes::Differ& differ, std::vector<receipt::ChangeSummary>& stored) const {
   for (const auto& [alias, view] : retained_) {
-    const changes::Taken taken = view.store_changes(data, run_id, alias, disk_limit_, secrets);
-    stored.push_back({alias,
-                      taken.digest,
-                      taken.files,
-                      taken.omitted,
-                      {taken.secrets.begin(), taken.secrets.end()},
+    const changes::Taken taken = view.store_changes(data, run_id, alias, differ);
+    stored.push_back({alias, taken.digest, taken.files, taken.omitted, taken.secrets,
                       json::unless_default(taken.protect)});
   }
 }

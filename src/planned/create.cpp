@@ -8,6 +8,7 @@
 #include "own_namespace.hpp"
 #include "process_rights.hpp"
 #include "project.hpp"
+#include "runwax/cell/landlock.hpp"
 #include "runwax/guard/guard.hpp"
 #include "runwax/guard/restraints.hpp"
 #include "runwax/plan/config_rules.hpp"
@@ -120,7 +121,7 @@ runtime::Created create_planned(CreateCall& request, const site::Site& site,
   require_plain_options(options);
   receipt::Signer signer;
   signer.start_early();
-  admit_control(plan, "landlock", guard::landlock_version() > 0 || plan.allow.nested_sandbox,
+  admit_control(plan, "landlock", cell::landlock::version() > 0 || plan.allow.nested_sandbox,
                 "this kernel has no Landlock of version 2 (Linux 5.19) or later");
 
   const supervisor::ProcessDigest process_digest(plan);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "runwax/egress/ledger.hpp"
 #include "runwax/receipt/base64.hpp"
 #include "runwax/refusal/codes.hpp"
 #include "runwax/sys/file.hpp"
@@ -62,7 +61,7 @@ Egress::Egress(const plan::Plan& plan) {
     settings_.rules.insert(settings_.rules.end(), rules.begin(), rules.end());
   }
   if (!settings_.rules.empty()) {
-    settings_.proxy = plan.proxy;
+    proxy_ = plan.proxy;
     std::tie(outer_end_, inner_end_) = sys::make_socket_pair();
   }
 }
@@ -82,15 +81,19 @@ void Egress::prepare(layout::Layout& layout, runtime::Additions& additions) cons
   additions.before_workload.add("egress", launch::Call{hand_over});
 }
 
-void Egress::start() {
+void Egress::start(const site::Directories& directories) {
   if (settings_.rules.empty()) {
     return;
   }
   try {
-    // Read only now, so that the guard's memory does not have them.
-    if (settings_.proxy && !settings_.proxy->credentials.empty()) {
-      settings_.proxy_authorization =
-          "Basic " + receipt::to_base64(policy::read_proxy_credentials(*settings_.proxy));
+    settings_.hidden = {directories.config.path(), directories.data.path()};
+    if (proxy_) {
+      // Read only now, so that neither the guard's memory nor the differ's has them.
+      settings_.proxy = {
+          proxy_->host, proxy_->port, proxy_->resolves_names,
+          proxy_->credentials.empty()
+              ? ""
+              : "Basic " + receipt::to_base64(policy::read_proxy_credentials(*proxy_))};
     }
     const sys::Received handed = sys::receive_with_fds(outer_end_.get(), 1);
     relay_.emplace(handed.fds.at(0).get(), settings_, clock_.emplace());
@@ -118,23 +121,22 @@ std::optional<egress::Clock::time_point> Egress::last_traffic() const {
   return clock_ ? clock_->last_traffic() : std::nullopt;
 }
 
-json::Value Egress::finish(bool hit_limit, const layout::Secrets& secrets) {
+receipt::Traffic Egress::finish(bool hit_limit, const layout::Secrets& secrets) {
   if (!relay_) {
-    json::Value nothing = egress::Ledger().to_json();
-    nothing.set("complete", true);
-    return nothing;
+    return {.complete = true};
   }
-  json::Value summary =
+  receipt::Traffic traffic =
       relay_->finish(hit_limit ? std::chrono::milliseconds(0) : kTimeForLastBytes);
-  for (const char* list : {"reached", "refused", "failed"}) {
-    json::Value cleared = json::array();
-    for (json::Value entry : summary[list].items()) {
-      entry.set("name", without_secret(entry["name"].text(), secrets, settings_.rules));
-      cleared.push(std::move(entry));
+  relay_.reset();
+  const auto clear_names = [&](auto& entries) {
+    for (auto& entry : entries) {
+      entry.name = without_secret(entry.name, secrets, settings_.rules);
     }
-    summary.set(list, std::move(cleared));
-  }
-  return summary;
+  };
+  clear_names(traffic.reached);
+  clear_names(traffic.refused);
+  clear_names(traffic.failed);
+  return traffic;
 }
 
 }  // namespace runwax::supervisor

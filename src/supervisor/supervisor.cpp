@@ -37,6 +37,7 @@ class Supervisor {
   Supervisor(Handover& handover, Handles& handles)
       : handover_(handover),
         handles_(handles),
+        differ_(handover.grants.start_differ(handover.secrets)),
         open_run_(open_run(handover)),
         oci_state_(handover.container.oci_state(runtime::Status::kRunning, handover.guard)),
         counter_(handover.plan.limits["output"]),
@@ -55,8 +56,9 @@ class Supervisor {
                 .creator = handles.creator.get(),
                 .creator_stays = handover.foreground}) {}
 
+  void await_differ() { differ_.await_ready(); }
+
   [[noreturn]] void run_to_end() {
-    handover_.egress.start();
     if (session_.await(messages::Link::kHeld)) {
       attest_and_release();
     }
@@ -69,13 +71,11 @@ class Supervisor {
     }
     session_.pump().stop();
     const WatchResult result = watch_.conclude();
-    traffic_ = json::decode<receipt::Traffic>(
-        json::Document(
-            "", json::dump(handover_.egress.finish(result.breach.has_value(), handover_.secrets)))
-            .root());
+    traffic_ = handover_.egress.finish(result.breach.has_value(), handover_.secrets);
     tell_user(result.failure);
     tell_user(session_.guards_failure());
     const int exit_code = account(result, emptied);
+    differ_.dismiss();
     clear_disk();
     if (accounted_) {
       ::unlinkat(handover_.container.entry().fd(), runtime::kSupervisorLock, 0);
@@ -117,6 +117,7 @@ class Supervisor {
     if (!session.await(messages::Link::kBorn)) {
       sys::fail("the container's process died while it was set up");
     }
+    handover.egress.start(handover.directories);  // it forks, so before the first thread
     session.carry(std::move(handover.streams), counter, secrets);
     return session;
   }
@@ -220,7 +221,7 @@ class Supervisor {
   bool store_changes(std::vector<receipt::ChangeSummary>& stored) {
     try {
       handover_.grants.store_changes(handover_.directories.data, handover_.expected_boundary.run.id,
-                                     handover_.secrets, stored);
+                                     differ_, stored);
       return true;
     } catch (const std::exception& error) {
       tell_user(fmt::format("the run's changes could not be stored: {}", error.what()));
@@ -263,6 +264,7 @@ class Supervisor {
   Handover& handover_;
   Handles& handles_;
   HookCall hook_;
+  changes::Differ differ_;
   receipt::OpenRun open_run_;
   json::Value oci_state_;
   OutputCounter counter_;
@@ -318,6 +320,7 @@ int supervise(Handover& handover, Handles& handles) {
   try {
     leave_creator(handover, handles);
     supervisor.emplace(handover, handles);
+    supervisor->await_differ();
     sys::send_message(handles.ready.get(), Signal::kReady);
   } catch (const std::exception& error) {
     sys::send_message(handles.ready.get(), Signal::kError, 0, error.what());

@@ -3,8 +3,9 @@
 #include "fuzz.hpp"
 #include "runwax/changes/apply.hpp"
 #include "runwax/changes/protected.hpp"
+#include "runwax/changes/retained_view.hpp"
 #include "runwax/changes/show.hpp"
-#include "runwax/changes/store.hpp"
+#include "runwax/sys/temporary.hpp"
 #include "runwax/sys/text.hpp"
 
 // The input is a patch or, if it begins with `=`, files to make one of. Each file is
@@ -175,9 +176,10 @@ void check_whole_way(const std::string& creation, const std::string& patch) {
   if (!applies(patch, view)) {
     return;
   }
-  const changes::Taken taken = retained.store_changes(site().data, "run", "work", UINT32_MAX);
-  const std::string stored = sys::read_file(AT_FDCWD, scratch("data/changes/run/work.patch"));
-  sys::remove_tree(AT_FDCWD, scratch("data/changes"));
+  const sys::Fd file = sys::make_nameless_file(site().data.fd());
+  const changes::Taken taken =
+      changes::take_changes(retained.baseline(), view.get(), UINT32_MAX, file.get());
+  const std::string stored = sys::read_file(AT_FDCWD, sys::fd_path(file.get()));
   require(taken.digest == digest::of_bytes(stored) && taken.omitted == 0,
           "the stored patch is whole, and has the digest that is claimed");
   reach("a stored change set");

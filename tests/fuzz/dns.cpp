@@ -1,4 +1,5 @@
 #include "runwax/egress/dns.hpp"
+#include "runwax/json/codec.hpp"
 
 #include <arpa/nameser.h>
 
@@ -97,7 +98,7 @@ void fuzz_dns(std::string_view input) {
     check_reply(input, *reply, allowlist);
     require(!egress::answer_query(*reply, allowlist, ledger), "a reply gets no reply");
   }
-  require_displayable(json::dump(ledger.to_json()));
+  require_displayable(json::dump(json::encode(ledger.traffic())));
 }
 
 }  // namespace runwax::fuzz

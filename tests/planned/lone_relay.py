@@ -21,12 +21,15 @@ class Relay:
                  clock_page: int | None = None) -> None:
         self.inside = network.Namespace()
         self.process = network.spawn_relay(program, self.inside, etc, clock_page)
-        assert self._order(json.dumps({"rules": rules, "proxy": proxy})) == {}
+        self._order(rules=rules, hidden=[],
+                    proxy=proxy and {"resolves_names": False, "authorization": ""} | proxy)
 
-    def _order(self, line: str) -> Any:
+    def _order(self, **order: object) -> Any:
         assert self.process.stdout
-        print(line, file=self.process.stdin, flush=True)
-        return json.loads(self.process.stdout.readline())
+        print(json.dumps({"version": 1} | order), file=self.process.stdin, flush=True)
+        reply = json.loads(self.process.stdout.readline())
+        assert list(reply) == ["version", "result"], reply
+        return reply["result"]
 
     def ask(self, packet: bytes) -> bytes:
         with self.inside.socket(kind=socket.SOCK_DGRAM) as asker:
@@ -61,8 +64,10 @@ class Relay:
 
     def finish(self, grace: int = 1000) -> dict[str, Any]:
         """Each list of the ledger as tuples."""
+        ledger = self._order(grace_ms=grace)
+        assert ledger.pop("complete")
         return {key: [tuple(entry.values()) for entry in value] if key != "unlisted" else value
-                for key, value in self._order(str(grace)).items()}
+                for key, value in ledger.items()}
 
     def close(self) -> None:
         process.finish(self.process)

@@ -124,7 +124,7 @@ TEST_CASE("a damaged hello or query yields no name that it does not hold") {
     }
   }
   CHECK(answered > 0);
-  CHECK(ledger.to_json()["refused"].items().size() == kMaxListed);
+  CHECK(ledger.traffic().refused.size() == kMaxListed);
 }
 
 }  // namespace

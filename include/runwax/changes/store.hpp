@@ -14,29 +14,8 @@
 // Change sets in the data directory: changes/RUN/ALIAS.patch, and ALIAS.json for where it belongs.
 namespace runwax::changes {
 
-// A `retain` grant, from `create` to the end of its run.
-class RetainedView {
- public:
-  // Fills the directory `view` as `views::copy_with_baseline` does, and keeps a copy of that
-  // descriptor. `host_directory` is what the view stands for.
-  RetainedView(const site::PrivateDirectory& data, int source, int view, const std::string& name,
-               const views::CopyOptions& options, std::string host_directory);
-
-  [[nodiscard]] const views::Measurement& measurement() const { return baseline_.measurement; }
-  [[nodiscard]] const views::Baseline& baseline() const { return baseline_; }
-  [[nodiscard]] std::vector<int> descriptors() const {
-    return {baseline_.store.get(), view_.get()};
-  }
-  // Durable on return.
-  [[nodiscard]] Taken store_changes(const site::PrivateDirectory& data, const std::string& run_id,
-                                    const std::string& alias, uint64_t max_bytes,
-                                    Secrets secrets = {}) const;
-
- private:
-  views::Baseline baseline_;
-  sys::Fd view_;
-  std::string host_directory_;
-};
+inline constexpr const char* kChangesDirectory = "changes";
+inline constexpr int kChangeSetVersion = 1;
 
 // What the receipts of a run say of one change set.
 struct Claim {

@@ -6,6 +6,7 @@
 #include "runwax/digest/digest.hpp"
 #include "runwax/views/baseline.hpp"
 
+// Makes a change set of a view. This runs in the differ.
 namespace runwax::changes {
 
 struct Taken {
@@ -13,7 +14,7 @@ struct Taken {
   uint64_t files = 0;
   // Changes that the patch lacks: paths that git refuses, and files past the bound.
   uint64_t omitted = 0;
-  std::set<std::string> secrets;     // in a changed file or its path, before or after
+  std::vector<std::string> secrets;  // in a changed file or its path, before or after
   std::vector<std::string> protect;  // additions to the protected paths
 };
 

@@ -70,7 +70,7 @@ class Connection {
   bool has_set_out_ = false;
   std::string tunnel_place_;  // empty without a proxy
   std::optional<Dial> dial_;
-  Traffic* traffic_ = nullptr;
+  receipt::Traffic::Reached* traffic_ = nullptr;
   Screen screen_;
   Flow outbound_;
   Flow inbound_;

@@ -5,9 +5,10 @@
 #include <string_view>
 #include <tuple>
 
-#include "runwax/json/value.hpp"
 #include "runwax/policy/policy.hpp"
+#include "runwax/receipt/traffic.hpp"
 
+// What a run reached and did not, as runwax-egress counts it, in bounded space.
 namespace runwax::egress {
 
 inline constexpr size_t kMaxListed = 256;
@@ -28,30 +29,23 @@ inline constexpr std::string_view kUnreachable = "unreachable";
 inline constexpr std::string_view kProxy = "proxy";
 }  // namespace reason
 
-struct Traffic {
-  uint64_t connections = 0;
-  uint64_t sent = 0;
-  uint64_t received = 0;
-};
-
-// What a run reached and did not, in bounded space.
 class Ledger {
  public:
   // Valid for the ledger's life. Past kMaxListed, names beneath a suffix share their rule's entry,
   // so that no flood can hide traffic.
-  Traffic& traffic(const std::string& name, const policy::EgressRule& rule);
+  receipt::Traffic::Reached& reached(const std::string& name, const policy::EgressRule& rule);
   // Port 0 stands for a DNS query. Past kMaxListed entries, these are only counted.
   void refused(std::string_view name, uint16_t port, std::string_view why);
   void failed(std::string_view name, uint16_t port, std::string_view why);
 
-  [[nodiscard]] json::Value to_json() const;
+  [[nodiscard]] receipt::Traffic traffic() const;
 
  private:
   using Counts = std::map<std::tuple<std::string, uint16_t, std::string_view>, uint64_t>;
 
   void count(Counts& counts, std::string_view name, uint16_t port, std::string_view why);
 
-  std::map<std::pair<std::string, uint16_t>, Traffic> reached_;
+  std::map<std::pair<std::string, uint16_t>, receipt::Traffic::Reached> reached_;
   Counts refused_;
   Counts failed_;
   uint64_t unlisted_ = 0;

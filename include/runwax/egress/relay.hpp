@@ -1,20 +1,18 @@
 #pragma once
 
-#include <sys/types.h>
-
 #include <chrono>
 #include <string>
 
+#include "runwax/cell/helper.hpp"
 #include "runwax/egress/settings.hpp"
 #include "runwax/egress/traffic_clock.hpp"
-#include "runwax/sys/fd.hpp"
+#include "runwax/receipt/traffic.hpp"
 
-// The program runwax-egress, from its parent's side. It is a process of its own so that hostile
+// The program runwax-egress, from the supervisor's side. It is a process of its own so that hostile
 // bytes are never parsed beside the signing key, and so that no peer can delay a limit.
 //
-// It gets the network namespace as descriptor 3, and may get a traffic clock's page as 4. It speaks
-// in lines on stdin and stdout. It reads its settings, and writes `{}` or `{"error": ...}`. Then it
-// serves until it reads a number of milliseconds of grace, or the end, and writes its ledger.
+// It gets the network namespace as descriptor 3, and may get a traffic clock's page as 4. It reads
+// its settings, enters a cell, and serves until it is told to finish.
 namespace runwax::egress {
 
 inline constexpr int kNamespaceFd = 3;
@@ -27,21 +25,14 @@ class Relay {
  public:
   // Returns at once. The caller has full capabilities over the namespace, whose loopback is up.
   Relay(int network_namespace, const Settings& settings, const TrafficClock& clock);
-  Relay(const Relay&) = delete;
-  Relay& operator=(const Relay&) = delete;
-  ~Relay();
 
   // Fails if the relay cannot serve.
   void await_ready();
-  // Ends it, and gives a receipt's `egress`. If the relay has failed, `complete` is false there.
-  json::Value finish(std::chrono::milliseconds grace);
+  // If the relay has failed, the result is empty, and not `complete`.
+  receipt::Traffic finish(std::chrono::milliseconds grace);
 
  private:
-  json::Document read_line(std::chrono::milliseconds timeout);
-  void stop() noexcept;
-
-  sys::Fd channel_;
-  pid_t pid_ = -1;
+  cell::Helper process_;
 };
 
 // Its `main`.

@@ -17,7 +17,7 @@ class Server {
 
   void serve_until_readable(int fd);
   // Counts what is still queued, and gives what the workload has sent `grace` to go out.
-  json::Value finish(std::chrono::milliseconds grace);
+  receipt::Traffic finish(std::chrono::milliseconds grace);
 
  private:
   // Waits once, and handles what came. False if the descriptor that ends serving is readable.

@@ -7,9 +7,6 @@
 // Landlock and the baseline seccomp filter, which the workload puts on itself before exec.
 namespace runwax::guard {
 
-// 0 if this kernel has no Landlock that we can use.
-int landlock_version();
-
 // The Landlock rules of a run: it may read its own mounts, and write to the writable ones. Empty
 // without Landlock. Adds the step that completes them inside the container.
 sys::Fd make_ruleset(const plan::AcceptedPlan& plan, const layout::Layout& layout,

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "runwax/changes/store.hpp"
+#include "runwax/changes/retained_view.hpp"
 #include "runwax/layout/layout.hpp"
 #include "runwax/receipt/envelope.hpp"
 #include "runwax/receipt/events.hpp"
@@ -21,9 +21,12 @@ class Grants {
   // All that `store_changes` needs.
   [[nodiscard]] std::vector<int> descriptors() const;
 
+  // In the supervisor, before it has threads.
+  [[nodiscard]] changes::Differ start_differ(changes::Secrets secrets) const;
+
   // Once nothing runs in the container. After a failure, `stored` has those that were stored.
   void store_changes(const site::PrivateDirectory& data, const std::string& run_id,
-                     changes::Secrets secrets, std::vector<receipt::ChangeSummary>& stored) const;
+                     changes::Differ& differ, std::vector<receipt::ChangeSummary>& stored) const;
 
  private:
   struct Retained {

@@ -19,16 +19,17 @@ class Egress {
   [[nodiscard]] int descriptor() const { return outer_end_.get(); }
 
   // These are the supervisor's. The first leaves its failure to the second, which refuses the run.
-  void start();
+  void start(const site::Directories& directories);
   void await_ready();
   // When bytes last moved, either way, on a connection to an allowed place. It never blocks, and
   // any thread may call it once `start` has returned.
   [[nodiscard]] std::optional<egress::Clock::time_point> last_traffic() const;
   // The exit receipt's `egress`. After a limit, the last bytes get no time to go out.
-  json::Value finish(bool hit_limit, const layout::Secrets& secrets);
+  receipt::Traffic finish(bool hit_limit, const layout::Secrets& secrets);
 
  private:
   egress::Settings settings_;
+  std::optional<policy::Proxy> proxy_;
   // The guard sends its network namespace through these.
   sys::Fd outer_end_;
   sys::Fd inner_end_;

@@ -40,7 +40,7 @@ if libc.syscall({_PIDFD_GETFD}, own, listener, 0) < 0:
 """
 
 _ROLES_BY_NAME = {"runwax-watch": "supervisor", "runwax-receipt-": "hook",
-                  "runwax-egress": "egress", "runwax-signer": "signer"}
+                  "runwax-egress": "egress", "runwax-signer": "signer", "runwax-differ": "differ"}
 
 
 class Call(NamedTuple):

@@ -22,7 +22,8 @@ INFALLIBLE = {"brk", "close", "exit", "exit_group", "futex", "getegid", "geteuid
               "sched_yield", "set_tid_address", "umask"}
 # What a shortage, a bad disk or a security module gives. ENOENT and its like would be lies.
 ERRORS = [errno.ENOMEM, errno.EIO, errno.EPERM, errno.EACCES]
-ROLES = {"create", "helper", "guard", "child", "supervisor", "hook", "signer", "egress", "start"}
+ROLES = {"create", "helper", "guard", "child", "supervisor", "hook", "signer", "egress", "differ",
+         "start"}
 SAMPLE_PER_ROLE = 4
 OUTPUT_LIMIT = 1000
 

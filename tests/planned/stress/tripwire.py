@@ -47,7 +47,7 @@ _CONTINUE = 1
 # Marks the one message that must pass unasked: the one that brings the listener.
 _HANDING_OVER = socket.MSG_DONTROUTE
 _HELPERS = {"runwax-watch": "supervisor", "runwax-receipt-": "hook", "runwax-egress": "relay",
-            "runwax-signer": "signer"}
+            "runwax-signer": "signer", "runwax-differ": "differ"}
 
 
 class _Argument(ctypes.Structure):

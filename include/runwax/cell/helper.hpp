@@ -1,0 +1,69 @@
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "runwax/json/codec.hpp"
+#include "runwax/sys/error.hpp"
+#include "runwax/sys/waiting.hpp"
+
+// A child that works in a cell, and its conversation with its parent, the supervisor: an order is a
+// line on its stdin, and the reply a line on its stdout. Nothing that it replies is trusted.
+namespace runwax::cell {
+
+template <typename Result>
+struct Reply {
+  static constexpr int kVersion = 1;
+
+  json::IfSet<Result> result;
+  json::IfSet<std::string> error;
+};
+
+// The parent's side. The child is killed when this goes.
+class Helper {
+ public:
+  // Forks, so the caller must have one thread. `body` keeps no descriptor but those in `kept`.
+  Helper(std::span<const int> kept, const std::function<void()>& body);
+  Helper(const Helper&) = delete;
+  Helper& operator=(const Helper&) = delete;
+  ~Helper();
+
+  template <typename Order>
+  void send(const Order& order, std::span<const int> fds = {}) {
+    send_line(json::serialize(order) + '\n', fds);
+  }
+
+  // Fails if the helper does, or if its reply is late, malformed, or too long to be stored.
+  template <typename Result>
+  Result receive(std::chrono::milliseconds timeout, size_t max_bytes) {
+    const auto reply = json::deserialize<Reply<Result>>("its reply", read_line(timeout, max_bytes));
+    // Our escapes may be longer than those that it chose.
+    if (!reply.result || json::serialize(reply).size() > max_bytes) {
+      sys::fail("{}", sys::printable(reply.error.value_or("it does not reply as it should")));
+    }
+    return *reply.result;
+  }
+
+  // Its first reply, `true`, says that it is in its cell.
+  void await_ready();
+
+ private:
+  void send_line(std::string_view line, std::span<const int> fds);
+  std::string read_line(std::chrono::milliseconds timeout, size_t max_bytes);
+
+  sys::Fd channel_;
+  pid_t pid_ = -1;
+};
+
+// The helper's side.
+void write_reply(const std::string& line);
+
+template <typename Result>
+void reply(Result result) {
+  write_reply(json::serialize(Reply<Result>{.result = std::move(result)}));
+}
+
+// Runs `body`, makes a reply of its failure, and gives the exit code.
+int reply_to_failure(const std::function<void()>& body);
+
+}  // namespace runwax::cell

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <list>
+#include <map>
+
+#include "runwax/cell/helper.hpp"
+#include "runwax/changes/take.hpp"
+
+// The differ, from the supervisor's side: a process in a cell, which alone reads what the workload
+// left in its views. It is forked before the workload runs, and so has the baselines.
+namespace runwax::changes {
+
+class Differ {
+ public:
+  using Baselines = std::map<int, const views::Baseline*>;  // by the descriptor of each one's view
+
+  // Returns at once. The caller has one thread. Without a view, it starts nothing.
+  Differ(Baselines baselines, uint64_t max_bytes, Secrets secrets);
+
+  void await_ready();
+  // As `take_changes`.
+  Taken take(int view, int patch);
+  void dismiss() { processes_.clear(); }
+
+ private:
+  void serve() const;
+  Taken ask(cell::Helper& process, int view, int patch) const;
+
+  Baselines baselines_;
+  uint64_t max_bytes_;
+  Secrets secrets_;
+  std::list<cell::Helper> processes_;
+};
+
+}  // namespace runwax::changes

@@ -1,0 +1,86 @@
+#include "runwax/cell/helper.hpp"
+
+#include <sys/socket.h>
+
+#include "runwax/sys/file.hpp"
+#include "runwax/sys/process.hpp"
+#include "runwax/sys/socket.hpp"
+
+namespace runwax::cell {
+namespace {
+
+constexpr std::chrono::seconds kTimeToEnter{30};
+constexpr size_t kMaxGreetingBytes = size_t{64} << 10;
+
+}  // namespace
+
+Helper::Helper(std::span<const int> kept, const std::function<void()>& body) {
+  std::array<int, 2> ends{};
+  sys::check(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()),
+             "make a socket pair");
+  channel_.reset(ends[0]);
+  const sys::Fd theirs(ends[1]);
+  pid_ = sys::fork_child([&] {
+    sys::install_fd(theirs.get(), STDIN_FILENO);
+    sys::install_fd(theirs.get(), STDOUT_FILENO);
+    return reply_to_failure([&] {
+      // It takes no writes. /dev/null would be a file of the host's.
+      sys::install_fd(sys::make_pipe().read.get(), STDERR_FILENO);
+      sys::close_all_except(STDERR_FILENO + 1, kept);
+      body();
+    });
+  });
+}
+
+// It is our child, so its pid is its own until it is reaped.
+Helper::~Helper() {
+  sys::discard_child(pid_);
+}
+
+void Helper::await_ready() {
+  receive<bool>(kTimeToEnter, kMaxGreetingBytes);
+}
+
+// If the helper has gone, its reply or the lack of one says why.
+void Helper::send_line(std::string_view line, std::span<const int> fds) {
+  try {
+    sys::send_with_fds(channel_.get(), line, fds);
+  } catch (const sys::Error& error) {
+    if (error.code() != EPIPE && error.code() != ECONNRESET) {
+      throw;
+    }
+  }
+}
+
+std::string Helper::read_line(std::chrono::milliseconds timeout, size_t max_bytes) {
+  const auto deadline = sys::Clock::now() + timeout;
+  std::string line;
+  std::array<char, 4096> piece{};
+  while (!line.ends_with('\n')) {
+    if (line.size() > max_bytes || sys::first_readable({channel_.get()}, deadline) < 0) {
+      sys::fail("its reply is too {}", line.size() > max_bytes ? "long" : "late");
+    }
+    const ssize_t size = ::recv(channel_.get(), piece.data(), piece.size(), 0);
+    if (size <= 0) {
+      sys::fail("it has ended");
+    }
+    line.append(piece.data(), static_cast<size_t>(size));
+  }
+  return line;
+}
+
+void write_reply(const std::string& line) {
+  sys::write_all(STDOUT_FILENO, line + '\n');
+}
+
+int reply_to_failure(const std::function<void()>& body) {
+  try {
+    body();
+    return 0;
+  } catch (const std::exception& error) {
+    write_reply(json::serialize(Reply<bool>{.error = error.what()}));
+    return 1;
+  }
+}
+
+}  // namespace runwax::cell

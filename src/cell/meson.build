@@ -1,0 +1,8 @@
+cell_lib = static_library(
+  'cell',
+  'cell.cpp',
+  'filter.cpp',
+  'helper.cpp',
+  'landlock.cpp',
+  include_directories: headers,
+)
