@@ -145,7 +145,8 @@ changes::Differ Grants::start_differ(changes::Secrets secrets) const {
 }
 
 void Grants::store_changes(const site::PrivateDirectory& data, const std::string& run_id,
-                           changes::Differ& differ, std::vector<receipt::ChangeSummary>& stored) const {
+                           changes::Differ& differ,
+                           std::vector<receipt::ChangeSummary>& stored) const {
   for (const auto& [alias, view] : retained_) {
     const changes::Taken taken = view.store_changes(data, run_id, alias, differ);
     stored.push_back({alias, taken.digest, taken.files, taken.omitted, taken.secrets,

@@ -18,7 +18,7 @@ using test::failure_of;
 // A site with one template, and a config to which `mounts` are added.
 class Planning {
  public:
-  plan::AcceptedPlan resolve_with(std::string_view mounts, std::string_view home = "/root") const {
+  [[nodiscard]] auto resolve_with(std::string_view mounts, std::string_view home = "/root") const {
     site::PrivateDirectory::ensure(base_ / "config");
     site::ensure_data_directory(base_ / "data");
     base_.write("rootfs/etc/passwd", "root:x:0:0::/admin:/bin/sh\n");
@@ -34,8 +34,11 @@ class Planning {
         "linux": {{"namespaces": [{{"type": "pid"}}, {{"type": "ipc"}}, {{"type": "uts"}},
                                   {{"type": "mount"}}]}}}})",
                                                              mounts, home));
-    return plan::resolve(site::Site::open(base_ / "config", base_ / "state"), document,
-                         spec::parse_config(document, base_.path()));
+    Problems problems;
+    auto accepted = plan::judge(site::Site::open(base_ / "config", base_ / "state"), document,
+                                spec::parse_config(document, base_.path()), problems);
+    REQUIRE(accepted);
+    return accepted;
   }
 
  private:
@@ -146,13 +149,14 @@ TEST_CASE("exec is held to the rules that create saved") {
 
 TEST_CASE("the judged config has only our kernel filesystems, and new namespaces") {
   const Planning planning;
-  const plan::AcceptedPlan plan = planning.resolve_with(R"(
+  const auto accepted = planning.resolve_with(R"(
       {"destination": "/sys/fs/cgroup", "type": "cgroup", "options": ["rw"]},
       {"destination": "/sys", "type": "bind", "source": "/sys", "options": ["rw", "rshared"]},
       {"destination": "/etc/hosts", "type": "bind", "source": "/etc/shadow"},
       {"destination": "/dev/termination-log", "type": "bind", "source": "/log"},
       {"destination": "/run/a", "type": "tmpfs", "options": ["noexec", "size=1m", "mode=1777"]},
       {"destination": "/run/", "type": "tmpfs", "options": ["tmpcopyup"]})");
+  const plan::AcceptedPlan& plan = *accepted;
   Names mounts;
   for (const spec::Mount& mount : plan.config.mounts) {
     mounts.push_back(mount.type + (mount.is_read_only() ? " ro" : ""));
@@ -174,7 +178,7 @@ TEST_CASE("the judged config has only our kernel filesystems, and new namespaces
 
 TEST_CASE("the home is the image's, unless that cannot be copied") {
   const auto home = [](std::string_view given) {
-    const plan::Home chosen = Planning().resolve_with("", given).home;
+    const plan::Home chosen = Planning().resolve_with("", given)->home;
     return chosen.path + (chosen.copy_image ? " copied" : "");
   };
   CHECK(home("/root/") == "/root copied");
