@@ -9,6 +9,7 @@
 #include "runwax/json/document.hpp"
 #include "runwax/sys/root.hpp"
 
+// The hook's way to look at the workload before it runs.
 namespace runwax::hook {
 
 // A process that is stopped at exec, as /proc shows it from outside.

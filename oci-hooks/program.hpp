@@ -4,6 +4,7 @@
 
 #include "runwax/messages/hook.hpp"
 
+// Finds out, in the hook, which program a held process is and as whom it runs.
 namespace runwax::hook {
 
 // A receipt's `executable`. Fails unless the process has the expected arguments, and refuses an

@@ -26,3 +26,11 @@ def test_a_folder_includes_only_those_above_it():
             for used in re.findall(r'#include "(?:runwax|\.\.)/(\w+)/', path.read_text())}
     assert ("planned", "plan") in uses
     assert not {(folder, used) for folder, used in uses if order.index(used) > order.index(folder)}
+
+
+def test_each_header_opens_with_its_purpose():
+    headers = [path for folder in ("include", "src", "oci-hooks")
+               for path in TOP.glob(f"{folder}/**/*.hpp")]
+    assert len(headers) > 100
+    assert not [path for path in headers
+                if not path.read_text().split("\nnamespace ")[0].splitlines()[-1].startswith("//")]

@@ -2,6 +2,7 @@
 
 #include "runwax/spec/config.hpp"
 
+// Lets `create` make mounts when its caller has no privilege.
 namespace runwax::planned {
 
 // Whether the caller can make and fill mounts.

@@ -6,6 +6,7 @@
 #include "runwax/layout/disk.hpp"
 #include "runwax/sys/waiting.hpp"
 
+// Decides when the supervisor measures a run's disk, so that an idle run wakes nobody.
 namespace runwax::supervisor {
 
 class DiskWatch {

@@ -12,6 +12,7 @@
 #include "runwax/supervisor/session.hpp"
 #include "runwax/supervisor/stream_pump.hpp"
 
+// Enforces a run's limits, on a thread of the supervisor.
 namespace runwax::supervisor {
 
 // A limit or a ttl that ended a run.

@@ -6,6 +6,7 @@
 #include "runwax/changes/patch.hpp"
 #include "runwax/site/directories.hpp"
 
+// Applies a change set to a tree of the host, whole or not at all. For the verb `apply`.
 namespace runwax::changes {
 
 struct ApplyOptions {

@@ -7,6 +7,7 @@
 #include "runwax/changes/encoding.hpp"
 #include "runwax/policy/secrets.hpp"
 
+// Finds the values of a run's secrets in what it changed. This runs in the differ.
 namespace runwax::changes {
 
 using Secrets = std::span<const policy::SecretValue>;

@@ -8,6 +8,7 @@
 
 #include "runwax/site/directories.hpp"
 
+// What makes `apply` all or nothing, even if it is killed. For that verb.
 namespace runwax::changes {
 
 // Changes to a tree that happen together or not at all. Each is one rename between the tree and a

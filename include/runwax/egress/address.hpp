@@ -9,6 +9,7 @@
 #include <span>
 #include <string>
 
+// IP addresses, and which of them are private. For runwax-egress.
 namespace runwax::egress {
 
 // IPv4 addresses are kept mapped into IPv6, so that no address has two forms.

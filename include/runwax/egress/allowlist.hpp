@@ -9,6 +9,8 @@
 #include "runwax/egress/address.hpp"
 #include "runwax/policy/policy.hpp"
 
+// A run's egress rules, and the loopback addresses that stand for the allowed names inside it. For
+// runwax-egress.
 namespace runwax::egress {
 
 // 127.64.0.1. The aliases, which stand for names inside the run, fill the rest of 127.64.0.0/10.

@@ -8,6 +8,7 @@
 #include "runwax/egress/ledger.hpp"
 #include "runwax/egress/settings.hpp"
 
+// One connection of the workload's, from its first bytes to its end. For runwax-egress.
 namespace runwax::egress {
 
 // What all connections use.

@@ -7,6 +7,7 @@
 #include "runwax/egress/allowlist.hpp"
 #include "runwax/egress/ledger.hpp"
 
+// The resolver that a run is given. For runwax-egress.
 namespace runwax::egress {
 
 // The reply to one of the workload's packets; nothing if it is no query. It looks nothing up.

@@ -7,6 +7,7 @@
 #include "runwax/egress/screen.hpp"
 #include "runwax/sys/fd.hpp"
 
+// Moves the bytes of one direction of a connection. For runwax-egress.
 namespace runwax::egress {
 
 // What all flows share, so that a connection has no buffer of its own.

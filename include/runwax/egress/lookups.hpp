@@ -9,6 +9,7 @@
 #include "runwax/egress/address.hpp"
 #include "runwax/egress/traffic_clock.hpp"
 
+// Looks allowed names up on the host, on threads, since getaddrinfo blocks. For runwax-egress.
 namespace runwax::egress {
 
 struct Lookup {

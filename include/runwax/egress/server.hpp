@@ -6,6 +6,7 @@
 #include "runwax/egress/connection.hpp"
 #include "runwax/egress/entrance.hpp"
 
+// The event loop of runwax-egress.
 namespace runwax::egress {
 
 inline constexpr size_t kMaxConnections = 4096;

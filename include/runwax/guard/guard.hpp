@@ -2,6 +2,8 @@
 
 #include "runwax/launch/launch.hpp"
 
+// The guard: the workload's parent, which holds it at exec, passes signals on and reaps. `create`
+// and `exec` make the step, and it runs inside the container.
 namespace runwax::guard {
 
 struct GuardPost {

@@ -10,6 +10,7 @@
 #include "runwax/plan/plan.hpp"
 #include "runwax/views/backing.hpp"
 
+// The filesystems that a run writes to. `create` makes them, and the supervisor measures them.
 namespace runwax::layout {
 
 // A directory of a filesystem that is mounted nowhere yet.

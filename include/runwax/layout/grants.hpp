@@ -7,6 +7,8 @@
 #include "runwax/receipt/envelope.hpp"
 #include "runwax/receipt/events.hpp"
 
+// Turns a plan's grants into views in `create`, and the retained ones into change sets in the
+// supervisor.
 namespace runwax::layout {
 
 // The views of a run's grants, from `create` to the change sets.

@@ -10,6 +10,8 @@
 #include "runwax/digest/digest.hpp"
 #include "runwax/layout/layout.hpp"
 
+// Notices whether a measured image changes during its run. `create` takes the stamps, and the
+// supervisor compares them.
 namespace runwax::layout {
 
 class ImageStamps {

@@ -8,6 +8,7 @@
 #include "runwax/runtime/options.hpp"
 #include "runwax/views/copy.hpp"
 
+// Every mount of a run, which `create` makes before the container exists.
 namespace runwax::layout {
 
 // One mount that a run gets beside the kernel's filesystems. Each is nosuid and nodev.

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+// What a guard, an `exec` and the supervisor tell each other over their sockets.
 namespace runwax::messages {
 
 // Between a guard and the supervisor. A running container may be of an earlier release than the

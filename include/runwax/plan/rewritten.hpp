@@ -3,6 +3,7 @@
 #include <array>
 #include <string_view>
 
+// The files of an image that differ from one container to the next. For `create` and `digest`.
 namespace runwax::plan {
 
 // Engines write these into a rootfs, so an image's digest leaves them out, and a run whose image is

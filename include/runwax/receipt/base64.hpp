@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+// The base64 of envelopes. For any process that writes or reads receipts.
 namespace runwax::receipt {
 
 std::string to_base64(std::string_view bytes);

@@ -8,6 +8,7 @@
 
 #include "runwax/sys/fd.hpp"
 
+// Reads files of receipts. For any process that opens the journal or an export.
 namespace runwax::receipt {
 
 // The lines of an export or of a segment, in constant memory. Takes a byte-order mark, CRLF, blank

@@ -7,6 +7,8 @@
 
 #include "runwax/receipt/journal.hpp"
 
+// The list of runs that have no last receipt yet, so that a lost one is found without reading the
+// journal. For any process that signs.
 namespace runwax::receipt {
 
 // A run's newest receipt.

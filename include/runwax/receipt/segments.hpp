@@ -10,6 +10,7 @@
 #include "runwax/receipt/lines.hpp"
 #include "runwax/site/directories.hpp"
 
+// The journal's files. For any process that reads it or appends to it.
 namespace runwax::receipt {
 
 // A segment that has reached this size takes no more receipts.

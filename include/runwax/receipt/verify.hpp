@@ -10,6 +10,7 @@
 #include "runwax/receipt/given_files.hpp"
 #include "runwax/receipt/journal.hpp"
 
+// Checks the signatures of receipts, and that they follow each other. For the verbs that read them.
 namespace runwax::receipt {
 
 // What a series of receipts must be.

@@ -6,6 +6,7 @@
 
 #include "runwax/refusal/refusal.hpp"
 
+// Collects all that is wrong with a plan, in `create` and `check`.
 namespace runwax {
 
 // Refusals in the order of finding. `check` prints them all, and `create` throws the first.

@@ -6,6 +6,8 @@
 #include "runwax/refusal/codes.hpp"
 #include "runwax/sys/error.hpp"
 
+// The error that has a code and a remedy, and gets a receipt. For any process that deals with
+// plans.
 namespace runwax {
 
 // A refusal on its way from one of our processes to another.

@@ -5,6 +5,7 @@
 #include "runwax/egress/relay.hpp"
 #include "runwax/layout/secrets.hpp"
 
+// The supervisor's side of the egress relay, which `create` prepares.
 namespace runwax::supervisor {
 
 // A run's way out, from `create` to the exit receipt. Without rules it makes and starts nothing.

@@ -13,6 +13,7 @@
 
 #include "runwax/policy/secrets.hpp"
 
+// Keeps the values of secrets out of a run's output. This runs in the supervisor.
 namespace runwax::supervisor {
 
 // The texts to mask, as an Aho-Corasick automaton, so that the cost is linear in the output. They

@@ -7,6 +7,7 @@
 #include "runwax/sys/message.hpp"
 #include "runwax/sys/process.hpp"
 
+// Follows the workload, or one `exec`, from its birth to its end. This runs in the supervisor.
 namespace runwax::supervisor {
 
 // The supervisor's side of one guard and its process.

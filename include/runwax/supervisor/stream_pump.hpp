@@ -10,6 +10,7 @@
 #include "runwax/supervisor/streams.hpp"
 #include "runwax/sys/waiting.hpp"
 
+// Carries a run's input and output, on a thread of the supervisor.
 namespace runwax::supervisor {
 
 // Counts the output of all processes of a run.

@@ -9,6 +9,8 @@
 #include "runwax/supervisor/streams.hpp"
 #include "runwax/sys/waiting.hpp"
 
+// The supervisor: the process that `create` leaves outside the container, to enforce the limits and
+// to see the run's last receipt signed.
 namespace runwax::supervisor {
 
 // All that `create` hands over. The supervisor closes every other descriptor.

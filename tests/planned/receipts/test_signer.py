@@ -214,7 +214,7 @@ def test_a_run_keeps_its_signer_when_the_program_goes(own_install, job):
 
 
 @pytest.mark.parametrize("script, cause", [
-    (None, "no such file or directory"), ("read -r request; exit", "it died"),
+    (None, "no such file or directory"), ("head -c 1 >/dev/null; exit", "it died"),
     pytest.param("kill -STOP $$", "it did not answer in time", marks=pytest.mark.long)],
     ids=["missing", "dying", "hanging"])
 def test_without_a_signer_nothing_runs(own_install, job, script, cause):
@@ -223,7 +223,7 @@ def test_without_a_signer_nothing_runs(own_install, job, script, cause):
     if script is None:
         program_of(site).unlink()
     key = (site.config / KEY).read_bytes()
-    for message in [site.runtime.refuse(job), site.call_check().stdout,
+    for message in [site.runtime.refuse(job), site.call_check().stderr,
                     site.runtime.call("key", "rotate", check=False).stderr]:
         assert "journal-unusable" in message and f"{SIGNER} failed" in message and cause in message
     if script is None:
@@ -241,7 +241,8 @@ def test_an_exit_that_no_signer_signs_is_declared_lost_later(own_install, job):
     away = program_of(site).rename(program_of(site).with_name("away"))
     kill(only_process(site, SIGNER))
     container.kill()
-    assert container.wait() != 0 and f"{SIGNER} failed" in container.stderr
+    assert container.wait() != 0
+    wait_until(lambda: f"{SIGNER} failed" in container.stderr)
     assert site.events() == ["start"]
     away.rename(program_of(site))
     assert site.events() == ["start", "lost"]

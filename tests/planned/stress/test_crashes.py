@@ -171,7 +171,7 @@ def test_a_planned_run(crash, runtime, bundle, internet, end, long):
     kills = crash(Lives(Workspace(runtime, bundle), True, end), 12, 200,
                   ["start hook fdatasync", "start guard write", "start held execve"])
     assert not long or victims(kills) >= {"cli", "supervisor", "guard", "held", "hook", "signer",
-                                          "relay"}
+                                          "differ", "relay"}
 
 
 def test_the_delete_that_declares_a_run_lost(crash, runtime, bundle, internet):

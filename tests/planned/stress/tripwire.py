@@ -168,6 +168,8 @@ class Tripwire:
             if victim in (role, EVERYONE):
                 with contextlib.suppress(ProcessLookupError):
                     signal.pidfd_send_signal(pidfd, signal.SIGKILL)
+                if victim == "differ":
+                    return  # the other is its spare
 
     def alive(self) -> dict[int, str]:
         """The role of each process that has made a call and has not ended, by its pidfd."""
