@@ -5,18 +5,18 @@ import ctypes
 import os
 import platform
 import struct
+import time
 from collections.abc import Callable, Iterator
 
 import pytest
 
-from harness import syscalls
+from harness import linux, syscalls
 
 _SINGLESTEP, _GETREGS, _SETREGS, _DETACH, _SEIZE, _INTERRUPT = 9, 12, 13, 17, 0x4206, 0x4207
 _REGISTERS = struct.Struct("=27q")
 _RESULT, _NUMBER, _INSTRUCTION, _STACK = 10, 15, 16, 19
 _ARGUMENTS = (14, 13, 12, 7, 9, 8)
 _SYSCALL = b"\x0f\x05"
-_ALL_CHILDREN = 0x40000000
 
 Call = Callable[..., int]
 
@@ -24,6 +24,13 @@ Call = Callable[..., int]
 def _ptrace(request: int, pid: int, data: object = None) -> None:
     if ctypes.CDLL(None, use_errno=True).ptrace(request, pid, None, data) < 0:
         raise OSError(ctypes.get_errno(), "ptrace")
+
+
+def _await_stop(pid: int) -> None:
+    """Not with waitpid, for which the harness's reaper competes."""
+    deadline = time.monotonic() + 10
+    while not linux.status(pid)["State"].startswith("t"):
+        assert time.monotonic() < deadline, "it does not stop"
 
 
 def _registers(pid: int) -> list[int]:
@@ -39,7 +46,7 @@ def calls_of(pid: int) -> Iterator[Call]:
         pytest.skip("calls are injected on x86-64 only")
     _ptrace(_SEIZE, pid)
     _ptrace(_INTERRUPT, pid)
-    os.waitpid(pid, _ALL_CHILDREN)
+    _await_stop(pid)
     saved = _registers(pid)
     memory = os.open(f"/proc/{pid}/mem", os.O_RDWR)
 
@@ -54,7 +61,7 @@ def calls_of(pid: int) -> Iterator[Call]:
             registers[index] = argument if isinstance(argument, int) else saved[_STACK] - 2048
         _ptrace(_SETREGS, pid, _REGISTERS.pack(*registers))
         _ptrace(_SINGLESTEP, pid)
-        os.waitpid(pid, _ALL_CHILDREN)
+        _await_stop(pid)
         return _registers(pid)[_RESULT]
 
     try:

@@ -113,5 +113,6 @@ def test_a_run_without_a_differ_says_so(workspace):
     for pid in pids(workspace, DIFFER):
         kill(pid)
     container.kill(signal.SIGKILL.value)
-    assert container.wait() != 0 and "the differ" in container.stderr
+    assert container.wait() != 0
+    wait_until(lambda: "the differ" in container.stderr)
     assert workspace.last("exit")["outcome"]["cause"] == "cleanup_failed"
