@@ -228,7 +228,9 @@ Envelope Writer::draft(const PublicKey& key, Event event, const std::vector<Subj
 
 void Writer::sign_unlocked(const site::PrivateDirectory& config, Signer& signer,
                            const PublicKey& key, Event event, Envelope envelope) {
-  const Overdue overdue{sys::Clock::now() + patience_, [this] { turn_.reset(); }};
+  // A run with no exit receipt is lost, and its change sets with it.
+  const Overdue overdue{sys::Clock::now() + patience_, [this] { turn_.reset(); },
+                        /*risks_work=*/event == Event::kExit};
   const std::string message = envelope.signed_message();
   envelope.signatures.push_back(signer.sign(config, key, message, overdue));
   if (event == Event::kRotate) {

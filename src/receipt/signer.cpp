@@ -19,6 +19,8 @@ using namespace std::chrono_literals;
 
 // How long the signer has to answer, and then its replacement, which a busy machine must not fail.
 constexpr std::array kAnswerTimes{2s, 20s};
+// Long enough for a file server that holds the key to come back.
+constexpr std::array<std::chrono::seconds, 2> kPatientAnswerTimes{2s, 1h};
 
 SignerReply unless_failed(SignerReply reply) {
   if (reply.refusal) {
@@ -100,7 +102,7 @@ SignerReply Signer::ask(const Config& config, SignerRequest request, std::vector
   request.config_path = config.path();
   fds.insert(fds.begin(), config.fd());
   std::string failure;
-  for (const auto time : kAnswerTimes) {
+  for (const auto time : overdue.risks_work ? kPatientAnswerTimes : kAnswerTimes) {
     // A key to import may come through a pipe, from a program that first asks for a passphrase.
     const auto deadline =
         request.task == SignerTask::kEnsure ? sys::Deadline() : sys::Clock::now() + time;

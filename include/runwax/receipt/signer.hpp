@@ -22,10 +22,13 @@ struct KeySetup {
   bool made_public_key = false;
 };
 
-// What the caller does if it is still waiting at that time. It then waits on.
+// How a caller waits for a signer that is slow.
 struct Overdue {
+  // What the caller does if it is still waiting at that time. It then waits on.
   sys::Deadline at;
   std::function<void()> then;
+  // Whether to give up would lose a run's work. A replacement then has an hour to answer.
+  bool risks_work = false;
 };
 
 // The program starts when it is first needed, and is replaced if it dies or hangs. If the

@@ -6,6 +6,7 @@ import fcntl
 import hashlib
 import json
 import os
+import platform
 import re
 import signal
 from pathlib import Path
@@ -204,6 +205,33 @@ def test_a_stopped_signer_stalls_no_other_run(own_install, job, scratch):
     os.kill(stopped, signal.SIGCONT)
     assert container.wait() == 137
     assert site.events()[4:] == ["exit"] and site.last("exit")["container"] == container.id
+
+
+def poll_timeout(pid):
+    """In seconds, if the process is in `poll`."""
+    number, *arguments = Path(f"/proc/{pid}/syscall").read_text().split()
+    return int(arguments[2], 16) % (1 << 32) / 1000 if number == "7" else None
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="reads the arguments of x86's poll")
+def test_retained_work_outlasts_a_signer_that_stalls(own_install, job):
+    site = own_install
+    site.policy["paths"]["workspace"]["access"] = ["retain"]
+    job.bind(site.project, "/workspace", "ro").annotate(plan(grant_workspace="retain"))
+    container = site.create(job.sh("echo work > /workspace/file; echo ready; sleep 600")).start()
+    container.expect("ready")
+    supervisor = only_process(site, "runwax-watch")
+    put_before_the_signer(site, "kill -STOP $$")
+    kill(only_process(site, SIGNER))
+    container.kill()
+    [stopped] = wait_until(lambda: stopped_processes(site), "the next signer")
+    # The kernel shows how long the supervisor means to wait, so the test need not sit that out.
+    assert 3000 < wait_until(lambda: poll_timeout(supervisor)) <= 3600
+
+    os.kill(stopped, signal.SIGCONT)
+    assert container.wait() == 137
+    assert site.events() == ["start", "exit"]
+    assert "+work" in site.runtime.call("diff", "last").lines
 
 
 def test_a_run_keeps_its_signer_when_the_program_goes(own_install, job):
