@@ -170,7 +170,8 @@ int setup_verb(const Globals& globals, Arguments& arguments) {
   const site::Directories directories{site::PrivateDirectory::ensure(config_dir),
                                       site::ensure_data_directory(data_dir)};
   receipt::Signer signer;
-  const receipt::KeySetup key = signer.ensure_key(directories.config, flags.key.value_or(""));
+  const receipt::KeySetup key = signer.ensure_key(
+      directories.config, receipt::journal_key(directories.data), flags.key.value_or(""));
   const bool made_journal = receipt::start_journal(directories.data);
   // Before the policy is written, so that another --data can still be given.
   receipt::check_signing(directories, signer);

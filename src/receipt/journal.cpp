@@ -28,6 +28,14 @@ bool start_journal(const site::PrivateDirectory& data) {
   return Segments::create(data);
 }
 
+std::optional<PublicKey> journal_key(const site::PrivateDirectory& data) {
+  try {
+    return Segments::exist(data) ? Writer(data).next_key() : std::nullopt;
+  } catch (const sys::Error& error) {
+    refuse_journal(error);
+  }
+}
+
 void refuse_journal(const sys::Error& failure) {
   if (const auto* refusal = dynamic_cast<const Refusal*>(&failure)) {
     throw Refusal(*refusal);

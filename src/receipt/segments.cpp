@@ -65,8 +65,12 @@ std::string read_last_lines(int fd, uint64_t size) {
 
 Segments::Segments(const site::PrivateDirectory& data) : directory_(open_journal_directory(data)) {}
 
+bool Segments::exist(const site::PrivateDirectory& data) {
+  return data.try_subdirectory(kJournalDirectory).has_value();
+}
+
 bool Segments::create(const site::PrivateDirectory& data) {
-  const bool existed = data.try_subdirectory(kJournalDirectory).has_value();
+  const bool existed = exist(data);
   // Made now, so that a full or read-only disk can still be read.
   std::ignore =
       data.subdirectory(kJournalDirectory).open_file(kReadersLockFile, O_RDONLY | O_CREAT);

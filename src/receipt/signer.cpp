@@ -121,13 +121,14 @@ SignerReply Signer::ask(const Config& config, SignerRequest request, std::vector
                 "install runwax again, or see what holds that program up", "the signer failed");
 }
 
-KeySetup Signer::ensure_key(const Config& config, const std::string& import_path) {
+KeySetup Signer::ensure_key(const Config& config, const std::optional<PublicKey>& expected,
+                            const std::string& import_path) {
   const sys::Fd lock = lock_key_files(config);
   // Only its place, which /dev/stdin and the like have in this process alone.
   const sys::Fd place =
       import_path.empty() ? sys::Fd() : sys::open_file(AT_FDCWD, import_path, O_PATH);
   const SignerReply reply =
-      ask(config, {SignerTask::kEnsure, {}, import_path},
+      ask(config, {SignerTask::kEnsure, expected, import_path},
           place ? std::vector{lock.get(), place.get()} : std::vector{lock.get()});
   return {key_in(reply), reply.made_signing_key, reply.made_public_key};
 }

@@ -40,12 +40,41 @@ void require_public_half(const site::PrivateDirectory& config, const PublicKey& 
   }
 }
 
+// Not for `setup` to mend, since the journal would take no key that it made.
+[[noreturn]] void refuse_missing_key(const site::PrivateDirectory& config,
+                                     const PublicKey& expected) {
+  throw Refusal(
+      code::kNotSetUp,
+      fmt::format("{} does not exist, and the journal needs that key, {}",
+                  sys::join_path(config.path(), kSigningKeyFile), expected.text()),
+      fmt::format("restore the file from a backup or, if the key is lost, move the journal "
+                  "and {} aside and run `runwax setup`",
+                  kPublicKeyFile),
+      "the signing key does not exist");
+}
+
+[[noreturn]] void refuse_other_key(std::string_view name, const PublicKey& expected) {
+  throw Refusal(
+      code::kKeyInvalid,
+      fmt::format("{} is not the journal's present key, which is {}", name, expected.text()),
+      "restore that key or, if it is lost, move the journal aside and run `runwax setup`",
+      "the signing key is not the journal's present key");
+}
+
+bool is_staged(const site::PrivateDirectory& config, const PublicKey& key) {
+  return has_file(config, kStagedKeyFile) && load_staged_key(config).public_key() == key;
+}
+
 }  // namespace
 
 receipt::KeySetup ensure_key(const site::PrivateDirectory& config,
+                             const std::optional<PublicKey>& expected,
                              const std::optional<SigningKey>& imported) {
   receipt::KeySetup setup{.made_signing_key = !has_file(config, kSigningKeyFile),
                           .made_public_key = !has_file(config, kPublicKeyFile)};
+  if (setup.made_signing_key && !imported && expected) {
+    refuse_missing_key(config, *expected);
+  }
   if (setup.made_signing_key && !setup.made_public_key && !imported) {
     sys::fail("{} has {} but no {}; give that key with --key, or remove {} to start with a new one",
               config.path(), kPublicKeyFile, kSigningKeyFile, kPublicKeyFile);
@@ -57,6 +86,13 @@ receipt::KeySetup ensure_key(const site::PrivateDirectory& config,
   if (!setup.made_signing_key && own.public_key() != setup.key) {
     sys::fail("{} already has another signing key; leave out --key, or use `runwax key rotate`",
               config.path());
+  }
+  // After a rotation that was cut short, the journal is a key ahead of the files.
+  if ((setup.made_signing_key || setup.made_public_key) && expected && setup.key != *expected &&
+      !is_staged(config, *expected)) {
+    refuse_other_key(
+        imported ? "the key given with --key" : sys::join_path(config.path(), kSigningKeyFile),
+        *expected);
   }
   if (!setup.made_public_key) {
     require_public_half(config, setup.key);
@@ -72,14 +108,12 @@ receipt::KeySetup ensure_key(const site::PrivateDirectory& config,
 
 SigningKey load_key(const site::PrivateDirectory& config,
                     const std::optional<PublicKey>& expected) {
+  if (expected && !has_file(config, kSigningKeyFile)) {
+    refuse_missing_key(config, *expected);
+  }
   SigningKey key = read_signing_key(config, kSigningKeyFile);
   if (expected && key.public_key() != *expected) {
-    throw Refusal(
-        code::kKeyInvalid,
-        fmt::format("{} is not the journal's present key, which is {}",
-                    sys::join_path(config.path(), kSigningKeyFile), expected->text()),
-        "restore that key or, if it is lost, move the journal aside and run `runwax setup`",
-        "the signing key is not the journal's present key");
+    refuse_other_key(sys::join_path(config.path(), kSigningKeyFile), *expected);
   }
   require_public_half(config, key.public_key());
   return key;
@@ -97,8 +131,7 @@ PublicKey stage_key(const site::PrivateDirectory& config) {
 
 // The private key comes last, because its being the old one is what has this done again.
 void install_if_staged(const site::PrivateDirectory& config, const PublicKey& key) {
-  if (read_signing_key(config, kSigningKeyFile).public_key() == key ||
-      !has_file(config, kStagedKeyFile) || load_staged_key(config).public_key() != key) {
+  if (read_signing_key(config, kSigningKeyFile).public_key() == key || !is_staged(config, key)) {
     return;
   }
   store_key_file(config, kPublicKeyFile, key.pem(), 0644);

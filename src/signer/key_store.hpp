@@ -8,6 +8,7 @@
 namespace runwax::signer {
 
 receipt::KeySetup ensure_key(const site::PrivateDirectory& config,
+                             const std::optional<receipt::PublicKey>& expected,
                              const std::optional<SigningKey>& imported);
 SigningKey load_key(const site::PrivateDirectory& config,
                     const std::optional<receipt::PublicKey>& expected);

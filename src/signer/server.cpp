@@ -16,17 +16,18 @@ using receipt::SignerReply;
 using receipt::SignerRequest;
 using receipt::SignerTask;
 
-SignerReply set_up(const site::PrivateDirectory& config, const std::string& import_path,
+SignerReply set_up(const site::PrivateDirectory& config, const SignerRequest& request,
                    const std::vector<sys::Fd>& fds) {
   // A pipe may never end, and the caller's lock must not outlast a caller that was interrupted.
   sys::check(::prctl(PR_SET_PDEATHSIG, SIGKILL), "follow the caller");
+  const std::string& import_path = request.import_path;
   std::optional<SigningKey> imported;
   if (!import_path.empty()) {
     const sys::Fd file =
         sys::try_open(AT_FDCWD, sys::fd_path(fds.at(2).get()), O_RDONLY | O_NOCTTY);
     imported = SigningKey::read(import_path, sys::check(file.get(), "open {}", import_path));
   }
-  const receipt::KeySetup setup = ensure_key(config, imported);
+  const receipt::KeySetup setup = ensure_key(config, request.key, imported);
   return {setup.key, "", setup.made_signing_key, setup.made_public_key};
 }
 
@@ -40,7 +41,7 @@ SignerReply carry_out(const SignerRequest& request, std::vector<sys::Fd>& fds) {
   const site::PrivateDirectory config(std::move(fds.at(0)), request.config_path);
   switch (request.task) {
     case SignerTask::kEnsure:
-      return set_up(config, request.import_path, fds);
+      return set_up(config, request, fds);
     case SignerTask::kSign:
       return sign_file(load_key(config, request.key), fds.at(1).get());
     case SignerTask::kStage:

@@ -65,7 +65,7 @@ inline Anchor append_refusal(const site::Directories& site, const Run& run, cons
 }
 
 inline KeySetup ensure_key(const site::PrivateDirectory& config, const std::string& path = {}) {
-  return Signer().ensure_key(config, path);
+  return Signer().ensure_key(config, std::nullopt, path);
 }
 
 // Has the signer that was just built found, whether or not it is installed.

@@ -17,6 +17,9 @@ namespace runwax::receipt {
 // Makes an empty journal unless there is one. Returns whether it did.
 bool start_journal(const site::PrivateDirectory& data);
 
+// The key that the next receipt needs. Nothing if there is no journal, or an empty one.
+std::optional<PublicKey> journal_key(const site::PrivateDirectory& data);
+
 // The key that the next receipt needs, once the signer has shown that it has it. Finishes a
 // rotation that was cut short.
 PublicKey present_key(const site::Directories& directories, Signer& signer);

@@ -32,6 +32,7 @@ class Segments {
   explicit Segments(const site::PrivateDirectory& data);
   // Returns whether there was no journal yet.
   static bool create(const site::PrivateDirectory& data);
+  static bool exist(const site::PrivateDirectory& data);
 
   [[nodiscard]] const site::PrivateDirectory& directory() const { return directory_; }
   // Held by whoever changes the journal or looks for its end.

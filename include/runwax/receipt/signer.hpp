@@ -50,8 +50,10 @@ class Signer {
   void disown();
 
   // Makes whichever of the two files is missing, from the PEM file `import_path` unless that is
-  // empty. Overwrites nothing, and fails if a file that exists holds another key.
-  KeySetup ensure_key(const Config& config, const std::string& import_path = {});
+  // empty. Overwrites nothing, and fails if a file that exists holds another key. Writes no key
+  // but `expected`.
+  KeySetup ensure_key(const Config& config, const std::optional<PublicKey>& expected,
+                      const std::string& import_path);
   // The key that signs now. Refuses any but `expected`.
   PublicKey check_key(const Config& config, const std::optional<PublicKey>& expected);
   std::string sign(const Config& config, const PublicKey& key, std::string_view message,

@@ -128,6 +128,42 @@ def test_a_second_call_overwrites_nothing_and_makes_what_is_missing(setup, scrat
     assert [name for name, item in second.items() if item["made"]] == ["public_key"]
 
 
+@pytest.mark.parametrize("lost", [["signing.key"], ["signing.key", "signing.pub"]], ids="+".join)
+def test_no_new_key_is_made_for_a_journal_that_has_one(site, job, scratch, lost):
+    site.run(job)
+    whole = contents(site.config)
+    for name in lost:
+        (site.config / name).rename(scratch / name)
+    left = contents(site.config)
+    execute("openssl", "genpkey", "-algorithm", "ed25519", "-out", scratch / "other.pem")
+    for words, remedy in [(["check"], "restore the file"), (["setup"], "restore the file"),
+                          (["setup", "--key", scratch / "other.pem"], "restore that key")]:
+        result = site.runtime.call(*words, check=False)
+        assert result.code == 1 and remedy in result.stderr
+        assert contents(site.config) == left
+    site.runtime.call("setup", "--key", scratch / "signing.key")
+    assert contents(site.config) == whole and site.check(save=False)["ok"]
+
+
+def test_no_public_half_is_written_for_a_key_that_is_not_the_journals(site, job):
+    site.run(job)
+    (site.config / "signing.pub").unlink()
+    execute("openssl", "genpkey", "-algorithm", "ed25519", "-out", site.config / "signing.key")
+    assert "[key-invalid]" in site.runtime.call("setup", check=False).stderr
+    assert not (site.config / "signing.pub").exists()
+
+
+def test_the_remedy_for_a_lost_key_works(site, job, scratch):
+    site.run(job)
+    (site.config / "signing.key").unlink()
+    assert "move the journal and signing.pub aside" in site.call_check().stderr
+    (site.data / "journal").rename(scratch / "journal")
+    (site.config / "signing.pub").rename(scratch / "signing.pub")
+    site.runtime.call("setup")
+    site.run(job)
+    assert site.events() == ["start", "exit"]
+
+
 def test_flags_that_an_existing_policy_overrules_get_a_warning(setup, scratch):
     setup()
     assert setup("--within", scratch).stderr == ""
