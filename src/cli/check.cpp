@@ -222,7 +222,7 @@ int check_verb(const Globals& globals, Arguments& arguments) {
   found.problems.attempt([&] { examine(globals, flags, found); });
   const int code = found.problems.count() == 0 ? 0 : 1;
   if (flags.json) {
-    print(json::pretty(findings_json(found)));
+    print_json(findings_json(found));
     return code;
   }
   if (!flags.canonical) {

@@ -230,12 +230,12 @@ int doctor_verb(const Globals& globals, Arguments& arguments) {
     ok = ok && (one.available || !one.essential);
     checks.add(one.name, json::object({{"available", one.available},
                                        {"essential", one.essential},
-                                       {"detail", sys::printable(one.detail)}}));
+                                       {"detail", one.detail}}));
     rows.push_back(
         {one.available ? "ok" : (one.essential ? "FAILED" : "missing"), one.name, one.detail});
   }
   if (as_json) {
-    print(json::pretty(json::object({{"ok", ok}, {"checks", checks}})));
+    print_json(json::object({{"ok", ok}, {"checks", checks}}));
   } else {
     print_table(rows);
   }

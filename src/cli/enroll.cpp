@@ -24,7 +24,7 @@ void print_enrolments(const std::vector<plan::Enrolment>& enrolments, bool as_js
                     time.empty() ? "never" : time.substr(0, time.find('.')) + "Z", one.directory});
   }
   if (as_json) {
-    print(json::pretty(list));
+    print_json(list);
   } else {
     print_table(rows);
   }
@@ -70,10 +70,12 @@ int enroll_verb(const Globals& globals, Arguments& arguments) {
   }
   const plan::Enrolment enrolment = revoke ? plan::revoke_enrolment(site.data, *revoke)
                                            : plan::enroll(site, directory, under, name, lifetime);
-  print(as_json ? json::pretty(enrolment_to_json(enrolment))
-                : fmt::format("{} {} as {}, generation {}\n", revoke ? "revoked" : "enrolled",
-                              sys::printable(enrolment.directory), enrolment.name,
-                              enrolment.generation));
+  if (as_json) {
+    print_json(enrolment_to_json(enrolment));
+  } else {
+    print(fmt::format("{} {} as {}, generation {}\n", revoke ? "revoked" : "enrolled",
+                      sys::printable(enrolment.directory), enrolment.name, enrolment.generation));
+  }
   return 0;
 }
 

@@ -20,11 +20,11 @@ int key_rotate_verb(const Globals& globals, Arguments& arguments) {
   const receipt::Rotation rotation = receipt::rotate_key(site);
   const std::string new_path = sys::join_path(site.config.path(), receipt::kPublicKeyFile);
   if (as_json) {
-    print(json::pretty(json::object({{"anchor", rotation.receipt.text()},
-                                     {"key", rotation.new_key.text()},
-                                     {"key_file", new_path},
-                                     {"retired_key", rotation.old_key.text()},
-                                     {"retired_key_file", rotation.old_key_path}})));
+    print_json(json::object({{"anchor", rotation.receipt.text()},
+                             {"key", rotation.new_key.text()},
+                             {"key_file", new_path},
+                             {"retired_key", rotation.old_key.text()},
+                             {"retired_key_file", rotation.old_key_path}}));
   } else {
     print(fmt::format(
         "rotated the key in receipt {}\ngive verifiers the new {}\nearlier exports verify with "

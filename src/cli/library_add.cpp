@@ -27,7 +27,11 @@ int library_add_verb(const Globals& globals, Arguments& arguments) {
   options.secret_files = fence.secret_files();
   const views::LibraryItem item = views::add_to_library(
       site.data, tree.get(), sys::printable(sys::base_name(sys::real_path(path))), options);
-  print(as_json ? json::pretty(json::encode(item)) : item.digest.text() + "\n");
+  if (as_json) {
+    print_json(json::encode(item));
+  } else {
+    print(item.digest.text() + "\n");
+  }
   return 0;
 }
 

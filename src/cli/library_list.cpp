@@ -20,7 +20,7 @@ int library_list_verb(const Globals& globals, Arguments& arguments) {
                     item.added.substr(0, item.added.find('T')), item.name});
   }
   if (as_json) {
-    print(json::pretty(list));
+    print_json(list);
   } else {
     print_table(rows);
   }

@@ -21,6 +21,10 @@ void print(std::string_view text) {
   sys::with_context("stdout", [&] { sys::write_all(STDOUT_FILENO, text); });
 }
 
+void print_json(const json::Value& report) {
+  print(json::pretty(json::printable(report)));
+}
+
 void print_note(std::string_view text) {
   // If nobody reads it any more, the output must still be written.
   const auto before = std::signal(SIGPIPE, SIG_IGN);

@@ -48,7 +48,7 @@ int receipt_list_verb(const Globals& globals, Arguments& arguments) {
     for (const receipt::RunSummary& run : runs) {
       list.push(run.to_json());
     }
-    print(json::pretty(list));
+    print_json(list);
   } else {
     print_run_table(runs);
   }

@@ -21,7 +21,11 @@ int receipt_show_verb(const Globals& globals, Arguments& arguments) {
   json::Value report = summary.to_json();
   report.add("anchor", receipts.back().anchor.text());
   report.add("receipts", std::move(statements));
-  print(as_json ? json::pretty(report) : receipt::describe_run(summary, receipts));
+  if (as_json) {
+    print_json(report);
+  } else {
+    print(receipt::describe_run(summary, receipts));
+  }
   return 0;
 }
 

@@ -93,7 +93,7 @@ void report_one(const VerifyRequest& request, const Verified& verified, bool as_
   if (as_json) {
     json::Value report = with_verdict(json::object({{"ok", true}}), verdict);
     report.add("set_aside", json::array(verified.set_aside));
-    return print(json::pretty(report));
+    return print_json(report);
   }
   std::string text = fmt::format("{} in the {}{}", describe_count(verdict),
                                  request.files.empty() ? "journal" : "export",
@@ -142,16 +142,16 @@ json::Value fleet_to_json(const VerifiedFleet& fleet) {
   for (const receipt::Verification& node : fleet.nodes) {
     nodes.push(with_extent(json::object(), node));
   }
-  return json::printable(json::object({{"ok", true},
-                                       {"exports", exports},
-                                       {"nodes", nodes},
-                                       {"unused_keys", json::array(fleet.unused_keys)},
-                                       {"passed_over", json::array(fleet.passed_over)}}));
+  return json::object({{"ok", true},
+                       {"exports", exports},
+                       {"nodes", nodes},
+                       {"unused_keys", json::array(fleet.unused_keys)},
+                       {"passed_over", json::array(fleet.passed_over)}});
 }
 
 void report_many(const VerifiedFleet& fleet, bool as_json) {
   if (as_json) {
-    return print(json::pretty(fleet_to_json(fleet)));
+    return print_json(fleet_to_json(fleet));
   }
   std::vector<std::vector<std::string>> rows{{"EXPORT", "KEY", "ANCHOR", "HOLDS"}};
   for (const auto& [file, verdict] : fleet.exports) {
@@ -174,8 +174,8 @@ void report_many(const VerifiedFleet& fleet, bool as_json) {
 
 int report_problems(const std::vector<std::string>& problems, bool as_json) {
   if (as_json) {
-    print(json::pretty(json::printable(json::object(
-        {{"ok", false}, {"error", problems.front()}, {"problems", json::array(problems)}}))));
+    print_json(json::object(
+        {{"ok", false}, {"error", problems.front()}, {"problems", json::array(problems)}}));
   }
   for (const std::string& problem : problems) {
     sys::log_error(problem);

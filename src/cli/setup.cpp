@@ -115,9 +115,9 @@ void print_setup_json(const std::vector<SetupItem>& items, const receipt::Public
   }
   report.set("fingerprint", key.fingerprint().text());
   const HooksFile hooks = find_hooks_file();
-  report.set("hooks_file", json::object({{"available", hooks.available},
-                                         {"detail", sys::printable(hooks.detail)}}));
-  print(json::pretty(report));
+  report.set("hooks_file",
+             json::object({{"available", hooks.available}, {"detail", hooks.detail}}));
+  print_json(report);
 }
 
 void print_setup(const std::vector<SetupItem>& items) {

@@ -102,7 +102,7 @@ std::string RunSummary::headline() const {
 
 json::Value RunSummary::to_json() const {
   return json::object({{"run", run},
-                       {"container", container},
+                       {"container", sys::printable(container)},
                        {"template", text_or_null(template_name)},
                        {"label", text_or_null(label)},
                        {"time", time},

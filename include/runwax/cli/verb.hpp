@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runwax/cli/arguments.hpp"
+#include "runwax/json/value.hpp"
 
 // What every verb is given, and how it prints. For `runwax` and `runwax-plan`.
 namespace runwax::cli {
@@ -39,6 +40,9 @@ struct Verb {
 
 // Writes to stdout.
 void print(std::string_view text);
+// The report of one of runwax's own verbs. Its text goes through `sys::printable`, since a name or
+// a path may hold bytes that JSON cannot.
+void print_json(const json::Value& report);
 // One line on stderr, beside output that a program may read.
 void print_note(std::string_view text);
 // Left-aligned columns; the first row is the heading. Cells go through `sys::printable`.
