@@ -129,6 +129,9 @@ int report_missing_verb(std::span<const Verb> verbs, const Globals& globals,
 }
 
 int call_verb(const Verb& verb, const Globals& globals, std::vector<std::string> words) {
+  if (!verb.for_engines) {
+    sys::use_plain_warnings();
+  }
   try {
     Arguments arguments(fmt::format("runwax {}", verb.name), std::string(verb.summary),
                         std::move(words));

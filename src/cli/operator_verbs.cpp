@@ -40,6 +40,7 @@ std::span<const Verb> all_verbs() {
     std::vector<Verb> all = operator_verbs();
     for (Verb& verb : all) {
       verb.usage_code = 2;
+      verb.for_engines = false;
     }
     all.insert(all.begin(), runtime_verbs().begin(), runtime_verbs().end());
     return all;

@@ -51,6 +51,8 @@ void write_log(std::string_view level, std::string_view message) noexcept {
   };
   if (!options.path.empty()) {
     emit(open_log().get(), log_entry(level, text));
+  } else if (level == "warning" && options.plain_warnings && options.format == LogFormat::kText) {
+    emit(STDERR_FILENO, fmt::format("runwax: warning: {}\n", text));
   } else if (!is_error || options.format == LogFormat::kJson) {
     emit(STDERR_FILENO, log_entry(level, text));
     return;
@@ -67,6 +69,10 @@ void configure_log(LogOptions options) {
   if (!log_options().path.empty()) {
     check(open_log().get(), "open the log {}", log_options().path);
   }
+}
+
+void use_plain_warnings() {
+  log_options().plain_warnings = true;
 }
 
 void log_error(std::string_view message) noexcept {

@@ -36,6 +36,7 @@ struct Verb {
   VerbFunction run;
   int failure_code = 1;
   int usage_code = 1;
+  bool for_engines = true;  // one of runc's, whose warnings have runc's form
 };
 
 // Writes to stdout.

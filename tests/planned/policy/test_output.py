@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 from planned.policy_site import plan
 
@@ -32,3 +33,17 @@ def test_a_path_that_is_not_utf8_is_escaped(runtime, scratch):
                                   "templates": {"default": {}}}))
     assert SHOWN in report_of(runtime, "setup")["signing_key"]["path"]
     assert SHOWN in report_of(runtime, "key", "rotate")["key_file"]
+
+
+def test_a_warning_is_for_a_person_unless_a_log_is_asked_for(site, scratch):
+    words = ["setup", "--within", "/usr"]
+    assert site.runtime.call(*words).stderr.startswith("runwax: warning: --within was not applied")
+    entry = json.loads(site.runtime.call("--log-format", "json", *words).stderr)
+    assert entry["level"] == "warning"
+    assert site.runtime.call("--log", scratch / "log", *words).stderr == ""
+    assert re.match(r'time="\S+" level=warning msg="--within', (scratch / "log").read_text())
+
+
+def test_a_warning_of_runcs_verbs_keeps_runcs_form(runtime, bundle):
+    bundle.process["capabilities"] = {"bounding": ["CAP_UNKNOWN"]}
+    assert re.match(r'time="\S+" level=warning msg=', runtime.run(bundle.args("true")).stderr)
