@@ -65,6 +65,15 @@ void Controls::record(const std::string& name, std::string_view mechanism, std::
   recorded_.push_back({name, {required, fault.empty(), std::string(mechanism), evidence}});
 }
 
+void Controls::record_unchecked(const policy::Limits& limits) {
+  for (const policy::LimitRow& row : policy::kLimits) {
+    const auto is_its_control = [&](const auto& one) { return one.first == row.control(); };
+    if (limits[row] && std::ranges::none_of(recorded_, is_its_control)) {
+      record(row.control(), "none", "the receipt hook has no check for it");
+    }
+  }
+}
+
 void check_process(const HeldProcess& process, const messages::ExpectedProcess& expected,
                    const messages::SelfTests& self_tests,
                    const messages::ExpectedBoundary& boundary, Controls& controls) {

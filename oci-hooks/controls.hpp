@@ -17,6 +17,9 @@ class Controls {
   // required one has a fault. No fault holds a host path, so it may go into the receipt.
   void record(const std::string& name, std::string_view mechanism, std::string_view fault,
               receipt::Evidence evidence = receipt::Evidence::kObserved);
+  // Records a fault for each limit that is set and has no control yet, so that one which this hook
+  // was never taught to check refuses the run.
+  void record_unchecked(const policy::Limits& limits);
   [[nodiscard]] const json::Keyed<receipt::Control>& recorded() const { return recorded_; }
 
  private:

@@ -39,6 +39,11 @@ receipt::RunEvent observe(const messages::HookRequest& request) {
   }
   check_process(process, held.expected, held.self_tests, boundary, controls);
   check_limits(process, boundary, controls);
+  policy::Limits due = boundary.limits;
+  if (!start) {
+    due["disk"].reset();  // it goes with the mounts
+  }
+  controls.record_unchecked(due);
 
   const receipt::Exec found{
       .executable = measure_program(process, held.expected, json::or_default(start).executables),
