@@ -116,6 +116,27 @@ void warn_of_unusable_secrets(const policy::Policy& valid, Findings& found) {
   }
 }
 
+// No refusal, since a policy with such a template must go on serving its other ones.
+void warn_of_tiny_memory(std::string_view owner, const policy::Limits& limits, Findings& found) {
+  constexpr uint64_t kLeastUsefulMemory = uint64_t{1} << 20;
+  if (const auto bytes = limits["memory"]; bytes && *bytes < kLeastUsefulMemory) {
+    found.warnings.push_back(fmt::format(
+        "{} has a memory limit of {}, in which hardly any program can start; a number alone "
+        "counts bytes, so give a unit, as in \"512MiB\"",
+        owner, sys::counted(*bytes, "byte")));
+  }
+}
+
+void warn_of_tiny_limits(Findings& found) {
+  if (found.plan) {
+    warn_of_tiny_memory("the plan", found.plan->limits, found);
+  } else if (found.policy) {
+    for (const auto& [name, one] : found.policy->templates) {
+      warn_of_tiny_memory("template " + sys::quoted(name), one.limits, found);
+    }
+  }
+}
+
 void examine(const Globals& globals, const CheckFlags& flags, Findings& found) {
   const json::Document document =
       site::read_policy_file(site::PrivateDirectory::open(globals.config_dir()));
@@ -163,6 +184,7 @@ void examine(const Globals& globals, const CheckFlags& flags, Findings& found) {
     warn_of_unusable_paths(*site, *found.policy, found);
     warn_of_unusable_secrets(*found.policy, found);
   }
+  warn_of_tiny_limits(found);
 }
 
 json::Value findings_json(const Findings& found) {

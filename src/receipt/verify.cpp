@@ -53,8 +53,10 @@ std::string Verifier::find_chain_fault(const Receipt& receipt) const {
 
 std::string Verifier::find_run_fault(const Receipt& receipt) const {
   if (receipt.run.empty() || (verdict_.last && receipt.run != verdict_.run)) {
-    return fmt::format("{}: receipt {} is not of the same run", receipt.place,
-                       receipt.anchor.sequence);
+    return fmt::format(
+        "{}: receipt {} is not of the same run; export one run alone, with `runwax receipt export "
+        "RUN`",
+        receipt.place, receipt.anchor.sequence);
   }
   const auto before = verdict_.last ? std::optional(verdict_.last->digest) : std::nullopt;
   if (receipt.run_previous != before || verdict_.run_ended) {

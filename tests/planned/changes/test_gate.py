@@ -81,6 +81,14 @@ def test_each_expectation_holds_for_a_run_that_overlapped_others(workspace, revi
     assert failures({"input:workspace": start["grants"][0]["digest"]}) == ["patch"]
 
 
+def test_an_export_of_the_whole_journal_gets_the_command_for_one_run(workspace, reviewer):
+    workspace.sh("true")
+    workspace.sh("true")
+    workspace.save_output(reviewer.home / "all.jsonl", "receipt", "export")
+    result = reviewer.runtime.call("gate", "all.jsonl", "--key", "signing.pub", check=False)
+    assert result.code == 1 and "`runwax receipt export RUN`" in result.stderr
+
+
 def test_the_gate_passes_only_what_it_was_given_to_check(workspace, reviewer):
     patch, clone = "--patch=run.patch", "--expect=input:workspace=clone"
     workspace.sh("echo new > file")

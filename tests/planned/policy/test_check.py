@@ -140,6 +140,17 @@ def test_a_missing_source_stops_only_the_plans_that_ask_for_it(site, scratch):
     assert site.codes(plan(grant_task="sealed")) == ["grant-source"]
 
 
+def test_a_memory_limit_that_lacks_its_unit_gets_a_warning(site):
+    site.template["limits"] = {"memory": "512MiB"}
+    assert site.check()["warnings"] == site.check(plan())["warnings"] == []
+    [warning] = site.check(plan(limit_memory="512"))["warnings"]
+    assert "the plan has a memory limit of 512 bytes" in warning
+    site.template["limits"] = {"memory": 512}
+    report = site.check()
+    [warning] = report["warnings"]
+    assert report["ok"] and '"default" has a memory limit of 512 bytes' in warning
+
+
 @pytest.mark.parametrize("source, codes", [
     ("src", []), ("src/project/", []), ("src/project/file", []), ("link-in", []),
     ("src-sibling", ["grant-outside"]), ("src/link-out", ["grant-outside"]),
