@@ -7,6 +7,7 @@
 #include "runwax/cgroup/files.hpp"
 #include "runwax/cgroup/host.hpp"
 #include "runwax/cgroup/settings.hpp"
+#include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/install.hpp"
 #include "runwax/sys/path.hpp"

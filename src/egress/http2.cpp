@@ -1,6 +1,7 @@
 #include <nghttp2/nghttp2.h>
 
 #include <new>
+#include <utility>
 
 #include "runwax/egress/http.hpp"
 #include "runwax/sys/text.hpp"

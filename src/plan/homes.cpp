@@ -5,6 +5,7 @@
 #include <set>
 
 #include "runwax/policy/reading.hpp"
+#include "runwax/site/directories.hpp"
 #include "runwax/state/directories.hpp"
 #include "runwax/state/users.hpp"
 #include "runwax/sys/file.hpp"

@@ -1,5 +1,6 @@
 #include "runwax/sys/units.hpp"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cmath>

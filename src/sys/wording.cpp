@@ -44,7 +44,8 @@ std::string quoted(std::string_view text) {
 
 std::string shell_word(std::string_view text) {
   const auto plain = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 || contains(std::string_view("/._-+:=@"), letter);
+    return std::isalnum(letter) != 0 ||
+           contains(std::string_view("/._-+:=@"), static_cast<char>(letter));
   };
   if (!text.empty() && std::all_of(text.begin(), text.end(), plain)) {
     return std::string(text);

@@ -74,7 +74,7 @@ TEST_CASE("a key that is missing or of the wrong form fails with its path") {
 }
 
 TEST_CASE("any bytes come back as they were, and are stored printable") {
-  constexpr std::string_view kBytes{"\\x5c1b\0\n\033\xff\xc3\xa9\xe2\x80\xae\"", 16};
+  constexpr std::string_view kBytes{"\\x5c1b\0\n\033\xff\xc3\xa9\xae\x80\xe2\"", 16};
   std::mt19937 random(1);
   for (int round = 0; round < 2000; ++round) {
     std::string text(random() % 12, ' ');

@@ -49,7 +49,8 @@ def ways_to_open(pid, supervisor, path):
     relative = ["../" * levels + tail for levels in (0, 1, 2, 3, 4, 20) for tail in tails]
     ways = [(AT_FDCWD, f"{prefix}{path}") for prefix in ("", f"/proc/{supervisor}/root")]
     ways += [(start, way) for start in [AT_FDCWD, *descriptors] for way in relative]
-    ways += [(AT_FDCWD, f"/proc/self/fd/{start}/{way}") for start in descriptors for way in relative]
+    ways += [(AT_FDCWD, f"/proc/self/fd/{start}/{way}")
+             for start in descriptors for way in relative]
     with calls_of(pid) as call:
         def opens(start, way):
             opened = call("openat", start, way, os.O_RDONLY | os.O_NONBLOCK)
@@ -67,7 +68,8 @@ def test_a_cell_opens_neither_the_key_nor_the_journal(workspace, backing):
     workspace.template["optional_controls"] = ["limit.disk"]
     container = start(workspace)
     [supervisor] = pids(workspace, SUPERVISOR)
-    for path in workspace.config / "signing.key", next((workspace.data / "journal").glob("*.jsonl")):
+    segment = next((workspace.data / "journal").glob("*.jsonl"))
+    for path in workspace.config / "signing.key", segment:
         assert (AT_FDCWD, str(path)) in ways_to_open(supervisor, supervisor, path)
         for pid in pids(workspace, DIFFER) + pids(workspace, RELAY):
             assert ways_to_open(pid, supervisor, path) == []
