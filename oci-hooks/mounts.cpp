@@ -84,7 +84,9 @@ class MountCheck {
   void judge_all() {
     for (const auto& [id, mount] : table_) {
       const Mount* view = view_above(mount);
-      if (view != nullptr && !expects(*view, &Expected::live)) {
+      if (mount.expected != nullptr && mount.expected->borrowed) {
+        judge_flags(mount, mount, mount.expected->writable);
+      } else if (view != nullptr && !expects(*view, &Expected::live)) {
         add_fault(true, view->point, "has another mount inside it");
       } else if (view != nullptr && !expects(mount, &Expected::live)) {
         judge_flags(mount, *view, /*may_write=*/false);

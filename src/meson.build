@@ -14,6 +14,7 @@ subdir('site')
 subdir('policy')
 subdir('plan')
 subdir('views')
+subdir('git')
 subdir('receipt')
 subdir('signer')
 subdir('egress')
@@ -31,7 +32,7 @@ core_libraries = [
 ]
 plan_libraries = [
   planned_lib, supervisor_lib, guard_lib, layout_lib, messages_lib, changes_lib, egress_lib,
-  receipt_lib, views_lib, plan_lib, policy_lib, site_lib, digest_lib, cell_lib,
+  receipt_lib, git_lib, views_lib, plan_lib, policy_lib, site_lib, digest_lib, cell_lib,
 ]
 plan_libraries += core_libraries
 if get_option('static')

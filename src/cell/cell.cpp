@@ -9,27 +9,37 @@
 
 #include <csignal>
 
+#include <filesystem>
+
 #include "filter.hpp"
+#include "root.hpp"
 #include "runwax/cell/landlock.hpp"
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
-#include "runwax/sys/mount.hpp"
+#include "runwax/sys/process.hpp"
 #include "runwax/sys/procfs.hpp"
-#include "runwax/sys/root.hpp"
 
 namespace runwax::cell {
 namespace {
 
 constexpr size_t kStackBytes = size_t{8} << 20;
-constexpr sys::MountChange kReadOnly{MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV};
 
-void bound_memory(uint64_t more) {
+void lower_limit(int resource, uint64_t most) {
+  rlimit limit{};
+  sys::check(::getrlimit(resource, &limit), "read a limit");
+  limit.rlim_cur = limit.rlim_max = std::min<uint64_t>(limit.rlim_cur, most);
+  sys::check(::setrlimit(resource, &limit), "set a limit");
+}
+
+void set_bounds(const Cell& cell) {
   const uint64_t pages = std::stoull(sys::read_file(AT_FDCWD, "/proc/self/statm"));
-  rlimit space{};
-  sys::check(::getrlimit(RLIMIT_AS, &space), "read the limit on memory");
-  space.rlim_cur = space.rlim_max =
-      std::min<uint64_t>(space.rlim_cur, pages * static_cast<uint64_t>(::getpagesize()) + more);
-  sys::check(::setrlimit(RLIMIT_AS, &space), "limit memory");
+  // git maps its packs, and Go reserves far more than it uses.
+  lower_limit(cell.runs_programs ? RLIMIT_DATA : RLIMIT_AS,
+              pages * static_cast<uint64_t>(::getpagesize()) + cell.memory);
+  lower_limit(RLIMIT_CORE, 0);
+  if (cell.file_size) {
+    lower_limit(RLIMIT_FSIZE, *cell.file_size);
+  }
   // Otherwise each thread takes as much of it as the caller's `ulimit -s` says.
   pthread_attr_t threads;
   ::pthread_attr_init(&threads);
@@ -37,47 +47,43 @@ void bound_memory(uint64_t more) {
   ::pthread_setattr_default_np(&threads);
 }
 
-sys::Fd make_empty_directory() {
-  return sys::make_filesystem("tmpfs", std::array{sys::FilesystemOption{"mode", "755"}}, 0);
+// False if the host gives a user no namespace, or no rights in one.
+bool gain_right_to_mount() {
+  if (sys::has_capability(CAP_SYS_ADMIN)) {
+    return true;
+  }
+  const std::string user = fmt::format("{0} {0} 1", ::geteuid());
+  const std::string group = fmt::format("{0} {0} 1", ::getegid());
+  try {
+    sys::check(::unshare(CLONE_NEWUSER), "make a user namespace");
+    sys::write_control(AT_FDCWD, "/proc/self/setgroups", "deny");
+    sys::write_control(AT_FDCWD, "/proc/self/uid_map", user);
+    sys::write_control(AT_FDCWD, "/proc/self/gid_map", group);
+    return ::unshare(CLONE_NEWNS) == 0;
+  } catch (const sys::Error&) {
+    return false;
+  }
 }
 
-// Landlock alone would not do, even where there is one. It cannot allow /etc without /etc/runwax,
-// nor a file that is yet to replace /etc/resolv.conf, and it lets a process connect to any socket.
-void change_root(const Cell& cell) {
-  sys::check(::unshare(CLONE_NEWNS), "make a mount namespace");
-  const sys::Fd host = sys::open_directory(AT_FDCWD, "/");
-  sys::change_mount(host.get(), {.propagation = MS_SLAVE}, sys::Depth::kRecursive);
-  // First, so that each path that leads there finds it covered.
-  for (const std::string& path : cell.hidden) {
-    sys::attach_mount(make_empty_directory().get(), sys::open_file(AT_FDCWD, path, O_PATH).get());
+// Returns in a child. The caller stays outside, and clears up after it.
+void go_on_in_child(const std::function<void(pid_t child)>& clear_up) {
+  sys::check(::prctl(PR_SET_PDEATHSIG, SIGKILL), "ask to die with the parent");
+  if (const pid_t child = sys::check(::fork(), "fork"); child != 0) {
+    sys::wait_for_child(child);
+    clear_up(child);
+    ::_exit(0);
   }
-  std::vector<sys::Fd> copies;
-  for (const std::string& path : cell.readable) {
-    const sys::Fd source = sys::open_file(AT_FDCWD, path, O_PATH);
-    copies.push_back(sys::clone_mount(source.get(), sys::Depth::kRecursive));
-    sys::change_mount(copies.back().get(), kReadOnly, sys::Depth::kRecursive);
-  }
-  const sys::Root root(make_empty_directory());
-  sys::attach_mount(root.fd(), host.get());
-  ::umask(0);
-  for (size_t index = 0; index < copies.size(); ++index) {
-    const int copy = copies[index].get();
-    const sys::Fd place = S_ISDIR(sys::stat_fd(copy).st_mode)
-                              ? root.ensure_directory(cell.readable[index])
-                              : root.ensure_file(cell.readable[index]);
-    sys::attach_mount(copy, place.get());
-  }
-  sys::change_mount(root.fd(), kReadOnly, sys::Depth::kTop);
-  sys::check(::fchdir(root.fd()), "enter an empty root");
-  sys::check(::syscall(SYS_pivot_root, ".", "."), "pivot_root");
-  sys::check(::umount2(".", MNT_DETACH), "detach the host's root");
+}
+
+void name_temporary_directory(const std::string& path) {
+  ::setenv("TMPDIR", path.c_str(), 1);  // NOLINT(concurrency-mt-unsafe): there is one thread
 }
 
 void drop_privileges(const Cell& cell) {
-  if (const auto id = cell.user) {
+  if (const auto user = cell.user) {
     sys::check(::setgroups(0, nullptr), "drop the groups");
-    sys::check(::setresgid(*id, *id, *id), "become group {}", *id);
-    sys::check(::setresuid(*id, *id, *id), "become user {}", *id);
+    sys::check(::setresgid(user->gid, user->gid, user->gid), "become group {}", user->gid);
+    sys::check(::setresuid(user->uid, user->uid, user->uid), "become user {}", user->uid);
   }
   __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
   std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
@@ -94,27 +100,51 @@ void drop_privileges(const Cell& cell) {
   sys::check(::prctl(PR_SET_PDEATHSIG, SIGKILL), "ask to die with the parent");
 }
 
-void restrict_files(const Cell& cell) {
-  const sys::Fd rules =
-      landlock::make_ruleset(landlock::kScopeAbstractSockets | landlock::kScopeSignal);
-  landlock::allow_beneath(rules.get(), sys::open_directory(AT_FDCWD, "/").get(), landlock::kToRead);
-  for (const int tree : cell.trees) {
-    landlock::allow_beneath(rules.get(), tree, landlock::kToRead);
+void enter_with_namespaces(const Cell& cell) {
+  if (cell.runs_programs) {
+    // When the first process of a PID namespace ends, the kernel kills the rest.
+    sys::check(::unshare(CLONE_NEWPID | CLONE_NEWIPC), "make a PID namespace");
+    go_on_in_child([](pid_t /*unused*/) {});
+    name_temporary_directory(kTemporaryDirectory);
   }
-  landlock::enforce(rules.get());
+  change_root(cell);
+  drop_privileges(cell);
+  if (landlock::version() > 0) {
+    restrict_files(cell);
+  }
+  load_filter(cell, Namespaces::kOwn);
+}
+
+void enter_without_namespaces(const Cell& cell) {
+  if (landlock::version() == 0) {
+    sys::fail("this host allows neither user namespaces nor Landlock");
+  }
+  std::string temporary = std::filesystem::temp_directory_path() / "runwax-XXXXXX";
+  if (::mkdtemp(temporary.data()) == nullptr) {
+    sys::fail_with(errno, "make {}", temporary);
+  }
+  temporary = std::filesystem::canonical(temporary);
+  go_on_in_child([&](pid_t child) {
+    ::kill(-child, SIGKILL);
+    sys::remove_tree(AT_FDCWD, temporary);
+  });
+  sys::check(::setsid(), "start a session");
+  name_temporary_directory(temporary);
+  drop_privileges({});
+  restrict_hosts_files(cell, temporary);
+  load_filter(cell, Namespaces::kShared);
 }
 
 }  // namespace
 
 void enter(const Cell& cell) {
   sys::with_context("enter a cell", [&] {
-    bound_memory(cell.memory);
-    change_root(cell);
-    drop_privileges(cell);
-    if (landlock::version() > 0) {
-      restrict_files(cell);
+    set_bounds(cell);
+    if (cell.runs_programs && cell.mounts.empty() && !gain_right_to_mount()) {
+      enter_without_namespaces(cell);
+    } else {
+      enter_with_namespaces(cell);
     }
-    load_filter(cell);
   });
 }
 

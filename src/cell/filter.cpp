@@ -31,6 +31,18 @@ constexpr std::string_view kForNetwork =
     "bind connect accept4 shutdown getsockname getpeername getsockopt setsockopt "
     "send sendto sendmmsg recv recvfrom pipe2 splice poll ppoll ppoll_time64 pselect6 "
     "epoll_create1 epoll_ctl epoll_wait epoll_pwait eventfd2 timerfd_create timerfd_settime";
+// What git, a shell and the usual filters need. None of them gets a socket.
+constexpr std::string_view kForPrograms =
+    "execve fork vfork wait4 waitid pipe pipe2 dup dup2 dup3 close_range pwrite64 preadv pwritev "
+    "chdir fchdir getcwd umask mkdir mkdirat rmdir unlink unlinkat rename renameat renameat2 "
+    "link linkat symlink symlinkat creat ftruncate ftruncate64 fallocate fsync fdatasync flock "
+    "sync_file_range fadvise64 fadvise64_64 statfs statfs64 copy_file_range sendfile splice "
+    "getppid getpgrp getpgid getgroups getresuid getresgid getrlimit ugetrlimit getrusage times "
+    "arch_prctl set_tid_address set_thread_area sigaltstack sigreturn rt_sigsuspend nanosleep "
+    "alarm setitimer clock_getres poll ppoll ppoll_time64 select _newselect pselect6 eventfd2 "
+    "epoll_create1 epoll_ctl epoll_wait epoll_pwait mincore msync memfd_create";
+// Landlock does not cover these, so it takes a read-only mount to confine them.
+constexpr std::string_view kForModes = "chmod fchmod fchmodat utime utimes utimensat";
 
 scmp_arg_cmp is(unsigned argument, int value) {
   return {argument, SCMP_CMP_MASKED_EQ, UINT32_MAX, static_cast<uint32_t>(value)};
@@ -44,7 +56,7 @@ void require_filtered(int result) {
 
 }  // namespace
 
-void load_filter(const Cell& cell) {
+void load_filter(const Cell& cell, Namespaces namespaces) {
   // On ENOSYS a library falls back to an older call, as from clone3, whose flags we cannot see.
   const std::unique_ptr<void, void (*)(void*)> filter(::seccomp_init(SCMP_ACT_ERRNO(ENOSYS)),
                                                       ::seccomp_release);
@@ -58,14 +70,23 @@ void load_filter(const Cell& cell) {
   allow(kForAll);
   const uint32_t native = ::seccomp_arch_native();
   const unsigned clone_flags = native == SCMP_ARCH_S390X || native == SCMP_ARCH_S390 ? 1 : 0;
-  allow("clone", {{clone_flags, SCMP_CMP_MASKED_EQ, CLONE_THREAD, CLONE_THREAD}});
-  allow("tgkill", {is(0, ::getpid())});
+  if (cell.runs_programs) {
+    allow(kForPrograms);
+    allow("clone", {{clone_flags, SCMP_CMP_MASKED_EQ, CLONE_NEWUSER, 0}});
+    allow(namespaces == Namespaces::kOwn ? "kill tgkill setsid setpgid" : "");
+    allow(namespaces == Namespaces::kOwn || !cell.writable.empty() ? kForModes : "");
+    allow("ioctl", {is(1, FIOCLEX)});
+  } else {
+    allow("clone", {{clone_flags, SCMP_CMP_MASKED_EQ, CLONE_THREAD, CLONE_THREAD}});
+    allow("tgkill", {is(0, ::getpid())});
+  }
   allow("prlimit64", {is(0, 0)});
   // Not F_SETOWN, with which the kernel would signal another process.
-  for (const int command : {F_DUPFD_CLOEXEC, F_GETFD, F_SETFD, F_GETFL, F_SETFL, F_SETPIPE_SZ}) {
+  for (const int command :
+       {F_DUPFD, F_DUPFD_CLOEXEC, F_GETFD, F_SETFD, F_GETFL, F_SETFL, F_SETPIPE_SZ}) {
     allow("fcntl fcntl64", {is(1, command)});
   }
-  if (cell.reads_any_file) {
+  if (cell.reads_any_file && !cell.runs_programs) {
     allow("chmod fchmodat");
   }
   if (cell.has_network) {

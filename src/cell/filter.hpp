@@ -5,6 +5,8 @@
 // The system calls that are left in a cell. This runs in the helper.
 namespace runwax::cell {
 
-void load_filter(const Cell& cell);
+enum class Namespaces : bool { kOwn, kShared };
+
+void load_filter(const Cell& cell, Namespaces namespaces);
 
 }  // namespace runwax::cell

@@ -5,12 +5,15 @@
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/process.hpp"
 #include "runwax/sys/socket.hpp"
+#include "runwax/sys/temporary.hpp"
 
 namespace runwax::cell {
 namespace {
 
 constexpr std::chrono::seconds kTimeToEnter{30};
 constexpr size_t kMaxGreetingBytes = size_t{64} << 10;
+constexpr std::chrono::seconds kTimeToEnd{5};
+constexpr size_t kMaxTextsBytes = size_t{1} << 30;
 
 }  // namespace
 
@@ -39,6 +42,10 @@ Helper::~Helper() {
 
 void Helper::await_ready() {
   receive<bool>(kTimeToEnter, kMaxGreetingBytes);
+}
+
+void Helper::await_end() {
+  sys::first_readable({channel_.get()}, sys::Clock::now() + kTimeToEnd);
 }
 
 // If the helper has gone, its reply or the lack of one says why.
@@ -81,6 +88,33 @@ int reply_to_failure(const std::function<void()>& body) {
     write_reply(json::serialize(Reply<bool>{.error = error.what()}));
     return 1;
   }
+}
+
+std::vector<std::string> run_for_texts(const Cell& cell, std::vector<int> kept,
+                                       std::chrono::milliseconds timeout,
+                                       const std::function<std::vector<std::string>()>& job) {
+  const sys::Fd file = sys::make_memory_file();
+  kept.push_back(file.get());
+  std::ranges::transform(cell.mounts, std::back_inserter(kept), &Mount::mount);
+  Helper helper(kept, [&] {
+    enter(cell);
+    std::vector<size_t> sizes;
+    for (const std::string& text : job()) {
+      sys::write_all(file.get(), text);
+      sizes.push_back(text.size());
+    }
+    reply(sizes);
+  });
+  const auto sizes = helper.receive<std::vector<size_t>>(timeout, kMaxGreetingBytes);
+  helper.await_end();
+  sys::check(::lseek(file.get(), 0, SEEK_SET), "rewind an answer");
+  const std::string all = sys::read_all(file.get(), kMaxTextsBytes);
+  std::string_view rest = all;
+  std::vector<std::string> texts;
+  for (const size_t size : sizes) {
+    rest.remove_prefix(texts.emplace_back(rest.substr(0, size)).size());
+  }
+  return texts;
 }
 
 }  // namespace runwax::cell

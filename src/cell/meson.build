@@ -4,5 +4,6 @@ cell_lib = static_library(
   'filter.cpp',
   'helper.cpp',
   'landlock.cpp',
+  'root.cpp',
   include_directories: headers,
 )

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <set>
 
+#include "edits.hpp"
+#include "present.hpp"
 #include "runwax/changes/protected.hpp"
 #include "runwax/changes/transaction.hpp"
 #include "runwax/sys/error.hpp"
@@ -13,42 +15,6 @@
 
 namespace runwax::changes {
 namespace {
-
-// What the tree has at a path now.
-struct Present {
-  [[nodiscard]] bool is_directory() const { return handle && S_ISDIR(status.st_mode); }
-  [[nodiscard]] bool is(Mode mode, std::string_view id) const {
-    if (mode == Mode::kAbsent) {
-      return !handle || is_directory();
-    }
-    return version.mode == mode && blob_id(version.content) == id;
-  }
-
-  sys::Fd handle;  // empty if there is nothing, or nothing short of following a symlink
-  struct stat status{};
-  Version version;
-};
-
-Present look_up(int tree, const std::string& path) {
-  Present present{.handle = views::try_open_beneath(tree, path, O_PATH | O_NOFOLLOW)};
-  if (present.handle) {
-    present.status = sys::stat_fd(present.handle.get());
-  } else if (errno == ENOENT || errno == ENOTDIR || errno == ELOOP) {
-    return present;
-  }
-  if (S_ISLNK(present.status.st_mode)) {
-    present.version = {Mode::kSymlink, Content::of_text(sys::read_link(present.handle.get(), ""))};
-  } else if (S_ISREG(present.status.st_mode)) {
-    present.handle = sys::try_open(AT_FDCWD, sys::fd_path(present.handle.get()), O_RDONLY);
-    present.version = {
-        mode_of(views::kind_of(present.status.st_mode)),
-        Content::of_range(present.handle.get(), 0, static_cast<uint64_t>(present.status.st_size))};
-  }
-  if (const int code = errno; !present.handle) {
-    sys::fail_with(code, "read {}", sys::printable(path));
-  }
-  return present;
-}
 
 // A file keeps who may read and write it. Whoever may read it may run it.
 mode_t with_executable_bits(mode_t permissions, Mode mode) {
@@ -85,8 +51,8 @@ void copy_attributes(int from, int to) {
 
 class Applier {
  public:
-  Applier(int tree, const std::vector<FileChange>& changes) : tree_(tree), changes_(changes) {
-    for (const FileChange& change : changes) {
+  Applier(int tree, const std::vector<Edit>& edits) : tree_(tree), edits_(edits) {
+    for (const auto& [change, section, content] : edits) {
       if (change.new_mode == Mode::kAbsent) {
         deleted_.insert(change.path);
         continue;
@@ -97,43 +63,41 @@ class Applier {
     }
   }
 
-  [[nodiscard]] std::vector<std::string> conflicts() const {
+  // New files in whose place the tree has something else.
+  [[nodiscard]] std::set<std::string> blocked() const {
     std::set<std::string> paths;
-    for (const FileChange& change : changes_) {
-      if (change.old_mode != Mode::kAbsent) {
-        if (!look_up(tree_, change.path).is(change.old_mode, change.old_id)) {
-          paths.insert(change.path);
-        }
-      } else if (!has_room_for(change.path)) {
+    for (const auto& [change, section, content] : edits_) {
+      if (change.old_mode == Mode::kAbsent && !has_room_for(change.path)) {
         paths.insert(change.path);
       }
     }
-    return {paths.begin(), paths.end()};
-  }
-
-  [[nodiscard]] bool already_applied() const {
-    return std::all_of(changes_.begin(), changes_.end(), [&](const FileChange& change) {
-      const bool replaced = change.new_mode == Mode::kAbsent && needed_.contains(change.path);
-      return replaced || look_up(tree_, change.path).is(change.new_mode, change.new_id);
-    });
+    return paths;
   }
 
   void plan(PatchReader& reader, Transaction& transaction) {
-    while (auto change = reader.next()) {
+    size_t passed = 0;
+    for (const Edit& edit : edits_) {
+      const FileChange& change = edit.change;
+      FileChange section = reader.next().value();
+      for (; passed++ < edit.section; section = reader.next().value()) {
+        reader.count_lines(section);
+      }
       const Present old =
-          change->old_mode == Mode::kAbsent ? Present() : look_up(tree_, change->path);
-      if (!old.is(change->old_mode, change->old_id)) {
-        sys::fail("{} changed meanwhile; nothing was applied", sys::printable(change->path));
+          change.old_mode == Mode::kAbsent ? Present() : look_up(tree_, change.path);
+      if (!old.is(change.old_mode, change.old_id)) {
+        sys::fail("{} changed meanwhile; nothing was applied", sys::printable(change.path));
       }
       if (old.handle) {
-        transaction.remove(change->path, old.status);
+        transaction.remove(change.path, old.status);
       }
-      if (change->new_mode == Mode::kAbsent) {
-        reader.count_lines(*change);
-      } else {
-        plan_parents(change->path, transaction);
-        plan_entry(*change, old, reader, transaction);
+      if (change.new_mode != Mode::kAbsent) {
+        plan_parents(change.path, transaction);
+        plan_entry(
+            change, old, transaction, edit.content ? edit.content->read : [&](const Sink& output) {
+              reader.write_result(section, old.version.content, output);
+            });
       }
+      reader.count_lines(section);
     }
     plan_directory_removals(transaction);
   }
@@ -190,20 +154,19 @@ class Applier {
     }
   }
 
-  void plan_entry(const FileChange& change, const Present& old, PatchReader& reader,
-                  Transaction& transaction) const {
+  void plan_entry(const FileChange& change, const Present& old, Transaction& transaction,
+                  const std::function<void(const Sink&)>& write) const {
     // `old` is empty for a file that becomes a symlink, which keeps its owner too.
     const Present replaced = look_up(tree_, change.path);
     const struct stat model = replaced.handle ? replaced.status : directory_above(change.path);
     const auto require_id = [&](const Content& made) {
-      if (blob_id(made) != change.new_id) {
+      if (!has_id(made, change.new_id)) {
         sys::fail("the patch does not give the {} that it names", sys::printable(change.path));
       }
     };
     if (change.new_mode == Mode::kSymlink) {
       std::string target;
-      reader.write_result(change, old.version.content,
-                          [&](std::string_view text) { target += text; });
+      write([&](std::string_view text) { target += text; });
       require_id(Content::of_text(target));
       transaction.add_symlink(change.path, model, target);
       return;
@@ -211,8 +174,7 @@ class Applier {
     const mode_t mode = with_executable_bits(0666, change.new_mode);
     transaction.add_file(change.path, model, mode, [&](int file) {
       BufferedFile output(file);
-      reader.write_result(change, old.version.content,
-                          [&](std::string_view bytes) { output.write(bytes); });
+      write([&](std::string_view bytes) { output.write(bytes); });
       output.flush();
       require_id(Content::of_range(file, 0, static_cast<uint64_t>(sys::stat_fd(file).st_size)));
       if (old.handle) {
@@ -229,7 +191,7 @@ class Applier {
   void plan_directory_removals(Transaction& transaction) const {
     std::vector<std::string> directories;
     std::set<std::string_view> emptied;
-    for (const FileChange& change : changes_) {
+    for (const auto& [change, section, content] : edits_) {
       if (change.old_mode == Mode::kAbsent) {
         will_be_gone(change.path, &directories, /*bare_too=*/true);
       }
@@ -250,7 +212,7 @@ class Applier {
   }
 
   int tree_;
-  const std::vector<FileChange>& changes_;
+  const std::vector<Edit>& edits_;
   std::set<std::string_view> deleted_;
   std::set<std::string_view> needed_;  // what the patch leaves, and the directories above that
   std::set<std::string> planned_;
@@ -260,18 +222,22 @@ class Applier {
 
 Applied apply_patch(const site::PrivateDirectory& data, int patch, int tree,
                     const ApplyOptions& options) {
-  Applied result{.changes = PatchReader(patch).summarize()};
-  if (!options.allow_protected) {
+  Transaction transaction(data, tree);
+  Applied result;
+  const Edits edits = fit_patch(patch, tree, options, result.changes);
+  if (!options.allow_protected && !edits.list.empty()) {
     result.protected_paths = protected_in_tree(result.changes, options.protect, tree);
   }
-  Transaction transaction(data, tree);
-  Applier applier(tree, result.changes);
-  result.conflicts = applier.conflicts();
-  if (!result.conflicts.empty() && applier.already_applied()) {
-    result.conflicts.clear();
-    result.already = true;
-  }
-  if (!result.refused() && !result.already && !result.changes.empty() && !options.dry_run) {
+  Applier applier(tree, edits.list);
+  std::set<std::string> conflicts = applier.blocked();
+  conflicts.insert(edits.conflicts.begin(), edits.conflicts.end());
+  const auto from_top = [&](const std::string& path) {
+    return views::child_path(options.protect.prefix, path);
+  };
+  std::ranges::transform(conflicts, std::back_inserter(result.conflicts), from_top);
+  std::ranges::transform(edits.merged, std::back_inserter(result.merged), from_top);
+  result.already = edits.list.empty() && conflicts.empty() && !result.changes.empty();
+  if (!result.refused() && !edits.list.empty() && !options.dry_run) {
     sys::check(::lseek(patch, 0, SEEK_SET), "rewind the patch");
     PatchReader reader(patch);
     applier.plan(reader, transaction);

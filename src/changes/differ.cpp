@@ -19,7 +19,7 @@ constexpr std::chrono::hours kLeastTime{1};
 constexpr uint64_t kBytesForEachSecond = uint64_t{64} << 10;
 constexpr uint64_t kMostBytesTimed = uint64_t{1} << 40;
 
-// It comes with the patch's descriptor.
+// It comes with the descriptors of `TakeFiles`.
 struct TakeOrder {
   static constexpr int kVersion = 1;
 
@@ -31,13 +31,18 @@ void rehearse() {
   write_file_patch("file", {}, {Mode::kFile, Content::of_text("line\n")}, [](std::string_view) {});
 }
 
+void empty_file(int file) {
+  sys::check(::ftruncate(file, 0), "empty a change set");
+  sys::check(::lseek(file, 0, SEEK_SET), "empty a change set");
+}
+
 }  // namespace
 
-Differ::Differ(Baselines baselines, uint64_t max_bytes, Secrets secrets)
-    : baselines_(std::move(baselines)), max_bytes_(max_bytes), secrets_(secrets) {
+Differ::Differ(Inputs inputs, uint64_t max_bytes, Secrets secrets)
+    : inputs_(std::move(inputs)), max_bytes_(max_bytes), secrets_(secrets) {
   std::vector<int> kept;
-  for (const auto& [view, baseline] : baselines_) {
-    kept.insert(kept.end(), {view, baseline->store.get()});
+  for (const auto& [view, input] : inputs_) {
+    kept.insert(kept.end(), {view, input->store.get()});
   }
   while (!kept.empty() && processes_.size() < kDiffers) {
     processes_.emplace_back(kept, [this] { serve(); });
@@ -48,7 +53,7 @@ Differ::Differ(Baselines baselines, uint64_t max_bytes, Secrets secrets)
 void Differ::serve() const {
   ::prctl(PR_SET_NAME, "runwax-differ");
   cell::Cell bounds{.readable = {"/proc/self/fd"}, .reads_any_file = true};  // for `sys::fd_path`
-  for (const auto& [view, baseline] : baselines_) {
+  for (const auto& [view, input] : inputs_) {
     bounds.trees.push_back(view);
   }
   cell::enter(bounds);
@@ -57,8 +62,9 @@ void Differ::serve() const {
   for (sys::Received order;
        !(order = sys::receive_with_fds(STDIN_FILENO, kMaxOrderBytes)).bytes.empty();) {
     const int view = json::deserialize<TakeOrder>("the order", order.bytes).view;
-    cell::reply(
-        take_changes(*baselines_.at(view), view, max_bytes_, order.fds.at(0).get(), secrets_));
+    cell::reply(take_changes(*inputs_.at(view), view, max_bytes_,
+                             {order.fds.at(0).get(), order.fds.at(1).get(), order.fds.at(2).get()},
+                             secrets_));
   }
 }
 
@@ -68,32 +74,31 @@ void Differ::await_ready() {
   }
 }
 
-Taken Differ::take(int view, int patch) {
+Taken Differ::take(int view, const TakeFiles& files) {
   for (std::string failure = "it has ended";; processes_.pop_front()) {
     if (processes_.empty()) {
       sys::fail("the differ: {}", failure);
     }
-    sys::check(::ftruncate(patch, 0), "empty a change set");
-    sys::check(::lseek(patch, 0, SEEK_SET), "empty a change set");
+    empty_file(files.patch);
+    empty_file(files.originals);
     try {
-      return ask(processes_.front(), view, patch);
+      Taken taken = ask(processes_.front(), view, files);
+      if (!taken.has_originals) {
+        empty_file(files.originals);  // the disk is full, and the exit receipt needs the room
+      }
+      return taken;
     } catch (const sys::Error& error) {
       failure = error.what();
     }
   }
 }
 
-Taken Differ::ask(cell::Helper& process, int view, int patch) const {
-  const uint64_t bytes =
-      baselines_.at(view)->measurement.bytes + std::min(max_bytes_, kMostBytesTimed);
-  process.send(TakeOrder{view}, std::array{patch});
+Taken Differ::ask(cell::Helper& process, int view, const TakeFiles& files) const {
+  const uint64_t bytes = inputs_.at(view)->bytes + std::min(max_bytes_, kMostBytesTimed);
+  process.send(TakeOrder{view}, std::array{files.listing, files.patch, files.originals});
   auto taken = process.receive<Taken>(
       kLeastTime + std::chrono::seconds(bytes / kBytesForEachSecond), kMaxTakenBytes);
-  for (const std::string& name : taken.secrets) {
-    if (std::ranges::count(secrets_, name, &policy::SecretValue::name) == 0) {
-      sys::fail("it names a secret that the run does not have");
-    }
-  }
+  require_known(secrets_, taken.secrets);
   return taken;
 }
 

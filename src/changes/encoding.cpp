@@ -1,7 +1,5 @@
 #include "runwax/changes/encoding.hpp"
 
-#include <openssl/evp.h>
-
 #define ZLIB_CONST
 #include <zlib.h>
 
@@ -11,12 +9,11 @@
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/text.hpp"
+#include "runwax/views/work.hpp"
 
 namespace runwax::changes {
 namespace {
 
-constexpr std::string_view kEscaped = "\a\b\t\n\v\f\r\"\\";
-constexpr std::string_view kEscapeLetters = "abtnvfr\"\\";
 constexpr std::string_view kBase85 =
     "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~";
 // The first letter of a line says how many bytes it holds.
@@ -111,6 +108,23 @@ Content Content::of_range(int fd, uint64_t offset, uint64_t size) {
           }};
 }
 
+Content Content::of_file_beneath(int directory, std::string path, uint64_t size) {
+  return {size, [directory, path = std::move(path), size](const Sink& sink) {
+            of_range(views::try_open_regular(directory, path).get(), 0, size).read(sink);
+          }};
+}
+
+digest::Digest digest_of_file(int file) {
+  views::Progress progress("checking the change set",
+                           static_cast<uint64_t>(sys::stat_fd(file).st_size));
+  digest::Hasher hasher;
+  views::read_range(file, 0, UINT64_MAX, [&](std::string_view bytes) {
+    hasher.update(bytes);
+    progress.advance(bytes.size());
+  });
+  return hasher.finish();
+}
+
 std::string Content::text() const {
   std::string whole;
   whole.reserve(size);
@@ -130,49 +144,10 @@ void BufferedFile::flush() {
   held_.clear();
 }
 
-std::string blob_id(const Content& content) {
-  digest::Hasher hasher(EVP_sha1());
-  hasher.update(fmt::format("blob {}{}", content.size, '\0'));
+std::string blob_id(const Content& content, size_t id_size) {
+  git::BlobHasher hasher(content.size, id_size);
   content.read([&](std::string_view bytes) { hasher.update(bytes); });
-  return hasher.finish().hex().substr(0, kNoBlob.size());
-}
-
-std::string quote_name(std::string_view name) {
-  std::string quoted;
-  for (const char letter : name) {
-    const auto byte = static_cast<unsigned char>(letter);
-    if (const size_t escape = kEscaped.find(letter); escape != std::string_view::npos) {
-      quoted += {'\\', kEscapeLetters[escape]};
-    } else if (byte < ' ' || byte > '~') {
-      quoted += fmt::format("\\{:03o}", byte);
-    } else {
-      quoted += letter;
-    }
-  }
-  // git cannot tell the two names of a header apart if a directory's name ends in a blank.
-  const bool is_plain = quoted.size() == name.size() && name.find(" /") == std::string_view::npos;
-  return is_plain ? quoted : '"' + quoted + '"';
-}
-
-std::string take_quoted_name(std::string_view& text) {
-  std::string name;
-  for (size_t at = 1; at < text.size(); ++at) {
-    if (text[at] == '"') {
-      text.remove_prefix(at + 1);
-      return name;
-    }
-    if (text[at] != '\\' || at + 1 == text.size()) {
-      name += text[at];
-    } else if (const size_t escape = kEscapeLetters.find(text[++at]); escape != std::string::npos) {
-      name += kEscaped[escape];
-    } else if (const auto byte = sys::parse_number<unsigned char>(text.substr(at, 3), 8)) {
-      name += static_cast<char>(*byte);
-      at += 2;
-    } else {
-      break;
-    }
-  }
-  sys::fail("read the patch: a damaged file name");
+  return hasher.finish();
 }
 
 std::string without_case(std::string_view text) {

@@ -2,10 +2,10 @@
 
 #include <array>
 
+#include "runwax/git/source.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/text.hpp"
 #include "runwax/sys/wording.hpp"
-#include "runwax/views/copy.hpp"
 
 namespace runwax::changes {
 namespace {
@@ -21,7 +21,7 @@ std::optional<digest::Digest> typed_digest(std::string_view text) {
 }
 
 const receipt::View& view_named(const receipt::StartedRun& run, std::string_view key) {
-  key.remove_prefix(kInputPrefix.size());
+  key.remove_prefix(key.find(':') + 1);
   const auto found = std::ranges::find(run.surroundings.grants, key, &receipt::View::alias);
   if (found == run.surroundings.grants.end() ||
       !run.keys.plan.permissions.grants.contains(found->alias)) {
@@ -47,14 +47,65 @@ std::optional<std::string> recorded(const receipt::StartedRun& run, const std::s
   return found ? std::optional(found->text()) : std::nullopt;
 }
 
-digest::Digest measure_checkout(const receipt::StartedRun& run, const Expectation& expectation) {
-  const auto& grant = run.keys.plan.permissions.grants.at(view_named(run, expectation.key).alias);
-  views::CopyOptions options{.label = expectation.value,
-                             .hide = grant.hide,
-                             .skip_ignored = json::or_default(grant.skip_ignored),
-                             .origin = views::kAnywhere};
-  options.hide.emplace_back(".git");  // it is outside the digest, so it need not be read
-  return views::measure(sys::open_file(AT_FDCWD, expectation.value, O_PATH).get(), options).digest;
+// Empty unless the copy had just the files of a commit.
+std::string clean_commit_of(const receipt::View& view) {
+  const auto& base = view.selected.git;
+  return base && !base->dirty && view.selected.skip_ignored == true ? base->commit.value_or("")
+                                                                    : "";
+}
+
+std::string describe_commit(const receipt::View& view) {
+  const uint64_t filtered = json::or_default(view.selected.git->filtered);
+  return clean_commit_of(view) + (filtered == 0
+                                      ? ""
+                                      : fmt::format(", with {} as the runner's filters gave them",
+                                                    sys::counted(filtered, "file")));
+}
+
+std::string require_commit(const receipt::View& view, const std::string& wanted) {
+  const auto& base = view.selected.git;
+  if (!base || base->commit != wanted) {
+    sys::fail("expected {}, and the run has {}", wanted,
+              base ? base->commit.value_or("none") : "none");
+  }
+  if (clean_commit_of(view).empty()) {
+    sys::fail("the run began at {}, but with {} files too; check those with input:{}", wanted,
+              base->dirty ? "uncommitted" : "ignored", view.alias);
+  }
+  return describe_commit(view);
+}
+
+std::string require_checkout(const receipt::StartedRun& run, const receipt::View& view,
+                             const std::string& path, const git::Words& private_directories) {
+  const auto& grant = run.keys.plan.permissions.grants.at(view.alias);
+  git::SourceRules rules{
+      .copy = {.label = path, .hide = grant.hide},
+      .skip_ignored = view.selected.skip_ignored.value_or(json::or_default(grant.skip_ignored)),
+      .borrow = json::or_default(grant.borrow),
+      .private_directories = private_directories,
+      .asks_git = grant.origin != policy::Origin::kLibrary};
+  const sys::Fd checkout = sys::open_file(AT_FDCWD, path, O_PATH);
+  const digest::Digest measured = git::measure_source(checkout.get(), rules).digest;
+  if (measured == view.digest) {
+    return measured.text();
+  }
+  // git's settings here may give the same commit other bytes, such as line ends.
+  if (const auto base =
+          clean_commit_of(view).empty() ? std::nullopt : git::base_of_source(checkout.get(), rules);
+      base && !base->dirty && base->commit == clean_commit_of(view) &&
+      json::or_default(base->prefix) == json::or_default(view.selected.git->prefix)) {
+    return "commit " + describe_commit(view);
+  }
+  if (!view.digest) {
+    sys::fail("expected {}, and the run has none", measured.text());
+  }
+  sys::fail(
+      "expected {}, and the run has {}; {} must be the tree that the run began with, without the "
+      "patch{}",
+      measured.text(), view.digest->text(), path,
+      rules.skip_ignored
+          ? ""
+          : R"(. Ignored files and empty directories count, since the run had no "skip_ignored")");
 }
 
 }  // namespace
@@ -68,10 +119,18 @@ Expectation Expectation::parse(std::string_view text) {
                           std::string(text.substr(equals + 1))};
   const auto& [key, value] = expectation;
   const bool is_input = key.starts_with(kInputPrefix) && key.size() > kInputPrefix.size();
+  if (key.starts_with(kCommitPrefix) && key.size() > kCommitPrefix.size()) {
+    expectation.value = sys::lower_case(sys::trim(value));
+    if (!git::is_object_id(value)) {
+      sys::fail("{} takes a commit's whole id, as `git rev-parse HEAD` prints it, not {}", key,
+                sys::quoted(value));
+    }
+    return expectation;
+  }
   if (!is_input && !sys::contains(kTextKeys, key) && !sys::contains(kDigestKeys, key)) {
     sys::fail(
-        "unknown key {}; use template, label, policy, plan, executable, command, process, image or "
-        "input:ALIAS",
+        "unknown key {}; use template, label, policy, plan, executable, command, process, image, "
+        "input:ALIAS or commit:ALIAS",
         sys::quoted(key));
   }
   if ((is_input ? value.starts_with("sha256:") : sys::contains(kDigestKeys, key)) &&
@@ -81,20 +140,20 @@ Expectation Expectation::parse(std::string_view text) {
   return expectation;
 }
 
-std::string Expectation::require_of(const receipt::StartedRun& run) const {
+std::string Expectation::require_of(const receipt::StartedRun& run,
+                                    const git::Words& private_directories) const {
+  if (key.starts_with(kCommitPrefix)) {
+    return require_commit(view_named(run, key), value);
+  }
   std::string wanted(sys::trim(value));  // as annotations are
-  std::string hint =
+  const std::string hint =
       key == "process"
           ? "; its user, working directory, variables, private mounts or stdin are others"
           : "";
   if (const auto digest = typed_digest(value); digest && !sys::contains(kTextKeys, key)) {
     wanted = digest->text();
   } else if (key.starts_with(kInputPrefix)) {
-    wanted = measure_checkout(run, *this).text();
-    hint = fmt::format(
-        "; {} must be the tree that the run began with, without the patch. Ignored files and empty "
-        "directories count, unless the policy's path has \"skip_ignored\": true",
-        value);
+    return require_checkout(run, view_named(run, key), value, private_directories);
   }
   const auto found = recorded(run, key, wanted);
   if (!found) {

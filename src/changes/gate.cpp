@@ -76,7 +76,8 @@ class Judge {
     }
     for (const Expectation& expectation : request_.expectations) {
       attempt(expectation.key, [&] {
-        findings_.push_back({expectation.key, true, expectation.require_of(run_.said)});
+        findings_.push_back({expectation.key, true,
+                             expectation.require_of(run_.said, request_.private_directories)});
       });
     }
     judge_grants();
@@ -139,12 +140,13 @@ class Judge {
   void judge_grants() {
     for (const std::string& alias : retained_aliases()) {
       const std::string key = std::string(kInputPrefix) + alias;
-      if (std::ranges::find(request_.expectations, key, &Expectation::key) ==
-          request_.expectations.end()) {
+      if (std::ranges::none_of(request_.expectations, [&](const Expectation& one) {
+            return one.key == key || one.key == std::string(kCommitPrefix) + alias;
+          })) {
         demand({key,
                 fmt::format("the files that the run began with were not checked: add --expect "
-                            "{}=CHECKOUT",
-                            key),
+                            "{}=CHECKOUT or {}{}=ID",
+                            key, kCommitPrefix, alias),
                 "", "--allow-any-input", request_.allow_any_input});
       }
     }
@@ -152,6 +154,9 @@ class Judge {
     for (const receipt::View& grant : start_.grants) {
       if (!grant.digest) {
         live.push_back(fmt::format("{} ({})", grant.alias, policy::access_name(grant.access)));
+      } else if (grant.selected.borrowed) {
+        live.push_back(
+            fmt::format("{} (borrowed: {})", grant.alias, list_paths(*grant.selected.borrowed)));
       }
     }
     demand({"unmeasured",
@@ -181,7 +186,31 @@ class Judge {
                                          sys::join(claim.secrets, ", "))});
       }
       demand(demand_every_change(claim, request_.tolerance));
+      judge_commits(claim);
     }
+  }
+
+  void judge_commits(const Claim& claim) {
+    if (claim.history.git_error) {
+      findings_.push_back(
+          {"commits", true,
+           fmt::format("{} has no bundle: {}", claim.alias, *claim.history.git_error)});
+    }
+    if (!claim.history.commits) {
+      return;
+    }
+    const receipt::Commits& commits = *claim.history.commits;
+    if (!commits.secrets.empty()) {
+      findings_.push_back({"secrets", false,
+                           fmt::format("a commit of {} holds the value of {}", claim.alias,
+                                       sys::join(commits.secrets, ", "))});
+      return;
+    }
+    demand({"commits",
+            commits.protected_.empty() ? "" : "a commit touches " + list_paths(commits.protected_),
+            fmt::format("commits:{}, {}, of which none touches a protected path", claim.alias,
+                        sys::counted(commits.count, "commit")),
+            "--allow-protected", request_.allow_protected});
   }
 
   void demand_each_patch() {

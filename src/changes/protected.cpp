@@ -162,19 +162,6 @@ constexpr size_t kMaxLinkedBytes = size_t{16} << 10;
 // Ends an addition that is the name of a link of the input, and protects new links that lead to it.
 constexpr std::string_view kOutwardMark = " -> outside";
 
-// Patterns for the directories that these pass through: `/a` and `/a/b` for `a/b/c`.
-std::vector<std::string> ways_to(std::span<const std::string> lines) {
-  std::vector<std::string> ways;
-  for (const std::string& line : lines) {
-    for (size_t end = line.find('/', 1); end != std::string::npos; end = line.find('/', end + 1)) {
-      if (const std::string way = line.substr(0, end); !way.ends_with("**")) {
-        ways.push_back("/" + way);
-      }
-    }
-  }
-  return ways;
-}
-
 std::vector<std::string> all_without_case(std::span<const std::string> lines) {
   std::vector<std::string> plain(lines.size());
   std::transform(lines.begin(), lines.end(), plain.begin(), without_case);
@@ -187,7 +174,7 @@ class Protection {
   explicit Protection(std::span<const std::string> additions)
       : added_(additions),
         added_without_case_(all_without_case(additions)),
-        ways_(ways_to(all_without_case(additions))) {}
+        ways_(views::Patterns::ways_to(all_without_case(additions))) {}
 
   [[nodiscard]] bool covers(std::string_view path, bool is_symlink) {
     return matches(path, false) ||
@@ -295,22 +282,46 @@ views::Patterns outward_names_in(std::span<const std::string> additions) {
   return views::Patterns(names);
 }
 
-}  // namespace
+std::vector<FileChange> within(std::string_view prefix, std::span<const FileChange> changes) {
+  std::vector<FileChange> inner(changes.begin(), changes.end());
+  for (FileChange& change : inner) {
+    change.path.erase(0, prefix.empty() ? 0 : prefix.size() + 1);
+  }
+  return inner;
+}
 
-std::vector<std::string> protected_paths(std::span<const FileChange> changes,
-                                         std::span<const std::string> additions) {
-  Protection protection(additions);
-  const std::set<std::string_view> outward = outward_links(changes, outward_names_in(additions));
-  const std::set<std::string_view> ignored = newly_ignored(changes);
+std::vector<std::string> find_protected(std::span<const FileChange> changes,
+                                        const Additions& additions,
+                                        const std::set<std::string_view>& ignored) {
+  const std::vector<FileChange> inner = within(additions.prefix, changes);
+  Protection in_grant(additions.patterns);
+  Protection from_top({});
+  const std::set<std::string_view> outward =
+      outward_links(inner, outward_names_in(additions.patterns));
   std::vector<std::string> paths;
-  for (const FileChange& change : changes) {
-    if ((protection.covers(change.path, change.new_mode == Mode::kSymlink) ||
-         outward.contains(change.path) || ignored.contains(change.path)) &&
-        (paths.empty() || paths.back() != change.path)) {
-      paths.push_back(change.path);
+  for (size_t at = 0; at < changes.size(); ++at) {
+    const std::string& path = changes[at].path;
+    const bool is_symlink = changes[at].new_mode == Mode::kSymlink;
+    if ((in_grant.covers(inner[at].path, is_symlink) || outward.contains(inner[at].path) ||
+         ignored.contains(path) ||
+         (!additions.prefix.empty() && from_top.covers(path, is_symlink))) &&
+        (paths.empty() || paths.back() != path)) {
+      paths.push_back(path);
     }
   }
   return paths;
+}
+
+}  // namespace
+
+std::vector<std::string> protected_paths(std::span<const FileChange> changes,
+                                         const Additions& additions) {
+  return find_protected(changes, additions, newly_ignored(changes));
+}
+
+std::vector<std::string> protected_in_commit(std::span<const FileChange> changes,
+                                             const Additions& additions) {
+  return find_protected(changes, additions, {});
 }
 
 std::vector<std::string> protected_by_input(const views::Baseline& baseline, int source,
@@ -329,12 +340,13 @@ std::vector<std::string> protected_by_input(const views::Baseline& baseline, int
   return found;
 }
 
-std::vector<std::string> protected_in_tree(std::span<const FileChange> changes,
-                                           std::span<const std::string> additions, int tree) {
+std::vector<std::string> protected_in_tree(std::span<const FileChange> changes, Additions additions,
+                                           int tree) {
   const views::HostTree host(tree);
-  std::vector<std::string> patterns(additions.begin(), additions.end());
+  std::vector<std::string>& patterns = additions.patterns;
+  const std::vector<FileChange> inner = within(additions.prefix, changes);
   std::set<std::string_view> directories;
-  for (const FileChange& change : changes) {
+  for (const FileChange& change : inner) {
     std::string_view above = views::parent_of(change.path);
     while (!above.empty() && directories.insert(above).second) {
       above = views::parent_of(above);
@@ -346,7 +358,11 @@ std::vector<std::string> protected_in_tree(std::span<const FileChange> changes,
   for (const std::string& path : used_by_git(host, directories, views::GitScope::kUserToo)) {
     patterns.push_back(pattern_for(path));
   }
-  return protected_paths(changes, patterns);
+  return protected_paths(changes, additions);
+}
+
+std::vector<std::string> patterns_used_by_git(int tree) {
+  return patterns_for(used_by_git(views::HostTree(tree), {}, views::GitScope::kUserToo));
 }
 
 std::vector<std::string> patterns_for(const std::set<std::string>& paths) {

@@ -70,6 +70,11 @@ std::string_view FileChange::status() const {
   return new_mode == Mode::kAbsent ? "deleted" : "changed";
 }
 
+std::optional<Excerpt> Excerpt::of_link(const std::string& target) {
+  return target.find('\n') == std::string::npos ? std::optional(Excerpt{"+" + target + "\n\\\n"})
+                                                : std::nullopt;
+}
+
 std::string Excerpt::lines(std::string_view signs) const {
   std::string text;
   bool taken = false;
@@ -90,7 +95,7 @@ std::optional<std::string> FileChange::whole_result() const {
     return std::nullopt;
   }
   std::string text = excerpt->lines(" +");
-  return blob_id(Content::of_text(text)) == new_id ? std::optional(std::move(text)) : std::nullopt;
+  return has_id(Content::of_text(text), new_id) ? std::optional(std::move(text)) : std::nullopt;
 }
 
 bool FileChange::is_ignore_file() const {
@@ -177,14 +182,15 @@ std::optional<FileChange> PatchReader::next() {
     }
   }
   const std::string index = take_after("index ").value_or("");
-  constexpr size_t kIdsEnd = 2 * kNoBlob.size() + 2;
-  if (index.size() < kIdsEnd) {
+  const size_t id_size = index.find("..");
+  const size_t ids_end = 2 * id_size + 2;
+  if ((id_size != kSha1IdSize && id_size != git::kSha256IdSize) || index.size() < ids_end) {
     fail_on_patch("a file without object ids");
   }
-  change.old_id = index.substr(0, kNoBlob.size());
-  change.new_id = index.substr(kNoBlob.size() + 2, kNoBlob.size());
-  if (index.size() > kIdsEnd) {
-    change.old_mode = change.new_mode = parse_mode(index.substr(kIdsEnd + 1));
+  change.old_id = index.substr(0, id_size);
+  change.new_id = index.substr(id_size + 2, id_size);
+  if (index.size() > ids_end) {
+    change.old_mode = change.new_mode = parse_mode(index.substr(ids_end + 1));
   }
   if (!can_be_patched(change.path, change.new_mode)) {
     fail_on_patch(fmt::format("{} is no path in a tree", sys::printable(change.path)));
@@ -267,6 +273,11 @@ std::vector<FileChange> PatchReader::summarize(size_t max_sections) {
     }
   }
   return changes;
+}
+
+std::vector<FileChange> summarize_stored(int patch) {
+  sys::check(::lseek(patch, 0, SEEK_SET), "rewind the patch");
+  return PatchReader(patch).summarize();
 }
 
 }  // namespace runwax::changes

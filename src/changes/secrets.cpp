@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "runwax/sys/error.hpp"
+
 namespace runwax::changes {
 
 void find_secrets(Secrets secrets, const Content& content, std::set<std::string>& found) {
@@ -24,6 +26,14 @@ void find_secrets(Secrets secrets, const Content& content, std::set<std::string>
       }
     }
   });
+}
+
+void require_known(Secrets secrets, std::span<const std::string> names) {
+  for (const std::string& name : names) {
+    if (std::ranges::count(secrets, name, &policy::SecretValue::name) == 0) {
+      sys::fail("it names a secret that the run does not have");
+    }
+  }
 }
 
 }  // namespace runwax::changes

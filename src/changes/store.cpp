@@ -7,7 +7,6 @@
 #include <cstdio>
 
 #include "runwax/changes/encoding.hpp"
-
 #include "runwax/receipt/journal.hpp"
 #include "runwax/receipt/record.hpp"
 #include "runwax/receipt/run.hpp"
@@ -16,22 +15,20 @@
 #include "runwax/sys/root.hpp"
 #include "runwax/sys/text.hpp"
 #include "runwax/sys/wording.hpp"
-#include "runwax/views/work.hpp"
 
 namespace runwax::changes {
 namespace {
 
 constexpr const char* kOutgoingChanges = "outgoing";
 
-digest::Digest digest_of_patch(int patch) {
-  views::Progress progress("checking the change set",
-                           static_cast<uint64_t>(sys::stat_fd(patch).st_size));
-  digest::Hasher hasher;
-  views::read_range(patch, 0, std::numeric_limits<uint64_t>::max(), [&](std::string_view bytes) {
-    hasher.update(bytes);
-    progress.advance(bytes.size());
-  });
-  return hasher.finish();
+sys::Fd open_claimed(const site::PrivateDirectory& stored, const std::string& name,
+                     const digest::Digest& claimed) {
+  sys::Fd file = stored.open_file(name, O_RDONLY);
+  if (digest_of_file(file.get()) != claimed) {
+    sys::fail("{}/{} is not the {} that the receipt names: it was changed or damaged",
+              stored.path(), name, name.substr(name.rfind('.') + 1));
+  }
+  return file;
 }
 
 Claim choose_claim(std::vector<Claim> claims, std::string_view alias, const std::string& run_id) {
@@ -101,9 +98,10 @@ void record_projects(const site::PrivateDirectory& data, const site::PrivateDire
 bool holds_unapplied_work(const site::PrivateDirectory& data, const site::PrivateDirectory& stored,
                           const std::string& run_id) {
   const std::vector<std::string> applied = receipt::Records(data).of(run_id).applied;
-  return std::ranges::any_of(aliases_in(stored, ".patch"), [&](const std::string& alias) {
-    const auto status = sys::try_stat(stored.fd(), alias + ".patch");
-    return status && status->st_size > 0 && !sys::contains(applied, alias);
+  return std::ranges::any_of(aliases_in(stored, kPatchEnding), [&](const std::string& alias) {
+    const auto status = sys::try_stat(stored.fd(), alias + kPatchEnding);
+    return ((status && status->st_size > 0) || sys::try_stat(stored.fd(), alias + kBundleEnding)) &&
+           !sys::contains(applied, alias);
   });
 }
 
@@ -118,9 +116,10 @@ std::vector<Claim> claims_of(const receipt::StartedRun& run) {
         view == run.surroundings.grants.end()) {
       sys::fail("the run has changes to {}, and no such grant", sys::quoted(set.alias));
     }
-    Claim claim{set.alias, set.digest, set.files, set.omitted, {}, set.secrets};
+    Claim claim{set.alias, set.digest, set.files, set.omitted, {}, set.secrets, set.history, *view};
+    claim.protect.prefix = view->selected.git ? json::or_default(view->selected.git->prefix) : "";
     for (const auto& patterns : {planned->second.protect, view->protect_linked, set.protect}) {
-      std::ranges::copy(json::or_default(patterns), std::back_inserter(claim.protect));
+      std::ranges::copy(json::or_default(patterns), std::back_inserter(claim.protect.patterns));
     }
     claims.push_back(std::move(claim));
   }
@@ -131,21 +130,30 @@ ChangeSet open_change_set(const site::PrivateDirectory& data,
                           const std::vector<receipt::Receipt>& receipts, std::string_view alias) {
   require_exit(receipts.back());
   ChangeSet set{.run_id = receipts.back().run};
-  set.claim = choose_claim(claims_of(receipt::StartedRun::read(receipts.front(), receipts.back())),
-                           alias, set.run_id);
+  const auto run = receipt::StartedRun::read(receipts.front(), receipts.back());
+  if (run.exit->changes.empty() &&
+      std::ranges::count(run.surroundings.grants, policy::Access::kRetain, &receipt::View::access) >
+          0) {
+    sys::fail("run {} has no change set: its changes could not be stored, and its stderr said why",
+              set.run_id);
+  }
+  set.claim = choose_claim(claims_of(run), alias, set.run_id);
   const auto changes = data.try_subdirectory(kChangesDirectory);
   const auto stored = changes ? changes->try_subdirectory(set.run_id) : std::nullopt;
-  set.patch = stored ? stored->try_open_file(set.claim.alias + ".patch", O_RDONLY) : sys::Fd();
-  if (!stored || !set.patch) {
+  if (!stored || !sys::try_stat(stored->fd(), set.claim.alias + kPatchEnding)) {
     sys::fail("the change set of run {} is gone: it was pruned or removed", set.run_id);
   }
-  if (digest_of_patch(set.patch.get()) != set.claim.digest) {
-    sys::fail("{}/{}.patch is not the patch that the receipt names: it was changed or damaged",
-              stored->path(), set.claim.alias);
-  }
-
+  set.patch = open_claimed(*stored, set.claim.alias + kPatchEnding, set.claim.digest);
+  set.originals = stored->try_open_file(set.claim.alias + kOriginalsEnding, O_RDONLY);
   set.host_directory = read_host_directory(*stored, set.claim.alias);
   return set;
+}
+
+sys::Fd open_bundle(const site::PrivateDirectory& data, const ChangeSet& set) {
+  const auto& commits = set.claim.history.commits;
+  return commits ? open_claimed(data.subdirectory(kChangesDirectory).subdirectory(set.run_id),
+                                set.claim.alias + kBundleEnding, commits->digest)
+                 : sys::Fd();
 }
 
 json::Value ChangeSet::to_json(const receipt::RunSummary& run) const {
@@ -154,6 +162,10 @@ json::Value ChangeSet::to_json(const receipt::RunSummary& run) const {
   report.add("digest", claim.digest.text());
   report.add("omitted", claim.omitted);
   report.add("secrets", json::array(claim.secrets));
+  report.add("commits",
+             claim.history.commits ? json::encode(*claim.history.commits) : json::Value());
+  report.add("git_error",
+             claim.history.git_error ? json::Value(*claim.history.git_error) : json::Value());
   return report;
 }
 

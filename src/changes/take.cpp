@@ -1,12 +1,14 @@
 #include "runwax/changes/take.hpp"
 
 #include <algorithm>
-#include <array>
 #include <atomic>
+#include <mutex>
 #include <unordered_set>
 
+#include "build_output.hpp"
 #include "pair.hpp"
-#include "runwax/changes/patch.hpp"
+#include "runwax/changes/originals.hpp"
+#include "runwax/git/program.hpp"
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/text.hpp"
@@ -15,19 +17,17 @@
 namespace runwax::changes {
 namespace {
 
+using git::Mark;
 using views::Entry;
 
 constexpr size_t kFilesWorthThreads = 256;
-constexpr size_t kMaxCacheIgnoreBytes = 4096;
-constexpr std::array<std::string_view, 10> kVirtualenvNames{
-    "bin",   "etc",        "include",      "lib",        "lib64",
-    "share", "pyvenv.cfg", "CACHEDIR.TAG", ".gitignore", ".lock"};
 
 class Taker {
  public:
-  Taker(const views::Baseline& baseline, int view) : baseline_(baseline), view_(view) {}
+  Taker(const Input& input, int view, git::Listing listing)
+      : baseline_(input), view_(view), listing_(std::move(listing)) {}
 
-  Taken run(uint64_t max_bytes, int patch, Secrets secrets) {
+  Taken run(uint64_t max_bytes, const TakeFiles& files, Secrets secrets) {
     const views::Entries now = list_view();
     std::vector<Pair> pairs = pair_up(now);
     const views::Entries moved = find_moved_into_ignored(pairs, now);
@@ -35,13 +35,18 @@ class Taker {
     drop_unchanged(pairs);
     drop_unpatchable(pairs);
     drop_largest(pairs, max_bytes);
-    Taken taken{.digest = write_patch(pairs, patch),
+    Taken taken{.digest = write_patch(pairs, files.patch),
                 .files = pairs.size(),
-                .omitted = omitted_,
+                .omitted = omitted_ + newly_ignored_.size() + listing_.all(Mark::kLost).size(),
                 .secrets = secrets_in(pairs, secrets)};
     // Otherwise a path may hold a value, and the change set passes nowhere anyway.
     if (taken.secrets.empty()) {
-      taken.protect = protect_unseen(baseline_, view_, pairs);
+      taken.protect = protect_unseen(baseline_, listing_, view_, pairs);
+    }
+    try {
+      write_originals(pairs, files.originals);
+    } catch (const sys::Error&) {
+      taken.has_originals = false;
     }
     return taken;
   }
@@ -57,59 +62,67 @@ class Taker {
 
   bool keep(const Entry& entry) {
     if (views::name_of(entry.path) == ".git") {
+      omitted_ += is_unknown_history(entry) ? 1 : 0;
       return false;
     }
     const Entry* const old = views::find_entry(baseline_.entries, entry.path);
-    const bool is_new = old == nullptr || old->is_directory() != entry.is_directory();
-    if (is_new && baseline_.ignored.exclude(entry.path, entry.is_directory())) {
+    const bool is_old = old != nullptr && old->is_directory() == entry.is_directory();
+    if (is_old) {
+      make_readable(entry);
+    }
+    return is_old || keep_new(entry);
+  }
+
+  // git decides. Where it has no answer, the rules that the view began with do.
+  bool keep_new(const Entry& entry) {
+    const bool is_answered = listing_.answers_for(entry.path);
+    const bool is_seen = is_answered && listing_.has(Mark::kSeen, entry.path);
+    if (baseline_.copied_ignored.contains(entry.path)) {
+      omitted_ += listing_.has(Mark::kTracked, entry.path) ? 1 : 0;
+      return false;
+    }
+    if (!is_seen && baseline_.ignored.exclude(entry.path, entry.is_directory())) {
       ignored_any_ = true;
       return false;
     }
     // It could replace a file that the workload never saw. It is work all the same, so it counts.
-    if (is_new && baseline_.hidden.match(entry.path, entry.is_directory())) {
+    if (baseline_.hidden.match(entry.path, entry.is_directory())) {
       omitted_ += is_as_on_the_host(entry.path) ? 0 : 1;
       return false;
     }
     make_readable(entry);
-    if (is_new && is_tool_output(entry)) {
+    if (is_seen) {
+      return true;
+    }
+    if (is_marked_as_output(baseline_, view_, entry) ||
+        (is_answered && is_named_as_output(entry))) {
       ignored_any_ = true;
       return false;
     }
-    return true;
+    if (!is_answered || entry.is_directory()) {
+      return true;
+    }
+    const std::scoped_lock lock(mutex_);
+    ignored_any_ = true;
+    newly_ignored_.insert(entry.path);
+    return false;
+  }
+
+  // Commits in a repository that the workload began where git was not asked.
+  [[nodiscard]] bool is_unknown_history(const Entry& git) const {
+    const std::string_view top = views::parent_of(git.path);
+    const sys::Fd branches =
+        views::try_open_beneath(view_, git.path + "/refs/heads", O_RDONLY | O_DIRECTORY);
+    return !listing_.has(Mark::kAnswered, top) && !listing_.has(Mark::kUnanswered, top) &&
+           !baseline_.repositories.contains(std::string(top)) && branches &&
+           (!sys::list_directory(branches.get()).empty() ||
+            views::try_open_regular(view_, git.path + "/packed-refs"));
   }
 
   [[nodiscard]] bool is_as_on_the_host(const std::string& hidden_path) const {
     const auto known = baseline_.hidden_files.find(hidden_path);
     return known != baseline_.hidden_files.end() &&
            known->second == views::digest_of_small_file(view_, hidden_path);
-  }
-
-  // A virtual environment may share its directory with source, as after `python -m venv .`.
-  [[nodiscard]] bool is_tool_output(const Entry& entry) const {
-    const std::string parent(views::parent_of(entry.path));
-    if (sys::contains(kVirtualenvNames, views::name_of(entry.path)) && !parent.empty() &&
-        views::find_entry(baseline_.entries, parent) == nullptr &&
-        is_marked(parent, "pyvenv.cfg")) {
-      return true;
-    }
-    return entry.is_directory() && is_marked(entry.path, "CACHEDIR.TAG") &&
-           !is_marked(entry.path, "pyvenv.cfg");
-  }
-
-  // pytest, mypy, ruff and virtual environments mark their directory, and make git ignore it whole.
-  [[nodiscard]] bool is_marked(const std::string& directory, const char* mark) const {
-    const auto open = [&](const char* name) {
-      return views::try_open_regular(view_, views::child_path(directory, name));
-    };
-    const sys::Fd rules = open(mark) ? open(".gitignore") : sys::Fd();
-    if (!rules) {
-      return false;
-    }
-    std::string text;
-    views::read_range(rules.get(), 0, kMaxCacheIgnoreBytes,
-                      [&](std::string_view bytes) { text += bytes; });
-    const std::vector<std::string_view> lines = sys::split(text, '\n');
-    return text.size() < kMaxCacheIgnoreBytes && !lines.empty() && lines.back() == "*";
   }
 
   // A moved file is not new. Without these, renaming a directory would delete its ignored files.
@@ -137,13 +150,16 @@ class Taker {
         return false;
       }
       make_readable(entry);
-      return true;
+      return !baseline_.copied_ignored.contains(entry.path);
     };
     views::Entries found = views::list_tree(view_, {.label = "the view",
                                                     .cross_mounts = false,
                                                     .keep = leads_to_moved,
                                                     .too_deep = [](const Entry&) {}});
     std::erase_if(found, [](const Entry& entry) { return entry.is_directory(); });
+    for (const Entry& entry : found) {
+      newly_ignored_.erase(entry.path);
+    }
     return found;
   }
 
@@ -234,11 +250,12 @@ class Taker {
   }
 
   void drop_unpatchable(std::vector<Pair>& pairs) {
-    omitted_ += std::erase_if(pairs, [](const Pair& pair) {
-      const auto refused = [](const Entry* entry) {
-        return entry != nullptr && !can_be_patched(entry->path, mode_of(entry->kind));
+    omitted_ += std::erase_if(pairs, [&](const Pair& pair) {
+      const auto refused = [&](const Entry* entry) {
+        return entry != nullptr && !can_be_patched(from_top(entry->path), mode_of(entry->kind));
       };
-      return refused(pair.before) || refused(pair.after);
+      return refused(pair.before) || refused(pair.after) ||
+             listing_.has(Mark::kUnconverted, pair.path());
     });
   }
 
@@ -268,15 +285,47 @@ class Taker {
     BufferedFile output(patch);
     for (const Pair& pair : pairs) {
       sys::Fd file;
-      write_file_patch(pair.path(), in_baseline(pair.before), in_view(pair.after, file),
-                       [&](std::string_view piece) {
-                         hasher.update(piece);
-                         output.write(piece);
-                       });
+      write_file_patch(
+          from_top(pair.path()), in_baseline(pair.before), in_view(pair.after, file),
+          [&](std::string_view piece) {
+            hasher.update(piece);
+            output.write(piece);
+          },
+          baseline_.id_size);
       progress.advance(pair.new_size());
     }
     output.flush();
     return hasher.finish();
+  }
+
+  void write_originals(const std::vector<Pair>& pairs, int file) const {
+    BufferedFile buffered(file);
+    const Sink output = [&](std::string_view bytes) { buffered.write(bytes); };
+    std::set<std::string_view> changed;
+    git::Words forced;
+    for (const Pair& pair : pairs) {
+      changed.insert(pair.path());
+      if (pair.before != nullptr) {
+        write_original(from_top(pair.path()), in_baseline(pair.before).content, output);
+      } else if (listing_.has(Mark::kTracked, pair.path()) &&
+                 baseline_.ignored.exclude(pair.path(), false)) {
+        forced.push_back(from_top(pair.path()));
+      }
+    }
+    git::Words undone;
+    for (const std::string& path : listing_.all(Mark::kCommitted)) {
+      if (!changed.contains(path) && (views::find_entry(baseline_.entries, path) != nullptr ||
+                                      !views::try_open_beneath(view_, path, O_PATH | O_NOFOLLOW))) {
+        undone.push_back(from_top(path));
+      }
+    }
+    write_original(kForced, Content::of_text(git::as_records(forced)), output);
+    write_original(kUndone, Content::of_text(git::as_records(undone)), output);
+    buffered.flush();
+  }
+
+  [[nodiscard]] std::string from_top(const std::string& path) const {
+    return views::child_path(baseline_.prefix, path);
   }
 
   [[nodiscard]] std::vector<std::string> secrets_in(const std::vector<Pair>& pairs,
@@ -317,17 +366,21 @@ class Taker {
                                       : Content::of_text(sys::read_link(file.get(), ""))};
   }
 
-  const views::Baseline& baseline_;
+  const Input& baseline_;
   int view_;
+  git::Listing listing_;
+  std::mutex mutex_;
+  std::set<std::string> newly_ignored_;  // work that the workload's own rules hide from git
   std::atomic<bool> ignored_any_ = false;
   std::atomic<uint64_t> omitted_ = 0;
 };
 
 }  // namespace
 
-Taken take_changes(const views::Baseline& baseline, int view, uint64_t max_bytes, int patch,
+Taken take_changes(const Input& input, int view, uint64_t max_bytes, const TakeFiles& files,
                    Secrets secrets) {
-  return Taker(baseline, view).run(max_bytes, patch, secrets);
+  const std::string listing = files.listing < 0 ? "" : git::read_memory_file(files.listing);
+  return Taker(input, view, git::Listing::parse(listing)).run(max_bytes, files, secrets);
 }
 
 }  // namespace runwax::changes

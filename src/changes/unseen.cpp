@@ -1,5 +1,6 @@
 #include <set>
 
+#include "build_output.hpp"
 #include "pair.hpp"
 #include "runwax/changes/protected.hpp"
 #include "runwax/sys/file.hpp"
@@ -10,12 +11,7 @@ namespace {
 
 // As for git, one that is missing or a symlink has no rules.
 std::string read_gitignore(int view, const std::string& path) {
-  std::string text;
-  if (const sys::Fd file = views::try_open_regular(view, path)) {
-    views::read_range(file.get(), 0, views::kMaxIgnoreBytes + 1,
-                      [&](std::string_view bytes) { text += bytes; });
-  }
-  return text;
+  return views::try_read_regular(view, path, views::kMaxIgnoreBytes + 1).value_or("");
 }
 
 // The next `git add -A` on the host would take the real .env, which the workload never saw.
@@ -25,7 +21,7 @@ void add_rules_that_let_go(const views::Baseline& baseline, int view,
     return file.starts_with(views::child_path(views::parent_of(rules), ""));
   };
   std::vector<std::string> ignored;
-  for (const auto& [file, digest] : baseline.hidden_files) {
+  for (const std::string& file : baseline.ignored_files) {
     if (baseline.ignored.exclude(file, /*is_directory=*/false)) {
       ignored.push_back(file);
     }
@@ -39,7 +35,8 @@ void add_rules_that_let_go(const views::Baseline& baseline, int view,
                             [&](const auto& file) { return governs(pair.path(), file); })) {
       const std::string text = read_gitignore(view, pair.path());
       // Parsed, more would not fit the differ's memory.
-      if ((bytes += text.size()) > views::kMaxIgnoreBytes) {
+      bytes += text.size();
+      if (bytes > views::kMaxIgnoreBytes) {
         paths.insert(pair.path());
         continue;
       }
@@ -66,7 +63,8 @@ bool leads_to_hidden(const views::Baseline& baseline, int view, const std::strin
 
 }  // namespace
 
-std::vector<std::string> protect_unseen(const views::Baseline& baseline, int view,
+std::vector<std::string> protect_unseen(const views::Baseline& baseline,
+                                        const git::Listing& listing, int view,
                                         const std::vector<Pair>& changed) {
   const auto is_ignored = [&](const Pair& pair) {
     return baseline.ignored.exclude(pair.path(), /*is_directory=*/false);
@@ -85,6 +83,7 @@ std::vector<std::string> protect_unseen(const views::Baseline& baseline, int vie
     }
     const bool out_of_sight =
         pair.before == nullptr && is_ignored(pair) &&
+        (!listing.has(git::Mark::kSeen, pair.path()) || lies_among_packages(pair.path())) &&
         !carried_along.contains({pair.after->inode, views::name_of(pair.path())});
     if (out_of_sight || (pair.after->kind == views::Kind::kSymlink &&
                          leads_to_hidden(baseline, view, pair.path()))) {

@@ -27,18 +27,6 @@ bool spells_git(std::string_view part, Mode mode) {
   });
 }
 
-std::optional<std::string> as_text(const Content& content) {
-  if (content.size > kMaxTextBytes) {
-    return std::nullopt;
-  }
-  std::string text = content.text();
-  const auto lines = static_cast<size_t>(std::count(text.begin(), text.end(), '\n'));
-  if (lines > kMaxTextLines || text.find('\0') != std::string::npos) {
-    return std::nullopt;
-  }
-  return text;
-}
-
 // An exception must not pass through libgit2's frames.
 struct HunkOutput {
   static int send(void* self, std::string_view prefix, std::string_view text) noexcept {
@@ -81,8 +69,9 @@ void write_hunks(const std::string& before, const std::string& after, const Sink
   views::check_libgit2(result, "compare two versions of a file");
 }
 
-std::string id_of(const Version& version) {
-  return version.mode == Mode::kAbsent ? std::string(kNoBlob) : blob_id(version.content);
+std::string id_of(const Version& version, size_t id_size) {
+  return version.mode == Mode::kAbsent ? std::string(id_size, '0')
+                                       : blob_id(version.content, id_size);
 }
 
 std::string mode_lines(Mode before, Mode after) {
@@ -106,11 +95,11 @@ std::string name_line(std::string_view marker, const std::string& name, Mode mod
 }
 
 void write_section(std::string_view path, const Version& before, const Version& after,
-                   const Sink& output) {
+                   const Sink& output, size_t id_size) {
   const std::string old_name = quote_name(fmt::format("a/{}", path));
   const std::string new_name = quote_name(fmt::format("b/{}", path));
-  const std::string old_id = id_of(before);
-  const std::string new_id = id_of(after);
+  const std::string old_id = id_of(before, id_size);
+  const std::string new_id = id_of(after, id_size);
   output(fmt::format(
       "diff --git {} {}\n{}index {}..{}{}\n", old_name, new_name,
       mode_lines(before.mode, after.mode), old_id, new_id,
@@ -131,6 +120,18 @@ void write_section(std::string_view path, const Version& before, const Version& 
 }
 
 }  // namespace
+
+std::optional<std::string> as_text(const Content& content) {
+  if (content.size > kMaxTextBytes) {
+    return std::nullopt;
+  }
+  std::string text = content.text();
+  const auto lines = static_cast<size_t>(std::count(text.begin(), text.end(), '\n'));
+  if (lines > kMaxTextLines || text.find('\0') != std::string::npos) {
+    return std::nullopt;
+  }
+  return text;
+}
 
 Mode mode_of(views::Kind kind) {
   switch (kind) {
@@ -159,14 +160,14 @@ bool can_be_patched(std::string_view path, Mode mode) {
 }
 
 void write_file_patch(std::string_view path, const Version& before, const Version& after,
-                      const Sink& output) {
+                      const Sink& output, size_t id_size) {
   const bool changes_type = before.mode != Mode::kAbsent && after.mode != Mode::kAbsent &&
                             (before.mode == Mode::kSymlink) != (after.mode == Mode::kSymlink);
   if (changes_type) {
-    write_section(path, before, {}, output);
-    write_section(path, {}, after, output);
+    write_section(path, before, {}, output, id_size);
+    write_section(path, {}, after, output, id_size);
   } else {
-    write_section(path, before, after, output);
+    write_section(path, before, after, output, id_size);
   }
 }
 

@@ -1,184 +1,151 @@
 #include "runwax/changes/apply.hpp"
 
-#include "runwax/changes/demands.hpp"
-#include "runwax/changes/protected.hpp"
 #include "runwax/changes/show.hpp"
-#include "runwax/changes/store.hpp"
-#include "runwax/cli/chosen_run.hpp"
 #include "runwax/cli/operator_verbs.hpp"
 #include "runwax/cli/receipts.hpp"
-#include "runwax/plan/sources.hpp"
-#include "runwax/receipt/record.hpp"
-#include "runwax/sys/log.hpp"
+#include "runwax/sys/path.hpp"
 #include "runwax/sys/text.hpp"
+#include "runwax/sys/wording.hpp"
+#include "taken_work.hpp"
 
 namespace runwax::cli {
 namespace {
 
-sys::Fd open_tree_to_patch(const site::Site& site, const changes::ChangeSet& set,
-                           const std::optional<std::string>& given) {
-  sys::Fd tree = given ? sys::open_file(AT_FDCWD, *given, O_RDONLY | O_DIRECTORY)
-                       : changes::open_host_directory(set);
-  if (given) {
-    plan::Fence(site).require_apart(tree.get(), "the directory to patch");
+// Each is taken from the working directory, as git does, or else as the patch has it.
+std::vector<std::string> paths_in_patch(const TakenWork& work,
+                                        const std::vector<std::string>& given) {
+  const auto files = given.empty() ? std::vector<changes::FileChange>()
+                                   : changes::summarize_stored(work.set.patch.get());
+  const std::string& prefix = work.set.claim.protect.prefix;
+  std::string top = sys::path_of(work.tree.get());
+  if (!prefix.empty() && top.ends_with("/" + prefix)) {
+    top.resize(top.size() - prefix.size() - 1);
   }
-  return tree;
-}
-
-// Those that do not hold.
-std::vector<changes::Demand> unmet_demands(const VerifiedRun& run, const changes::Claim& claim,
-                                           const changes::Tolerance& tolerance) {
-  std::vector<changes::Demand> demands = changes::demand_good_end(*run.summary.outcome, tolerance);
-  demands.push_back(changes::demand_every_change(claim, tolerance));
-  std::erase_if(demands, [](const changes::Demand& demand) { return demand.holds(); });
-  return demands;
-}
-
-std::vector<std::string> needed_flags(const std::vector<changes::Demand>& unmet,
-                                      const changes::Applied& applied) {
-  std::vector<std::string> flags;
-  std::ranges::transform(unmet, std::back_inserter(flags), &changes::Demand::flag);
-  if (!applied.protected_paths.empty()) {
-    flags.emplace_back("--allow-protected");
-  }
-  return flags;
-}
-
-// The words after `runwax diff` that name this change set.
-std::string diff_operands(const changes::ChangeSet& set, const std::string& given_alias) {
-  return set.run_id.substr(0, receipt::kShortRunIdSize) +
-         (given_alias.empty() ? "" : " --grant " + set.claim.alias);
-}
-
-// The flags come first, all at once: git asks for none of them when it merges.
-void fail_if_refused(const std::vector<changes::Demand>& unmet, const changes::Applied& applied,
-                     const std::string& operands) {
-  std::vector<std::string> causes;
-  std::ranges::transform(unmet, std::back_inserter(causes), &changes::Demand::fault);
-  if (!causes.empty()) {
-    causes.back() += "; its work may be half done";
-  }
-  if (!applied.protected_paths.empty()) {
-    causes.push_back("these protected paths can slip past a review, steer an agent or run code: " +
-                     changes::list_paths(applied.protected_paths));
-  }
-  const bool needs_flags = !causes.empty();
-  if (!applied.conflicts.empty()) {
-    causes.push_back("conflict: these are not as the run found them: " +
-                     changes::list_paths(applied.conflicts));
-  }
-  if (needs_flags) {
-    sys::fail("{}; nothing was applied. Read the changes with `runwax diff {}`, then add {}",
-              sys::join(causes, "; "), operands, sys::join(needed_flags(unmet, applied), " "));
-  }
-  if (!causes.empty()) {
-    // Without --directory, git skips every file in a subdirectory of its repository.
-    sys::fail(
-        "{}; nothing was applied. Restore them, or commit them and merge in that directory with "
-        "`runwax diff {} | git apply --3way --directory=\"$(git rev-parse --show-prefix)\"`",
-        causes.front(), operands);
-  }
-}
-
-// A trial in another directory does not count: the project still lacks the work. The tree has the
-// changes, so a failure here is not one of `apply`, and `prune` only keeps more.
-void note_if_in_project(const site::PrivateDirectory& data, const changes::ChangeSet& set,
-                        int tree) {
-  try {
-    if (set.host_directory.empty() || set.host_directory == sys::path_of(tree)) {
-      receipt::Records(data).note_applied(set.run_id, set.claim.alias);
+  const auto is_changed = [&](const std::string& path) {
+    return std::ranges::any_of(
+        files, [&](const auto& file) { return sys::path_within("/" + file.path, "/" + path); });
+  };
+  std::vector<std::string> paths;
+  for (const std::string& word : given) {
+    const std::string absolute = sys::clean_path(sys::absolute_path(word));
+    std::string path = sys::clean_path("/" + word).substr(1);
+    if (sys::path_within(absolute, top)) {
+      const std::string here(views::relative_to(top, absolute));
+      path = is_changed(here) || path.empty() ? here : path;
     }
-  } catch (const sys::Error& error) {
-    sys::log_warning(fmt::format("record that the run was applied: {}", error.what()));
+    if (word.empty() || !is_changed(path)) {
+      sys::fail("the run did not change {}; nothing was applied. See `runwax diff {} --stat`",
+                sys::quoted(word), work.operands());
+    }
+    paths.push_back(std::move(path));
+  }
+  return paths;
+}
+
+void fail_if_refused(const TakenWork& work, const changes::Applied& applied) {
+  const std::string conflict = applied.conflicts.empty()
+                                   ? ""
+                                   : "conflict: the run's changes collide with others in " +
+                                         changes::list_paths(applied.conflicts);
+  work.require_flags(applied.protected_paths, conflict);
+  if (!conflict.empty()) {
+    // Without --directory, git skips every file of a patch whose paths start in a subdirectory.
+    sys::fail(
+        "{0}; nothing was applied. Restore them, or name the other paths after `--`, or commit "
+        "them and merge in that "
+        "directory with `runwax diff {1} | git apply --3way{2}`",
+        conflict, work.operands(),
+        work.set.claim.view.selected.git ? ""
+                                         : R"sh( --directory="$(git rev-parse --show-prefix)")sh");
   }
 }
 
-std::string describe_applied(const changes::Applied& applied, bool dry_run,
-                             const std::string& tree) {
+std::string describe_applied(const TakenWork& work, const changes::Applied& applied,
+                             const changes::ApplyOptions& options) {
   if (applied.changes.empty()) {
-    return "the run changed nothing\n";
+    const receipt::History& history = work.set.claim.history;
+    return history.commits || history.git_error || work.set.claim.omitted > 0
+               ? "the patch is empty\n"
+               : "the run changed nothing\n";
   }
   if (applied.already) {
-    return fmt::format("{} already has every change\n", tree);
+    return fmt::format("{} {}\n", work.shown_tree,
+                       options.reverse ? "has none of the changes" : "already has every change");
   }
-  return fmt::format("{}{} {}\n", changes::describe_changes(applied.changes),
-                     dry_run ? "would apply to" : "applied to", tree);
+  const std::string_view done = options.reverse ? "took back from" : "applied to";
+  const std::string_view tried = options.reverse ? "would take back from" : "would apply to";
+  return fmt::format("{}{}{} {}\n", changes::describe_changes(applied.changes),
+                     applied.merged.empty()
+                         ? ""
+                         : fmt::format(" merged: {}\n", changes::list_paths(applied.merged)),
+                     options.dry_run ? tried : done, work.shown_tree);
 }
 
-struct ApplyFlags {
-  std::string run;
-  std::string alias;
-  std::optional<std::string> to;
-  changes::ApplyOptions options;
-  changes::Tolerance tolerance;
-  bool json = false;
-};
-
-ApplyFlags parse_apply_flags(Arguments& arguments) {
-  ApplyFlags flags;
-  arguments.operand("RUN", flags.run, kRunOperandHelp);
-  arguments.option("--grant ALIAS", flags.alias, "which change set, if the run has several");
-  arguments.option("--to DIR", flags.to,
-                   "the directory to change; else the one that the run copied");
-  arguments.flag("--dry-run", flags.options.dry_run, "only check");
-  arguments.flag("--allow-failure", flags.tolerance.failure,
-                 "take the changes of a run that did not exit with 0");
-  arguments.flag("--allow-limits", flags.tolerance.limits, "take those of a run that hit a limit");
-  arguments.flag("--allow-omitted", flags.tolerance.omitted,
-                 "take a patch that lacks changes which it could not carry");
-  arguments.flag("--allow-protected", flags.options.allow_protected,
-                 "also change CI workflows, .envrc, editor tasks and their like");
-  arguments.flag("--json", flags.json, "print JSON");
-  arguments.describe(
-      "The run must have ended well, and each file that the patch touches must be as the run found "
-      "it.");
-  arguments.example("See that the changes of this project's newest run fit, then take them",
-                    "runwax apply last --dry-run\n"
-                    "runwax apply last");
-  arguments.parse();
-  return flags;
+// `git add -A` would leave these behind.
+void tell_of_forced(const changes::Applied& applied, const changes::ApplyOptions& options) {
+  std::vector<std::string> forced = options.originals.list(changes::kForced);
+  std::erase_if(forced, [&](const std::string& path) {
+    return !std::ranges::binary_search(applied.changes, path, {}, &changes::FileChange::path);
+  });
+  if (!forced.empty() && !options.reverse) {
+    print_note("git ignores these, and the run added them all the same; use `git add -f`: " +
+               changes::list_paths(forced));
+  }
 }
 
 }  // namespace
 
 int apply_verb(const Globals& globals, Arguments& arguments) {
-  const ApplyFlags flags = parse_apply_flags(arguments);
+  TakeFlags flags;
+  changes::ApplyOptions options;
+  std::vector<std::string> paths;
+  arguments.operand("RUN", flags.run, kRunOperandHelp);
+  arguments.optional_operands("PATH", paths, "only these files, and those in these directories");
+  arguments.flag("--reverse", options.reverse, "take the changes back");
+  flags.declare(arguments);
+  arguments.describe(
+      "The run must have ended well. Your own edits are merged with it, unless lines collide.");
+  arguments.example("See that the changes of this project's newest run fit, then take them",
+                    "runwax apply last --dry-run\n"
+                    "runwax apply last");
+  arguments.parse();
+
   const site::Site site = open_settled_site(globals);
-  const VerifiedRun run =
-      open_run(site, flags.run, flags.to ? Elsewhere::kNewestOfAll : Elsewhere::kRefused);
-  const changes::ChangeSet set = changes::open_change_set(site.data, run.receipts, flags.alias);
-  print(flags.json ? "" : run.summary.headline() + "\n");
-  if (!set.claim.secrets.empty()) {
-    sys::fail(
-        "the change set holds the value of secret {}; nothing was applied. Save it with `runwax "
-        "diff {} --allow-secrets`, and take the value out",
-        sys::join(set.claim.secrets, ", "), diff_operands(set, flags.alias));
-  }
-  const sys::Fd tree = open_tree_to_patch(site, set, flags.to);
-  const std::string shown = sys::printable(flags.to.value_or(set.host_directory));
-  const std::vector<changes::Demand> unmet = unmet_demands(run, set.claim, flags.tolerance);
-  changes::ApplyOptions options = flags.options;
-  options.protect = set.claim.protect;
-  options.dry_run = options.dry_run || !unmet.empty();
+  // To take back what a failed run left needs no excuse.
+  flags.tolerance = options.reverse ? changes::Tolerance{true, true, true} : flags.tolerance;
+  const TakenWork work(site, flags, "applied");
+  const changes::Claim& claim = work.set.claim;
+  options.dry_run = flags.dry_run || work.lacks_flags();
+  options.allow_protected = flags.allow_protected;
+  options.paths = paths_in_patch(work, paths);
+  options.protect = claim.protect;
+  options.originals = changes::Originals(work.set.originals.get());
   const changes::Applied applied =
-      changes::apply_patch(site.data, set.patch.get(), tree.get(), options);
+      changes::apply_patch(site.data, work.set.patch.get(), work.tree.get(), options);
   if (!options.dry_run && !applied.refused()) {
-    note_if_in_project(site.data, set, tree.get());
+    const bool is_whole =
+        (paths.empty() ||
+         changes::summarize_stored(work.set.patch.get()).size() == applied.changes.size()) &&
+        (!claim.history.commits || claim.history.commits->elsewhere == 0);
+    if (options.reverse || is_whole) {
+      work.note_taken(!options.reverse);
+    }
+    tell_of_forced(applied, options);
+  }
+  if (!options.reverse) {
+    tell_of_commits(site.data, work.set);
   }
   if (flags.json) {
-    json::Value report = set.to_json(run.summary);
-    report.set("ok", unmet.empty() && !applied.refused());
-    report.set("directory", shown);
-    report.set("dry_run", flags.options.dry_run);
+    json::Value report = work.report(applied.protected_paths);
+    report.set("ok", !work.lacks_flags() && !applied.refused());
     report.set("already_applied", applied.already);
     report.set("files", changes::changes_to_json(applied.changes));
+    report.set("merged", json::array(applied.merged));
     report.set("conflicts", json::array(applied.conflicts));
-    report.set("protected", json::array(applied.protected_paths));
-    report.set("needs", json::array(needed_flags(unmet, applied)));
     print(json::pretty(json::printable(report)));
   }
-  fail_if_refused(unmet, applied, diff_operands(set, flags.alias));
-  print(flags.json ? "" : describe_applied(applied, options.dry_run, shown));
+  fail_if_refused(work, applied);
+  print(flags.json ? "" : describe_applied(work, applied, options));
   return 0;
 }
 

@@ -57,7 +57,7 @@ std::string describe_gate(const changes::GateVerdict& verdict) {
 
 }  // namespace
 
-int gate_verb(const Globals& /*globals*/, Arguments& arguments) {
+int gate_verb(const Globals& globals, Arguments& arguments) {
   changes::GateRequest request;
   std::string key_path;
   std::vector<std::string> expectations;
@@ -71,7 +71,7 @@ int gate_verb(const Globals& /*globals*/, Arguments& arguments) {
   arguments.option(
       "--expect KEY=VALUE", expectations,
       "the run's template, label, or the digest of policy, plan, executable, command, process "
-      "or image; input:ALIAS takes a digest or a checkout");
+      "or image; input:ALIAS takes a digest or a checkout, and commit:ALIAS a commit's id");
   declare_allowances(arguments, request);
   arguments.flag("--json", as_json, "print JSON");
   arguments.describe(
@@ -90,6 +90,7 @@ int gate_verb(const Globals& /*globals*/, Arguments& arguments) {
     request.expectations.push_back(
         parse_argument("--expect: ", [&] { return changes::Expectation::parse(text); }));
   }
+  request.private_directories = private_directories(globals);
   request.trusted = receipt::GivenKeys::read(key_path);
 
   const changes::GateVerdict verdict = changes::judge_run(request);

@@ -39,6 +39,8 @@ operator_cli_lib = static_library(
   'key_rotate.cpp',
   'diff.cpp',
   'apply.cpp',
+  'branch.cpp',
+  'taken_work.cpp',
   'gate.cpp',
   'enroll.cpp',
   'library_add.cpp',

@@ -24,6 +24,7 @@ std::vector<Verb> operator_verbs() {
       {"prune", "remove stopped containers, old change sets and acknowledged receipts", prune_verb},
       {"diff", "print what a run changed, as a patch", diff_verb},
       {"apply", "verify a run's changes, and apply all of them or none", apply_verb},
+      {"branch", "make a branch of a run's commits, and of what it left uncommitted", branch_verb},
       {"gate", "judge an exported run and its patch", gate_verb},
       {"enroll", "give a directory an alias of its own", enroll_verb},
       {"library add", "store a tree under its digest", library_add_verb},

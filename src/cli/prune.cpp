@@ -9,6 +9,7 @@
 #include "runwax/sys/time.hpp"
 #include "runwax/sys/units.hpp"
 #include "runwax/views/backing.hpp"
+#include "runwax/views/project_store.hpp"
 
 namespace runwax::cli {
 namespace {
@@ -20,6 +21,7 @@ struct PruneReport {
   std::vector<std::string> containers;
   std::vector<std::string> unknown_containers;
   changes::PrunedChangeSets change_sets;
+  std::vector<std::string> stores;  // their projects
   receipt::Pruned receipts;
   bool failed = false;
 };
@@ -86,6 +88,7 @@ void prune_data(const Globals& globals, receipt::PruneOptions options, bool unap
         options.before.value_or(std::chrono::system_clock::now() - kChangeSetLife);
     report.change_sets =
         changes::prune_change_sets(site.data, {before, unapplied_too, options.dry_run});
+    report.stores = views::prune_stores(site.data, before, options.dry_run);
   });
   if (!options.dry_run) {
     try_prune_step(report, [&] { views::sweep_scratch_directories(site.data); });
@@ -113,6 +116,7 @@ json::Value prune_report_to_json(const PruneReport& report, bool dry_run) {
        {"unknown_containers", json::array(report.unknown_containers)},
        {"change_sets", json::array(report.change_sets.removed)},
        {"unapplied", json::array(report.change_sets.unapplied)},
+       {"stores", json::printable(json::array(report.stores))},
        {"receipts",
         json::object({{"count", count}, {"through", through ? through->text() : json::Value()}})},
        {"receipts_kept_for", stopped_at.empty() ? json::Value() : stopped_at}});
@@ -130,6 +134,9 @@ std::string describe_prune_report(const PruneReport& report, bool dry_run) {
   }
   for (const std::string& run : report.change_sets.removed) {
     text += fmt::format("{} the change sets of run {}\n", verb, sys::printable(run));
+  }
+  for (const std::string& project : report.stores) {
+    text += fmt::format("{} the store of {}\n", verb, sys::printable(project));
   }
   if (const size_t spared = report.change_sets.unapplied.size(); spared > 0) {
     text +=

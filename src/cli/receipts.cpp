@@ -43,4 +43,15 @@ uint64_t parse_limit(const std::optional<int64_t>& limit) {
   return static_cast<uint64_t>(limit.value_or(std::numeric_limits<int64_t>::max()));
 }
 
+std::vector<std::string> private_directories(const Globals& globals) {
+  std::vector<std::string> paths;
+  try {
+    paths.push_back(globals.config_dir());
+    paths.push_back(
+        site::data_dir_of(site::read_policy_file(site::PrivateDirectory::open(paths.front()))));
+  } catch (const sys::Error&) {  // NOLINT(bugprone-empty-catch): the verb needs neither
+  }
+  return paths;
+}
+
 }  // namespace runwax::cli

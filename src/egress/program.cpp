@@ -53,9 +53,10 @@ void add_link_targets(std::string path, std::vector<std::string>& places) {
 }
 
 cell::Cell cell_for(const Settings& settings) {
-  cell::Cell bounds{.hidden = settings.hidden,
-                    .has_network = true,
-                    .user = sys::is_host_root() ? std::optional(kNobody) : std::nullopt};
+  cell::Cell bounds{
+      .hidden = settings.hidden,
+      .has_network = true,
+      .user = sys::is_host_root() ? std::optional(cell::User{kNobody, kNobody}) : std::nullopt};
   for (const std::string_view place : sys::split(kPlacesForLookups, ' ')) {
     bounds.readable.emplace_back(place);
   }

@@ -1,19 +1,30 @@
 #include "runwax/layout/grants.hpp"
 
-#include "runwax/changes/protected.hpp"
+#include <malloc.h>
 
+#include "layer.hpp"
+#include "runwax/changes/protected.hpp"
+#include "runwax/git/borrowed.hpp"
 #include "runwax/refusal/codes.hpp"
 #include "runwax/refusal/refusal.hpp"
 #include "runwax/sys/mount.hpp"
 #include "runwax/sys/path.hpp"
+#include "runwax/sys/root.hpp"
 #include "runwax/sys/text.hpp"
 #include "runwax/sys/wording.hpp"
 #include "runwax/views/direct.hpp"
+#include "runwax/views/libgit2.hpp"
 
 namespace runwax::layout {
 namespace {
 
 using policy::Access;
+
+constexpr size_t kMaxBorrowed = 500;
+
+std::string shared_target_of(const plan::Grant& grant) {
+  return "/run/runwax/git/" + grant.alias;
+}
 
 std::string label_of(const plan::Grant& grant) {
   return "grant " + sys::quoted(grant.alias);
@@ -62,10 +73,67 @@ void require_pinned_digest(const plan::Grant& grant, const digest::Digest& measu
   }
 }
 
+// The mount points are in no digest and no baseline.
+void place_borrowed(const plan::Grant& grant, const git::Words& paths, int view,
+                    const views::CopyOptions& options, Layout& layout) {
+  if (paths.size() > kMaxBorrowed) {
+    throw Refusal(
+        code::kTooLarge,
+        fmt::format("{} has more than {} directories to borrow", options.label, kMaxBorrowed),
+        R"(narrow the path's "borrow", as to "/node_modules")");
+  }
+  const sys::Root root(sys::duplicate(view));
+  for (const std::string& path : paths) {
+    const sys::Fd place = views::try_open_beneath(grant.source.get(), path, O_PATH | O_DIRECTORY);
+    std::vector<std::string> covered =
+        git::find_hidden_in_borrowed(grant.source.get(), path, options);
+    if (!place || sys::contains(covered, "")) {
+      views::refuse_unreadable(EACCES, options.label, path);
+    }
+    for (size_t end = 0; end != std::string::npos;) {
+      end = path.find('/', end + 1);
+      if (const std::string part = path.substr(0, end); !root.open_if_present(part, O_PATH)) {
+        const sys::Fd made = make_disk_directory(view, part).directory;
+        sys::check(::fchown(made.get(), layout.user().uid, layout.user().gid),
+                   "make a mount point");
+      }
+    }
+    sys::Fd mount =
+        sys::with_context(fmt::format("{}: borrow {}", options.label, sys::printable(path)),
+                          [&] { return sys::clone_mount(place.get(), sys::Depth::kTop); });
+    try_lend(mount.get(), layout.user());
+    const bool sealed = grant.access == Access::kSealed;
+    layout.place({.target = sys::join_path(grant.target, path),
+                  .kind = Placement::Kind::kBorrowed,
+                  .writable = !sealed,
+                  .executable = !sealed || grant.exec,
+                  .mount = std::move(mount),
+                  .covered = std::move(covered)});
+  }
+}
+
+changes::RetainedView retain(const plan::Grant& grant, const site::PrivateDirectory& data, int view,
+                             git::CopiedSource copy) {
+  views::require_libgit2();  // the differ's cell has no libraries
+  const std::string host_directory =
+      grant.is_directory ? grant.source_path : sys::parent_path(grant.source_path);
+  copy.repositories.view = grant.target;
+  return {.alias = grant.alias,
+          .host_directory = host_directory,
+          .view = sys::duplicate(view),
+          .input = {views::make_baseline(view, std::move(copy.entries), std::move(copy.left_out),
+                                         views::ProjectStore(data, host_directory)),
+                    copy.base ? json::or_default(copy.base->prefix) : "",
+                    copy.sha256 ? git::kSha256IdSize : git::kSha1IdSize, copy.measurement.bytes},
+          .repositories = std::move(copy.repositories),
+          .protect = grant.protect};
+}
+
 }  // namespace
 
-Grants::Grants(const plan::AcceptedPlan& plan, const site::PrivateDirectory& data, Layout& layout)
-    : disk_limit_(plan.limits["disk"].value_or(UINT64_MAX)) {
+Grants::Grants(const plan::AcceptedPlan& plan, const site::Site& site, const std::string& run_id,
+               Layout& layout)
+    : site_(site), run_id_(run_id), disk_limit_(plan.limits["disk"].value_or(UINT64_MAX)) {
   for (const plan::Grant& grant : plan.grants) {
     receipt::View view{grant.alias, grant.access, grant.target};
     view.hide = grant.hide;
@@ -77,23 +145,37 @@ Grants::Grants(const plan::AcceptedPlan& plan, const site::PrivateDirectory& dat
     } else if (grant.access == Access::kRead) {
       place_live(grant, grant.target, grant.source.get(), /*writable=*/false, layout);
     } else {
-      const views::Measurement measured = place_copy(grant, data, layout);
-      require_pinned_digest(grant, measured.digest);
-      inputs_.push_back({"input:" + grant.alias, measured.digest});
-      view.digest = measured.digest;
-      view.git_digest = measured.git_digest;
-      view.bytes = measured.bytes;
-    }
-    if (grant.access == Access::kRetain) {
-      view.protect_linked = changes::protected_by_input(retained_.back().view.baseline(),
-                                                        grant.source.get(), grant.protect);
+      place_copy(grant, layout, view);
+      ::malloc_trim(0);  // or each process that is forked from here keeps the listings
     }
     views_.push_back(std::move(view));
   }
 }
 
-views::Measurement Grants::place_copy(const plan::Grant& grant, const site::PrivateDirectory& data,
-                                      Layout& layout) {
+git::SourceRules Grants::rules_for(const plan::Grant& grant, const Layout& layout) const {
+  const bool sealed = grant.access == Access::kSealed;
+  return {.copy = {.label = label_of(grant),
+                   .owner = layout.user(),
+                   .max_size = sealed ? grant.max_size : std::min(grant.max_size, disk_limit_),
+                   .disk_limit = sealed || disk_limit_ == UINT64_MAX ? std::nullopt
+                                                                     : std::optional(disk_limit_),
+                   .hide = grant.hide,
+                   .secret_files = grant.secret_files},
+          .skip_ignored = grant.skip_ignored.value_or(grant.origin != policy::Origin::kLibrary),
+          .borrow = grant.borrow,
+          .origin = grant.origin_fd.get(),
+          .private_directories = {site_.config.path(), site_.data.path()},
+          .asks_git = grant.origin != policy::Origin::kLibrary};
+}
+
+int Grants::make_git_directory(const std::string& alias) {
+  if (!for_git_) {
+    for_git_.emplace(site_.data, run_id_ + kGitScratchEnding);
+  }
+  return (git_directories_[alias] = make_disk_directory(for_git_->fd(), alias).directory).get();
+}
+
+void Grants::place_copy(const plan::Grant& grant, Layout& layout, receipt::View& view) {
   const bool sealed = grant.access == Access::kSealed;
   const DiskDirectory place = sealed ? make_disk_directory(layout.add_sealed_filesystem(), "view")
                                      : layout.disk().make_shared_directory();
@@ -108,49 +190,60 @@ views::Measurement Grants::place_copy(const plan::Grant& grant, const site::Priv
                 .executable = !sealed || grant.exec,
                 .filesystem = place.filesystem,
                 .path = sys::join_path(place.name, name)});
-  const views::CopyOptions options{
-      .label = label_of(grant),
-      .owner = layout.user(),
-      .max_size = sealed ? grant.max_size : std::min(grant.max_size, disk_limit_),
-      .disk_limit = sealed || disk_limit_ == UINT64_MAX ? std::nullopt : std::optional(disk_limit_),
-      .hide = grant.hide,
-      .skip_ignored = grant.skip_ignored,
-      .origin = grant.origin_fd.get(),
-      .secret_files = grant.secret_files};
-  if (!retained) {
-    return views::copy_into(grant.source.get(), place.directory.get(), name, options);
+  const git::SourceRules rules = rules_for(grant, layout);
+  git::CopiedSource copy = git::copy_source(
+      grant.source.get(), place.directory.get(), name, rules,
+      {site_.data, [&] { return make_git_directory(grant.alias); }, shared_target_of(grant)});
+  require_pinned_digest(grant, copy.measurement.digest);
+  inputs_.push_back({"input:" + grant.alias, copy.measurement.digest});
+  view.digest = copy.measurement.digest;
+  view.git_digest = copy.measurement.git_digest;
+  view.bytes = copy.measurement.bytes;
+  view.selected = {
+      {rules.skip_ignored, copy.base, json::unless_default(copy.repositories.borrowed)}};
+  place_borrowed(grant, copy.repositories.borrowed, place.directory.get(), rules.copy, layout);
+
+  const bool has_git = !copy.repositories.made.empty();
+  const auto clone_shared = [&] {
+    return sys::clone_mount(
+        sys::open_directory(git_directories_.at(grant.alias).get(), "shared").get(),
+        sys::Depth::kTop);
+  };
+  if (has_git) {
+    layout.place({.target = shared_target_of(grant),
+                  .kind = Placement::Kind::kOwnFile,
+                  .mount = clone_shared()});
   }
-  const std::string host_directory =
-      grant.is_directory ? grant.source_path : sys::parent_path(grant.source_path);
-  retained_.push_back(
-      {grant.alias,
-       {data, grant.source.get(), place.directory.get(), name, options, host_directory}});
-  return retained_.back().view.baseline().measurement;
+  if (retained) {
+    changes::RetainedView& kept =
+        retained_.emplace_back(retain(grant, site_.data, place.directory.get(), std::move(copy)));
+    view.protect_linked =
+        changes::protected_by_input(kept.input, grant.source.get(), grant.protect);
+    std::ranges::copy(*view.protect_linked, std::back_inserter(kept.protect));
+    if (has_git) {
+      kept.mounts = {&layout.add_helpers_mount(place), clone_shared(), shared_target_of(grant)};
+    }
+  }
 }
 
 std::vector<int> Grants::descriptors() const {
-  std::vector<int> numbers;
-  for (const Retained& retained : retained_) {
-    numbers.insert(numbers.end(), {retained.view.fd(), retained.view.baseline().store.get()});
+  std::vector<int> numbers{for_git_ ? for_git_->fd() : -1};
+  for (const changes::RetainedView& retained : retained_) {
+    numbers.insert(numbers.end(), {retained.view.get(), retained.input.store.get()});
+    if (retained.mounts) {
+      numbers.insert(numbers.end(), {retained.mounts->view->get(), retained.mounts->shared.get()});
+    }
   }
   return numbers;
 }
 
-changes::Differ Grants::start_differ(changes::Secrets secrets) const {
-  changes::Differ::Baselines baselines;
-  for (const Retained& retained : retained_) {
-    baselines[retained.view.fd()] = &retained.view.baseline();
-  }
-  return {std::move(baselines), disk_limit_, secrets};
+changes::Collector Grants::start_collector(changes::Secrets secrets) const {
+  return {site_, retained_, disk_limit_, secrets};
 }
 
-void Grants::store_changes(const site::PrivateDirectory& data, const std::string& run_id,
-                           changes::Differ& differ,
-                           std::vector<receipt::ChangeSummary>& stored) const {
-  for (const auto& [alias, view] : retained_) {
-    const changes::Taken taken = view.store_changes(data, run_id, alias, differ);
-    stored.push_back({alias, taken.digest, taken.files, taken.omitted, taken.secrets,
-                      json::unless_default(taken.protect)});
+void Grants::clear() const {
+  if (for_git_) {
+    for_git_->remove();
   }
 }
 

@@ -6,6 +6,7 @@
 #include <future>
 #include <set>
 
+#include "layer.hpp"
 #include "runwax/refusal/codes.hpp"
 #include "runwax/refusal/refusal.hpp"
 #include "runwax/runtime/id_maps.hpp"
@@ -144,6 +145,11 @@ void Layout::place(Placement placement) {
   placements_.push_back(std::move(placement));
 }
 
+const sys::Fd& Layout::add_helpers_mount(const DiskDirectory& directory) {
+  for_helpers_.push_back({.filesystem = directory.filesystem, .path = directory.name});
+  return for_helpers_.back().mount;
+}
+
 int Layout::add_sealed_filesystem() {
   return sealed_.emplace_back(make_tmpfs(std::nullopt)).get();
 }
@@ -248,22 +254,6 @@ void Layout::make_mount_points() const {
   }
 }
 
-sys::Fd Layout::make_scratch_root(const DiskDirectory& space, int image) const {
-  sys::attach_mount(image, make_disk_directory(space.directory.get(), "image").directory.get());
-  const struct stat status = sys::stat_fd(image);
-  set_owner_and_mode(make_disk_directory(space.directory.get(), "upper").directory.get(),
-                     {status.st_uid, status.st_gid}, status.st_mode & ALLPERMS);
-  make_disk_directory(space.directory.get(), "work");
-  // Relative, because the workload can read these options.
-  sys::check(::fchdir(space.directory.get()), "enter the scratch layer");
-  std::vector<sys::FilesystemOption> options{
-      {"lowerdir", "image"}, {"upperdir", "upper"}, {"workdir", "work"}};
-  if (!sys::in_initial_user_namespace()) {
-    options.emplace_back("userxattr", "");
-  }
-  return sys::make_filesystem("overlay", options, 0);
-}
-
 // Before Linux 6.15 only an attached mount can be cloned, or be a layer. This runs on a thread with
 // a mount namespace of its own, which ends with it.
 void Layout::cut_mounts() {
@@ -276,18 +266,25 @@ void Layout::cut_mounts() {
       sys::attach_mount(filesystem, place.get());
     }
   };
-  for (Placement& placement : placements_) {
-    if (placement.kind == Kind::kImage && placement.writable) {
+  const auto cut = [&](Placement& placement) {
+    const bool is_image = placement.kind == Kind::kImage;
+    if (placement.kind == Kind::kBorrowed || (is_image && placement.writable)) {
       const DiskDirectory space = disk_.make_shared_directory();
       attach(space.filesystem);
       placement.mount = sys::with_context(
-          "rootfs: scratch", [&] { return make_scratch_root(space, placement.mount.get()); });
+          is_image ? "rootfs: scratch" : "borrow " + sys::printable(placement.target), [&] {
+            return make_private_layer(space.directory.get(), placement.mount.get(),
+                                      is_image ? std::nullopt : std::optional(user_),
+                                      placement.covered);
+          });
     } else if (!placement.mount) {
       attach(placement.filesystem);
       placement.mount = sys::clone_mount(
           sys::open_file(placement.filesystem, placement.path, O_PATH).get(), sys::Depth::kTop);
     }
-  }
+  };
+  std::ranges::for_each(placements_, cut);
+  std::ranges::for_each(for_helpers_, cut);
 }
 
 void Layout::finish() {

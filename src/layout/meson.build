@@ -3,6 +3,7 @@ layout_lib = static_library(
   'disk.cpp',
   'grants.cpp',
   'image_stamps.cpp',
+  'layer.cpp',
   'layout.cpp',
   'secrets.cpp',
   include_directories: headers,

@@ -48,9 +48,10 @@ GrantDescription describe_grant(const Grant& grant) {
           .max_size = policy::is_copy(grant.access) ? std::optional(grant.max_size) : std::nullopt,
           .ttl = grant.ttl ? std::optional(policy::Seconds{*grant.ttl}) : std::nullopt,
           .protect = json::unless_default(grant.protect),
-          .skip_ignored = json::unless_default(grant.skip_ignored),
+          .skip_ignored = grant.skip_ignored,
           .backing = json::unless_default<std::string>(grant.on_disk ? "disk" : ""),
-          .under = json::unless_default(grant.enrolment ? grant.enrolment->under : "")};
+          .under = json::unless_default(grant.enrolment ? grant.enrolment->under : ""),
+          .borrow = json::unless_default(grant.borrow)};
 }
 
 Permissions permissions_of(const Plan& plan) {

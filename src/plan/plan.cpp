@@ -136,6 +136,7 @@ void add_grant(const std::string& alias, const GrantRequest& asked, const policy
                          .hide = rule.hide,
                          .protect = rule.protect,
                          .skip_ignored = rule.skip_ignored,
+                         .borrow = rule.borrow,
                          .on_disk = rule.on_disk && writable && policy::is_copy(asked.access),
                          .origin = rule.origin,
                          .origin_path = rule.host_path});

@@ -133,7 +133,7 @@ runtime::Created create_planned(CreateCall& request, const site::Site& site,
 
   messages::RunState saved = register_run(site, plan, creation.entry());
   layout::Layout layout(plan, site.data, saved.run.id);
-  const layout::Grants grants(plan, site.data, layout);
+  const layout::Grants grants(plan, site, saved.run.id, layout);
   layout::ImageStamps image_stamps(plan, layout);
   const auto image = measure_image(plan, layout);
   runtime::Additions additions{.nests_user_namespace = true, .supervised = true};

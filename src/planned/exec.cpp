@@ -6,6 +6,7 @@
 #include "runwax/changes/store.hpp"
 #include "runwax/guard/guard.hpp"
 #include "runwax/guard/restraints.hpp"
+#include "runwax/layout/grants.hpp"
 #include "runwax/layout/secrets.hpp"
 #include "runwax/planned/planned.hpp"
 #include "runwax/receipt/marker.hpp"
@@ -85,7 +86,9 @@ void settle(const runtime::Container& container) {
     marker->await_release();
   }
   receipt::sign_lost(directories);
-  views::remove_scratch_directory(directories.data, saved.run.id);
+  for (const char* ending : {"", layout::kGitScratchEnding}) {
+    views::remove_scratch_directory(directories.data, saved.run.id + ending);
+  }
   if (receipt::stage_of(directories.data, saved.run.id) == receipt::Stage::kClosed) {
     changes::remove_changes_if_lost(directories.data, saved.run.id);
     ::unlinkat(container.entry().fd(), runtime::kSupervisorLock, 0);

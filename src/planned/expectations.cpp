@@ -70,7 +70,8 @@ messages::ExpectedStart expect_start(const plan::AcceptedPlan& plan, const layou
                                .writable = one.writable,
                                .executable = one.executable,
                                .copy = one.kind == Kind::kCopy,
-                               .live = one.kind == Kind::kLive});
+                               .live = one.kind == Kind::kLive,
+                               .borrowed = json::unless_default(one.kind == Kind::kBorrowed)});
     if (one.kind == Kind::kPrivate && one.writable) {
       expected.fields.private_.push_back(one.target);
     }

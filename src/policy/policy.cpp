@@ -60,12 +60,23 @@ std::string parse_target(std::string_view text) {
   return target;
 }
 
+// The first that the path sets of those which make a view other than its source.
+std::optional<std::string_view> key_for_copies(const PathRule& rule) {
+  if (!rule.hide.empty()) {
+    return "hide";
+  }
+  if (!rule.borrow.empty()) {
+    return "borrow";
+  }
+  return rule.skip_ignored == true ? std::optional("skip_ignored") : std::nullopt;
+}
+
 void read_access(const json::Node& list, PathRule& rule) {
   for (const json::Node& item : list.items(kMaxEntries)) {
     const Access access = parse_at(item, parse_access);
-    if (!is_copy(access) && (!rule.hide.empty() || rule.skip_ignored)) {
+    if (const auto key = key_for_copies(rule); key && !is_copy(access)) {
       item.fail(fmt::format(R"("{}" shows the live source, so it cannot go with "{}")",
-                            access_name(access), rule.hide.empty() ? "skip_ignored" : "hide"));
+                            access_name(access), *key));
     }
     if (access == Access::kDirect && rule.origin == Origin::kLibrary) {
       item.fail("\"direct\" would let a run change the library");
@@ -117,8 +128,8 @@ PathRule read_path(const json::Node& node, Problems& problems) {
   PathRule rule;
   if (!expect_keys(
           node,
-          "source within library target access hide protect skip_ignored backing max_size max_ttl "
-          "exec",
+          "source within library target access hide protect skip_ignored borrow backing max_size "
+          "max_ttl exec",
           problems)) {
     return rule;
   }
@@ -126,12 +137,15 @@ PathRule read_path(const json::Node& node, Problems& problems) {
   read_step(problems, [&] { rule.target = parse_at(node["target"], parse_target); });
   rule.hide = read_patterns(node["hide"], problems);
   rule.protect = read_patterns(node["protect"], problems);
-  read_step(problems, [&] { rule.skip_ignored = node["skip_ignored"].boolean_or(false); });
+  rule.borrow = read_patterns(node["borrow"], problems);
+  if (node["skip_ignored"]) {
+    read_step(problems, [&] { rule.skip_ignored = node["skip_ignored"].boolean_or(true); });
+  }
   read_step(problems, [&] { read_access(node["access"], rule); });
   if (node["backing"]) {
     read_step(problems, [&] { read_backing(node["backing"], rule); });
   }
-  if (rule.origin == Origin::kLibrary && (!rule.hide.empty() || rule.skip_ignored)) {
+  if (rule.origin == Origin::kLibrary && key_for_copies(rule)) {
     read_step(problems, [&] {
       node.fail("a library tree is checked whole (leave files out with `library add --hide`)");
     });

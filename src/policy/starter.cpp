@@ -28,11 +28,14 @@ constexpr std::string_view kStarterText =
       // Each is a private copy. sealed is read-only, scratch is writable, and retain also keeps the
       // changes for `runwax apply`.
       "access": ["sealed", "scratch", "retain"],
-      // Gitignore patterns of what a copy leaves out. A file that was committed is still in .git.
+      // Gitignore patterns of what a copy leaves out. A file that was committed is still in the history.
       "hide": [".env", ".env[._~-]*", "..env*.sw?",
                "!.env*.example", "!.env*.sample", "!.env*.template",
                ".netrc", ".git-credentials", ".pgpass", ".pypirc",
                "id_rsa", "id_dsa", "id_ecdsa", "id_ecdsa_sk", "id_ed25519", "id_ed25519_sk"],
+      // A copy also leaves out what git ignores. These ignored directories are shown all the same,
+      // through a private layer. The gate takes such a run only with --allow-unmeasured.
+      "borrow": ["node_modules", ".venv", "venv"],
       "max_size": "{max_size}"
     }}
   }},

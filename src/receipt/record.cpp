@@ -47,7 +47,14 @@ Record read_record(const site::PrivateDirectory& records, const std::string& run
   }
   auto [projects, arguments] = json::deserialize<FirstLine>(sys::join_path(records.path(), run_id),
                                                             std::string(lines.front()));
-  return {std::move(projects), std::move(arguments), {lines.begin() + 1, lines.end()}};
+  Record record{std::move(projects), std::move(arguments)};
+  for (const std::string_view line : std::span(lines).subspan(1)) {
+    std::erase(record.applied, sys::trim(line));
+    if (!line.starts_with(' ')) {
+      record.applied.emplace_back(line);
+    }
+  }
+  return record;
 }
 
 site::PrivateDirectory lock_records(const site::PrivateDirectory& data) {
@@ -107,11 +114,13 @@ void Records::add(const std::string& run_id, const Record& record) const {
   }
 }
 
-void Records::note_applied(const std::string& run_id, const std::string& alias) const {
+void Records::note_applied(const std::string& run_id, const std::string& alias,
+                           bool applied) const {
   add(run_id, {});
   const site::PrivateDirectory records = lock_records(data_);
-  if (!sys::contains(of(run_id).applied, alias)) {
-    sys::write_all(records.open_file(run_id, O_WRONLY | O_APPEND).get(), alias + "\n");
+  if (sys::contains(of(run_id).applied, alias) != applied) {
+    sys::write_all(records.open_file(run_id, O_WRONLY | O_APPEND).get(),
+                   (applied ? "" : " ") + alias + "\n");
   }
 }
 

@@ -167,6 +167,13 @@ void add_readable(Page& page, const StartedRun& run) {
   for (const View& view : run.surroundings.grants) {
     page.row(view.target, describe_view(view));
     page.row("", view.digest ? view.digest->text() : "");
+    if (const auto& base = view.selected.git) {
+      page.row("", fmt::format("commit {}{}", base->commit.value_or("none"),
+                               base->dirty ? ", with uncommitted changes" : ""));
+      page.row("", base->error.value_or(""));
+    }
+    const std::string borrowed = joined(json::or_default(view.selected.borrowed));
+    page.row("", borrowed.empty() ? "" : "borrowed from the host, and not measured: " + borrowed);
   }
   page.row("secrets", joined(policy::names_of(run.keys.plan.permissions.secrets)));
   const auto& [passed, dropped] = run.process.env;
@@ -212,6 +219,12 @@ void add_writable(Page& page, const StartedRun& run) {
     page.row("changed", fmt::format("{} in {} ({})", sys::counted(set.files, "file"), set.alias,
                                     short_digest(set.digest)));
     page.row("HAS SECRET", joined(set.secrets));
+    if (const auto& commits = set.history.commits) {
+      page.row("committed", fmt::format("{} in {} ({})", sys::counted(commits->count, "commit"),
+                                        set.alias, short_digest(commits->digest)));
+      page.row("HAS SECRET", joined(commits->secrets));
+    }
+    page.row("COMMITS LOST", set.history.git_error.value_or(""));
   }
 }
 

@@ -111,6 +111,9 @@ Anchor append(const site::Directories& directories, Signer& signer, const Run& r
   if (const auto* exit = std::get_if<Exit>(&event)) {
     for (const ChangeSummary& set : exit->changes) {
       subjects.push_back({"changes:" + set.alias, set.digest});
+      if (set.history.commits) {
+        subjects.push_back({"commits:" + set.alias, set.history.commits->digest});
+      }
     }
   }
   Writer journal(directories.data);

@@ -37,7 +37,7 @@ class Supervisor {
   Supervisor(Handover& handover, Handles& handles)
       : handover_(handover),
         handles_(handles),
-        differ_(handover.grants.start_differ(handover.secrets)),
+        collector_(handover.grants.start_collector(handover.secrets)),
         open_run_(open_run(handover)),
         oci_state_(handover.container.oci_state(runtime::Status::kRunning, handover.guard)),
         counter_(handover.plan.limits["output"]),
@@ -56,7 +56,7 @@ class Supervisor {
                 .creator = handles.creator.get(),
                 .creator_stays = handover.foreground}) {}
 
-  void await_differ() { differ_.await_ready(); }
+  void await_collector() { collector_.await_ready(); }
 
   [[noreturn]] void run_to_end() {
     if (session_.await(messages::Link::kHeld)) {
@@ -75,7 +75,7 @@ class Supervisor {
     tell_user(result.failure);
     tell_user(session_.guards_failure());
     const int exit_code = account(result, emptied);
-    differ_.dismiss();
+    collector_.dismiss();
     clear_disk();
     if (accounted_) {
       ::unlinkat(handover_.container.entry().fd(), runtime::kSupervisorLock, 0);
@@ -175,6 +175,7 @@ class Supervisor {
 
   void clear_disk() {
     try {
+      handover_.grants.clear();
       handover_.disk.clear();
     } catch (const sys::Error& error) {
       tell_user(fmt::format("the run's files are left for `runwax prune`: {}", error.what()));
@@ -220,8 +221,8 @@ class Supervisor {
 
   bool store_changes(std::vector<receipt::ChangeSummary>& stored) {
     try {
-      handover_.grants.store_changes(handover_.directories.data, handover_.expected_boundary.run.id,
-                                     differ_, stored);
+      collector_.store(handover_.expected_boundary.run.id, stored,
+                       [&](const std::string& note) { tell_user(note); });
       return true;
     } catch (const std::exception& error) {
       tell_user(fmt::format("the run's changes could not be stored: {}", error.what()));
@@ -264,7 +265,7 @@ class Supervisor {
   Handover& handover_;
   Handles& handles_;
   HookCall hook_;
-  changes::Differ differ_;
+  changes::Collector collector_;
   receipt::OpenRun open_run_;
   json::Value oci_state_;
   OutputCounter counter_;
@@ -320,7 +321,7 @@ int supervise(Handover& handover, Handles& handles) {
   try {
     leave_creator(handover, handles);
     supervisor.emplace(handover, handles);
-    supervisor->await_differ();
+    supervisor->await_collector();
     sys::send_message(handles.ready.get(), Signal::kReady);
   } catch (const std::exception& error) {
     sys::send_message(handles.ready.get(), Signal::kError, 0, error.what());

@@ -1,6 +1,5 @@
 #include "runwax/views/copy.hpp"
 
-#include <mutex>
 #include <unordered_set>
 
 #include "runwax/plan/rewritten.hpp"
@@ -9,8 +8,7 @@
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/path.hpp"
 #include "runwax/sys/text.hpp"
-#include "runwax/views/baseline.hpp"
-#include "runwax/views/repository.hpp"
+#include "runwax/views/patterns.hpp"
 #include "runwax/views/transfer.hpp"
 #include "runwax/views/work.hpp"
 
@@ -53,23 +51,6 @@ class TreeHasher {
   bool empty_ = true;
 };
 
-Measurement sum_up(const Entries& entries, bool hash) {
-  Measurement measurement{.entries = entries.size()};
-  for (const Entry& entry : entries) {
-    measurement.bytes += entry.size;
-  }
-  if (hash) {
-    TreeHasher tree;
-    TreeHasher git;
-    for (const Entry& entry : entries) {
-      (in_git(entry.path) ? git : tree).add(entry);
-    }
-    measurement.digest = tree.finish();
-    measurement.git_digest = git.empty() ? std::nullopt : std::optional(git.finish());
-  }
-  return measurement;
-}
-
 Entry describe_root(const struct stat& status, const std::string& name) {
   return {.path = name,
           .kind = kind_of(status.st_mode),
@@ -78,46 +59,13 @@ Entry describe_root(const struct stat& status, const std::string& name) {
           .modified = status.st_mtim};
 }
 
-struct Copy {
-  Measurement measurement;
-  Entries entries;
-  std::vector<std::string> moved;
-  std::vector<std::string> hidden_files;
-};
-
-Copy copy_one_file(const Transfer& transfer, Entry file, const CopyOptions& options) {
+Entries copy_one_file(const Transfer& transfer, Entry file, const CopyOptions& options) {
   require_ordinary_filesystem(transfer.source, options.label, "");
   if (file.size > options.max_size) {
     refuse_size(options.label, file.size, options.max_size, /*counted_all=*/true);
   }
   transfer_file(transfer, file, options);
-  return {{.digest = file.digest, .bytes = file.size, .entries = 1}, {file}};
-}
-
-Entries list_source(int source, int origin, const CopyOptions& options,
-                    std::vector<std::string>& hidden_files) {
-  constexpr size_t kMostHiddenFiles = 256;
-  std::mutex noting;
-  const Patterns hidden(options.hide);
-  GitFilter git(origin, options);
-  ListOptions listing{.label = options.label, .max_size = options.max_size};
-  listing.keep = [&](const Entry& entry) {
-    if (!hidden.match(entry.path, entry.is_directory())) {
-      return !options.skip_ignored || git.keeps(entry);
-    }
-    const std::scoped_lock lock(noting);
-    if (entry.is_file() && hidden_files.size() < kMostHiddenFiles) {
-      hidden_files.push_back(entry.path);
-    }
-    return false;
-  };
-  if (!options.skip_ignored) {
-    return list_tree(source, listing);
-  }
-  listing.enter = [&](const std::string& path, int directory) { git.enter(path, directory); };
-  Entries entries = list_tree(source, listing);
-  git.drop_untracked_directories(entries);
-  return entries;
+  return {file};
 }
 
 sys::Fd open_destination(int directory, const std::string& name) {
@@ -163,14 +111,8 @@ void require_no_secret_file(int source, const Entries& entries, const CopyOption
   }
 }
 
-Copy copy_tree(Transfer transfer, const Entry& root, const CopyOptions& options) {
-  const int origin = options.origin == kTheSource ? transfer.source : options.origin;
-  std::vector<std::string> hidden_files;
-  Entries entries = list_source(transfer.source, origin, options, hidden_files);
-  Repositories repositories;
-  if (options.hash) {
-    repositories = complete_repositories(transfer.source, origin, entries, options);
-  }
+Entries copy_tree(Transfer transfer, const Entry& root, Entries entries,
+                  const CopyOptions& options) {
   require_no_secret_file(transfer.source, entries, options);
   if (options.disk_limit && hold_more_than(entries, *options.disk_limit, options)) {
     sys::fail_with(ENOSPC, "copy it");
@@ -178,13 +120,11 @@ Copy copy_tree(Transfer transfer, const Entry& root, const CopyOptions& options)
   const sys::Fd copy =
       transfer.destination < 0 ? sys::Fd() : open_destination(transfer.destination, root.path);
   transfer.destination = copy.get();
-  transfer.grafts = repositories.grafts;
   transfer_tree(transfer, entries, options);
   if (copy) {
     finish_copy(copy.get(), root, options);
   }
-  return {sum_up(entries, options.hash), std::move(entries), std::move(repositories.moved),
-          std::move(hidden_files)};
+  return entries;
 }
 
 [[noreturn]] void refuse_full_disk(const std::string& cause, std::optional<uint64_t> limit) {
@@ -196,7 +136,11 @@ Copy copy_tree(Transfer transfer, const Entry& root, const CopyOptions& options)
       "raise that limit, which writable views, $HOME and volumes share, or free some space");
 }
 
-Copy copy_source(const Transfer& transfer, const std::string& name, const CopyOptions& options) {
+}  // namespace
+
+Entries copy_listed(int source, Entries listed, int destination_directory, const std::string& name,
+                    const CopyOptions& options) {
+  const Transfer transfer{source, destination_directory};
   const struct stat status = sys::stat_fd(transfer.source);
   if (!S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode)) {
     throw Refusal(code::kGrantSource,
@@ -204,8 +148,9 @@ Copy copy_source(const Transfer& transfer, const std::string& name, const CopyOp
                   "only those can be copied and measured");
   }
   try {
-    return S_ISDIR(status.st_mode) ? copy_tree(transfer, describe_root(status, name), options)
-                                   : copy_one_file(transfer, describe_root(status, name), options);
+    return S_ISDIR(status.st_mode)
+               ? copy_tree(transfer, describe_root(status, name), std::move(listed), options)
+               : copy_one_file(transfer, describe_root(status, name), options);
   } catch (const Refusal&) {
     throw;
   } catch (const sys::Error& error) {
@@ -217,82 +162,34 @@ Copy copy_source(const Transfer& transfer, const std::string& name, const CopyOp
   }
 }
 
-// From the copy, which nobody else can reach yet.
-IgnoreRules read_ignore_rules(int view, const Entries& entries, std::string_view label) {
-  const CopyOptions options{.label = std::string(label)};
-  IgnoreRules rules;
+Measurement measure_copy(int source, const Entries& entries) {
+  Measurement measurement{.entries = entries.size()};
+  TreeHasher tree;
+  TreeHasher git;
   for (const Entry& entry : entries) {
-    const std::string path(parent_of(entry.path));
-    const std::string_view name = name_of(entry.path);
-    const bool first_of_the_two =
-        name == ".git" ||
-        (name == ".gitignore" && find_entry(entries, child_path(path, ".git")) == nullptr);
-    if (!first_of_the_two || in_git(path)) {
-      continue;
-    }
-    const sys::Fd directory = try_open_beneath(view, path, O_PATH | O_DIRECTORY);
-    const auto git = find_git_directories(directory.get(), path, view, options);
-    rules.read(path, directory.get(), git ? git->common.get() : -1, label);
+    measurement.bytes += entry.size;
+    (in_git(entry.path) ? git : tree).add(entry);
   }
-  return rules;
+  measurement.digest = S_ISDIR(sys::stat_fd(source).st_mode) ? tree.finish() : entries.at(0).digest;
+  measurement.git_digest = git.empty() ? std::nullopt : std::optional(git.finish());
+  return measurement;
 }
-
-// Files got the inodes of their copies while they were open.
-void note_inodes_of_symlinks(int view, Entries& entries) {
-  for (Entry& entry : entries) {
-    if (entry.kind == Kind::kSymlink) {
-      const auto status = sys::try_stat(view, entry.path);
-      entry.inode = status ? status->st_ino : 0;
-    }
-  }
-}
-
-}  // namespace
 
 Measurement copy_into(int source, int destination_directory, const std::string& name,
                       const CopyOptions& options) {
-  return copy_source({.source = source, .destination = destination_directory}, name, options)
-      .measurement;
+  const Patterns hidden(options.hide);
+  const ListOptions listing{
+      .label = options.label, .max_size = options.max_size, .keep = [&](const Entry& entry) {
+        return !hidden.match(entry.path, entry.is_directory());
+      }};
+  Entries listed = S_ISDIR(sys::stat_fd(source).st_mode) ? list_tree(source, listing) : Entries();
+  const Entries copied =
+      copy_listed(source, std::move(listed), destination_directory, name, options);
+  return options.hash ? measure_copy(source, copied) : Measurement();
 }
 
 Measurement measure(int source, const CopyOptions& options) {
-  return copy_source({.source = source}, "", options).measurement;
-}
-
-std::optional<digest::Digest> digest_of_small_file(int root, std::string_view path) {
-  constexpr uint64_t kMaxBytes = uint64_t{1} << 20;
-  const sys::Fd file = try_open_regular(root, path);
-  digest::Hasher hasher;
-  if (!file || read_range(file.get(), 0, kMaxBytes + 1,
-                          [&](std::string_view bytes) { hasher.update(bytes); }) > kMaxBytes) {
-    return std::nullopt;
-  }
-  return hasher.finish();
-}
-
-Baseline copy_with_baseline(int source, int destination_directory, const std::string& name,
-                            const CopyOptions& options, sys::Fd store) {
-  Copy copy =
-      copy_source({.source = source, .destination = destination_directory, .store = store.get()},
-                  name, options);
-  std::vector<std::string> hidden = options.hide;
-  for (const std::string& path : copy.moved) {
-    hidden.push_back(Patterns::literal(path));
-  }
-  IgnoreRules ignored = read_ignore_rules(destination_directory, copy.entries, options.label);
-  std::erase_if(copy.entries, [](const Entry& entry) { return in_git(entry.path); });
-  note_inodes_of_symlinks(destination_directory, copy.entries);
-  std::map<std::string, digest::Digest> hidden_files;
-  for (const std::string& path : copy.hidden_files) {
-    if (const auto digest = digest_of_small_file(source, path)) {
-      hidden_files.emplace(path, *digest);
-    }
-  }
-  timespec now{};
-  ::clock_gettime(CLOCK_REALTIME, &now);
-  return {copy.measurement,       std::move(copy.entries), std::move(store),
-          Patterns(hidden),       std::move(ignored),      now,
-          std::move(hidden_files)};
+  return copy_into(source, -1, "", options);
 }
 
 digest::Digest measure_image(int rootfs, std::span<const std::string> mount_targets) {

@@ -82,7 +82,7 @@ class Surveyor {
     shield(git.path);
     const std::string_view worktree = parent_of(git.path);
     const sys::Fd holder = try_open_beneath(source_, worktree, O_PATH | O_DIRECTORY);
-    const auto found = find_git_directories(holder.get(), worktree, kAnywhere, {.label = label_});
+    const auto found = find_git_directories(holder.get(), worktree, kAnywhere, label_);
     if (found) {
       shield_if_inside(found->own.get(), git.path);
       shield_if_inside(found->common.get(), git.path);

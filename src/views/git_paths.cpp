@@ -15,6 +15,7 @@
 #include "runwax/sys/text.hpp"
 #include "runwax/views/libgit2.hpp"
 #include "runwax/views/repository.hpp"
+#include "runwax/views/tree.hpp"
 
 namespace runwax::views {
 namespace {
@@ -180,7 +181,7 @@ class GitSurvey {
     }
     std::set<std::string> places{reach(git)};
     const sys::Fd holder = sys::try_open(AT_FDCWD, directory, O_PATH | O_DIRECTORY);
-    if (const auto found = find_git_directories(holder.get(), "", kAnywhere, {})) {
+    if (const auto found = find_git_directories(holder.get(), "", kAnywhere, "")) {
       places.insert(sys::path_of(found->own.get()));
       places.insert(sys::path_of(found->common.get()));
     }

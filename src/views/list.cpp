@@ -12,6 +12,7 @@
 
 #include <array>
 #include <deque>
+#include <map>
 
 namespace runwax::views {
 namespace {
@@ -54,7 +55,7 @@ class Lister {
       }
     }
     if (bytes_ > options_.max_size) {
-      refuse_size(options_.label, bytes_, options_.max_size, /*counted_all=*/true);
+      refuse_size(options_.label, bytes_, options_.max_size, /*counted_all=*/true, largest());
     }
     return sorted();
   }
@@ -138,7 +139,7 @@ class Lister {
       bytes_ = std::numeric_limits<uint64_t>::max();
     }
     if (bytes_ > options_.max_size && ++entries_past_size_ > kEntriesCountedPastSize) {
-      refuse_size(options_.label, bytes_, options_.max_size, /*counted_all=*/false);
+      refuse_size(options_.label, bytes_, options_.max_size, /*counted_all=*/false, largest());
     }
     path_bytes_ += entry.path.size();
     if (found_.size() >= kMaxEntries || path_bytes_ > kMaxTotalPathBytes) {
@@ -148,6 +149,25 @@ class Lister {
                     "hide what the run does not need");
     }
     found_.push_back(std::move(entry));
+  }
+
+  // Names the entries at the top that hold most, for a refusal.
+  [[nodiscard]] std::string largest() const {
+    constexpr size_t kMostNamed = 3;
+    std::map<std::string_view, uint64_t> sums;
+    for (const Entry& entry : found_) {
+      const std::string_view path = entry.path;
+      sums[path.substr(0, std::min(path.find('/'), path.size() - 1) + 1)] += entry.size;
+    }
+    std::vector<std::pair<std::string_view, uint64_t>> by_size(sums.begin(), sums.end());
+    std::ranges::stable_sort(by_size, std::greater(), [](const auto& sum) { return sum.second; });
+    std::vector<std::string> named;
+    for (const auto& [name, size] : by_size) {
+      if (named.size() < kMostNamed && size > 0) {
+        named.push_back(fmt::format("{} {}", sys::printable(name), describe_size(size)));
+      }
+    }
+    return named.empty() ? "" : fmt::format(" (the largest: {})", sys::join(named, ", "));
   }
 
   Entries sorted() {

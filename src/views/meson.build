@@ -1,9 +1,9 @@
 views_lib = static_library(
   'views',
   'backing.cpp',
+  'baseline.cpp',
   'copy.cpp',
   'direct.cpp',
-  'git_config.cpp',
   'git_paths.cpp',
   'host_tree.cpp',
   'ignore.cpp',
@@ -11,6 +11,7 @@ views_lib = static_library(
   'library.cpp',
   'list.cpp',
   'patterns.cpp',
+  'project_store.cpp',
   'repository.cpp',
   'transfer.cpp',
   'tree.cpp',

@@ -73,6 +73,18 @@ std::string Patterns::literal(std::string_view path) {
   return pattern;
 }
 
+std::vector<std::string> Patterns::ways_to(std::span<const std::string> lines) {
+  std::vector<std::string> ways;
+  for (const std::string& line : lines) {
+    for (size_t end = line.find('/', 1); end != std::string::npos; end = line.find('/', end + 1)) {
+      if (const std::string way = line.substr(0, end); !way.ends_with("**")) {
+        ways.push_back("/" + way);
+      }
+    }
+  }
+  return ways;
+}
+
 void Patterns::add(std::string_view line) {
   line = without_trailing_blanks(line);
   if (line.starts_with('#')) {

@@ -15,32 +15,11 @@ namespace {
 
 constexpr size_t kBatchEntries = 256;
 constexpr uint64_t kBatchBytes = uint64_t{4} << 20;
-constexpr size_t kStoreWriteBytes = size_t{512} << 10;
 
 using Batch = std::span<Entry>;
 
-uint64_t bytes_to_store(Batch batch) {
-  uint64_t bytes = 0;
-  for (const Entry& entry : batch) {
-    bytes += in_git(entry.path) ? 0 : entry.size;
-  }
-  return bytes;
-}
-
 std::array<timespec, 2> times_of(const Entry& entry) {
   return {entry.modified, entry.modified};
-}
-
-void write_at(int fd, std::string_view bytes, uint64_t offset) {
-  while (!bytes.empty()) {
-    const auto count = static_cast<size_t>(
-        sys::check(sys::retry([&] {
-                     return ::pwrite(fd, bytes.data(), bytes.size(), static_cast<off_t>(offset));
-                   }),
-                   "write the baseline"));
-    bytes.remove_prefix(count);
-    offset += count;
-  }
 }
 
 // In a plain copy, a file's other names become links. They are made last, when it surely exists.
@@ -91,7 +70,6 @@ struct Job {
   Progress progress;
   HardLinks hard_links;
   std::atomic<uint64_t> bytes = 0;
-  std::atomic<uint64_t> stored = 0;
 };
 
 // Neighbouring entries share their directory, so it is kept open.
@@ -113,48 +91,10 @@ class LastDirectory {
   sys::Fd directory_;
 };
 
-// A batch's files lie side by side in the store, because one large write costs a fraction of many
-// small ones, and writers of one file wait for each other.
-class StoreWriter {
- public:
-  StoreWriter(Job& job, uint64_t expected_bytes)
-      : job_(job), at_(job.stored.fetch_add(expected_bytes)), end_(at_ + expected_bytes) {}
-
-  // Where the next file will be.
-  uint64_t reserve(uint64_t size) {
-    if (size > end_ - at_ - held_.size()) {  // it has grown since it was listed
-      flush();
-      at_ = job_.stored.fetch_add(size);
-      end_ = at_ + size;
-    }
-    return at_ + held_.size();
-  }
-
-  void write(std::string_view bytes) {
-    held_.reserve(kStoreWriteBytes);
-    if (held_.size() + bytes.size() > kStoreWriteBytes) {
-      flush();
-    }
-    held_ += bytes;
-  }
-
-  void flush() {
-    write_at(job_.transfer.store, held_, at_);
-    at_ += held_.size();
-    held_.clear();
-  }
-
- private:
-  Job& job_;
-  uint64_t at_;
-  uint64_t end_;
-  std::string held_;
-};
-
 // One thread's part of a job.
 class Copier {
  public:
-  Copier(Job& job, Batch batch) : job_(job), store_(job, bytes_to_store(batch)) {
+  explicit Copier(Job& job) : job_(job) {
     if (job.options.hash) {
       hasher_.emplace();
     }
@@ -167,17 +107,8 @@ class Copier {
       return true;
     }
     const std::string name(name_of(entry.path));
-    const Location from = locate(job_.transfer, entry);
     const int directory = enter_destination(parent_of(entry.path));
-    if (from.root < 0) {
-      const std::string& text = job_.transfer.grafts[entry.graft - 1].text;
-      write_file(directory, name, entry, [&](const Sink& sink) {
-        sink(text);
-        return text.size();
-      });
-      return true;
-    }
-    const int parent = source_.enter(from.root, parent_of(from.path));
+    const int parent = source_.enter(job_.transfer.source, parent_of(entry.path));
     const sys::Fd handle =
         parent < 0 ? sys::Fd() : sys::try_open(parent, name, O_PATH | O_NOFOLLOW);
     if (!handle) {
@@ -210,8 +141,6 @@ class Copier {
     }
   }
 
-  void finish() { store_.flush(); }
-
  private:
   int enter_destination(std::string_view directory) {
     const int root = job_.transfer.destination;
@@ -227,19 +156,13 @@ class Copier {
     if (!input) {
       refuse_unreadable(errno, job_.options.label, entry.path);
     }
-    write_file(directory, name, entry,
-               [&](const Sink& sink) { return read_range(input.get(), 0, entry.size, sink); });
-  }
-
-  void write_file(int directory, const std::string& name, Entry& entry,
-                  const std::function<uint64_t(const Sink&)>& read_content) {
-    begin(entry);
+    job_.charge(entry.size);
     sys::Fd output;
     if (directory >= 0) {
       output = sys::try_open(directory, name, O_WRONLY | O_CREAT | O_EXCL, 0600);
       sys::check(output.get(), "make a file");
     }
-    entry.size = read_content([&](std::string_view bytes) {
+    entry.size = read_range(input.get(), 0, entry.size, [&](std::string_view bytes) {
       take(bytes);
       if (output) {
         sys::write_all(output.get(), bytes);
@@ -248,16 +171,14 @@ class Copier {
     end(entry);
     if (output) {
       finish_copy(output.get(), entry, job_.options);
-      if (storing_) {
-        entry.inode = sys::stat_fd(output.get()).st_ino;
-      }
+      entry.inode = sys::stat_fd(output.get()).st_ino;
     }
   }
 
   void copy_symlink(int handle, int directory, const std::string& name, Entry& entry) {
     const std::string target = sys::read_link(handle, "");
     entry.size = target.size();
-    begin(entry);
+    job_.charge(entry.size);
     take(target);
     end(entry);
     if (directory < 0) {
@@ -272,20 +193,9 @@ class Copier {
                "set the time of a symlink");
   }
 
-  void begin(Entry& entry) {
-    job_.charge(entry.size);
-    storing_ = job_.transfer.store >= 0 && !in_git(entry.path);
-    if (storing_) {
-      entry.offset = store_.reserve(entry.size);
-    }
-  }
-
   void take(std::string_view bytes) {
     if (hasher_) {
       hasher_->update(bytes);
-    }
-    if (storing_) {
-      store_.write(bytes);
     }
     job_.progress.advance(bytes.size());
   }
@@ -298,8 +208,6 @@ class Copier {
 
   Job& job_;
   std::optional<digest::Hasher> hasher_;
-  StoreWriter store_;
-  bool storing_ = false;
   LastDirectory source_;
   LastDirectory destination_;
 };
@@ -340,14 +248,6 @@ void finish_directories(int destination, const Entries& entries, const CopyOptio
 
 }  // namespace
 
-Location locate(const Transfer& transfer, const Entry& entry) {
-  if (entry.graft == 0) {
-    return {transfer.source, entry.path};
-  }
-  const Graft& graft = transfer.grafts[entry.graft - 1];
-  return {graft.directory.get(), std::string_view(entry.path).substr(graft.place.size() + 1)};
-}
-
 void finish_copy(int fd, const Entry& entry, const CopyOptions& options) {
   sys::check(::fchmod(fd, entry.permissions & (ACCESSPERMS | S_ISVTX)), "set a copy's mode");
   sys::check(::futimens(fd, times_of(entry).data()), "set a copy's time");
@@ -373,13 +273,12 @@ void transfer_tree(const Transfer& transfer, Entries& entries, const CopyOptions
   for_each_index(batches.size(), batches.size() > 1, [&](size_t turn) {
     // Threads that take turns work far apart, and so seldom wait for one directory's lock.
     const size_t index = turn % 2 == 0 ? turn / 2 : batches.size() - 1 - turn / 2;
-    Copier copier(job, batches[index]);
+    Copier copier(job);
     for (Entry& entry : batches[index]) {
       if (!copier.copy(entry)) {
         entry.path.clear();
       }
     }
-    copier.finish();
   });
   std::erase_if(entries, [](const Entry& entry) { return entry.path.empty(); });
   if (transfer.destination >= 0) {
@@ -390,9 +289,8 @@ void transfer_tree(const Transfer& transfer, Entries& entries, const CopyOptions
 
 void transfer_file(const Transfer& transfer, Entry& entry, const CopyOptions& options) {
   Job job(transfer, options, entry.size);
-  Copier copier(job, {&entry, 1});
+  Copier copier(job);
   copier.copy_opened(transfer.source, transfer.destination, entry.path, entry);
-  copier.finish();
 }
 
 }  // namespace runwax::views

@@ -77,6 +77,10 @@ std::string child_path(std::string_view directory, std::string_view name) {
   return std::move(path.append(directory).append(directory.empty() ? "" : "/").append(name));
 }
 
+std::string_view relative_to(std::string_view directory, std::string_view path) {
+  return path.substr(directory.empty() ? 0 : std::min(directory.size() + 1, path.size()));
+}
+
 bool in_git(std::string_view path) {
   return path == ".git" || path.starts_with(".git/") || path.ends_with("/.git") ||
          path.find("/.git/") != std::string_view::npos;
@@ -117,6 +121,16 @@ uint64_t read_range(int fd, uint64_t offset, uint64_t size, const Sink& sink) {
   return done;
 }
 
+std::optional<std::string> try_read_regular(int root, std::string_view path, uint64_t limit) {
+  const sys::Fd file = try_open_regular(root, path);
+  if (!file) {
+    return std::nullopt;
+  }
+  std::string text;
+  read_range(file.get(), 0, limit, [&](std::string_view bytes) { text += bytes; });
+  return text;
+}
+
 void require_ordinary_filesystem(int fd, std::string_view label, std::string_view path) {
   if (sys::contains(kKernelFilesystems, sys::filesystem_type(fd))) {
     throw Refusal(code::kGrantSource,
@@ -125,13 +139,15 @@ void require_ordinary_filesystem(int fd, std::string_view label, std::string_vie
   }
 }
 
-void refuse_size(std::string_view label, uint64_t size, uint64_t limit, bool counted_all) {
-  throw Refusal(
-      code::kTooLarge,
+void refuse_size(std::string_view label, uint64_t size, uint64_t limit, bool counted_all,
+                 std::string_view largest) {
+  const std::string cause =
       fmt::format("{} holds {}{} ({} bytes), and the limit is {}", label,
-                  counted_all ? "" : "at least ", describe_size(size), size, describe_size(limit)),
-      "raise max_size (for a writable view, the disk limit too), or hide what the run does not "
-      "need");
+                  counted_all ? "" : "at least ", describe_size(size), size, describe_size(limit));
+  throw Refusal(code::kTooLarge, cause + std::string(largest),
+                "raise max_size (for a writable view, the disk limit too), or hide or borrow what "
+                "the run does not need a copy of",
+                cause);
 }
 
 void refuse_unreadable(int code, std::string_view label, std::string_view path) {

@@ -3,8 +3,9 @@
 #include "fuzz.hpp"
 #include "runwax/changes/apply.hpp"
 #include "runwax/changes/protected.hpp"
-#include "runwax/changes/retained_view.hpp"
 #include "runwax/changes/show.hpp"
+#include "runwax/changes/take.hpp"
+#include "runwax/git/source.hpp"
 #include "runwax/sys/temporary.hpp"
 #include "runwax/sys/text.hpp"
 
@@ -94,7 +95,7 @@ void check_summary(const std::vector<FileChange>& summary, const std::string& pa
   for (const std::string_view line : sys::split(patterns, '\n')) {
     additions.emplace_back(line);
   }
-  const std::vector<std::string> with_additions = changes::protected_paths(summary, additions);
+  const std::vector<std::string> with_additions = changes::protected_paths(summary, {additions});
   for (const FileChange& change : summary) {
     const std::string path = "/" + sys::lower_case(change.path) + "/";
     for (const char* part : {"//", "/./", "/../", "/.git/"}) {
@@ -171,20 +172,30 @@ void check_whole_way(const std::string& creation, const std::string& patch) {
   if (!applies(creation, source)) {
     return;
   }
-  const changes::RetainedView retained(site().data, source.get(), view.get(), "", {}, "/source");
-  changes::protected_by_input(retained.baseline(), source.get(), {});
+  git::CopiedSource copy =
+      git::copy_source(source.get(), view.get(), "", {.asks_git = false}, {site().data});
+  const changes::Input input{
+      views::make_baseline(view.get(), std::move(copy.entries), std::move(copy.left_out),
+                           views::ProjectStore(site().data, scratch("source")))};
+  changes::protected_by_input(input, source.get(), {});
   if (!applies(patch, view)) {
     return;
   }
   const sys::Fd file = sys::make_nameless_file(site().data.fd());
-  const changes::Taken taken =
-      changes::take_changes(retained.baseline(), view.get(), UINT32_MAX, file.get());
+  const sys::Fd originals = sys::make_memory_file();
+  const changes::Taken taken = changes::take_changes(
+      input, view.get(), UINT32_MAX, {.patch = file.get(), .originals = originals.get()});
   const std::string stored = sys::read_file(AT_FDCWD, sys::fd_path(file.get()));
   require(taken.digest == digest::of_bytes(stored) && taken.omitted == 0,
           "the stored patch is whole, and has the digest that is claimed");
   reach("a stored change set");
   require(applies(stored, source) && digest_of(source) == digest_of(view),
           "the stored patch turns the source into the view", stored);
+  const changes::ApplyOptions back{
+      .allow_protected = true, .reverse = true, .originals = changes::Originals(originals.get())};
+  require(!changes::apply_patch(site().data, file.get(), source.get(), back).refused() &&
+              digest_of(source) == copy.measurement.digest,
+          "the stored patch can be taken back", stored);
 }
 
 void check_written(std::string_view input) {

@@ -6,8 +6,9 @@
 #include "runwax/changes/protected.hpp"
 #include "runwax/changes/take.hpp"
 #include "runwax/changes/transaction.hpp"
+#include "runwax/git/settings.hpp"
+#include "runwax/git/source.hpp"
 #include "runwax/sys/text.hpp"
-#include "runwax/views/repository.hpp"
 #include "support.hpp"
 
 namespace runwax::changes {
@@ -36,8 +37,13 @@ struct Workspace {
 
   void fill(const views::CopyOptions& options = {}) {
     view_fd = sys::open_directory(AT_FDCWD, view);
-    baseline = views::copy_with_baseline(sys::open_directory(AT_FDCWD, source.path()).get(),
-                                         view_fd.get(), "", options, nameless_file());
+    const auto data = site::PrivateDirectory::ensure(stores.path() + "/data");
+    git::CopiedSource copy =
+        git::copy_source(sys::open_directory(AT_FDCWD, source.path()).get(), view_fd.get(), "",
+                         {.copy = options, .asks_git = false}, {data});
+    baseline = {views::make_baseline(view_fd.get(), std::move(copy.entries),
+                                     std::move(copy.left_out),
+                                     views::ProjectStore(data, source.path()))};
   }
 
   void write(const std::string& name, std::string_view bytes) const {
@@ -48,7 +54,8 @@ struct Workspace {
 
   std::string changed_paths(uint64_t max_bytes = uint64_t{1} << 20) {
     const sys::Fd patch = nameless_file();
-    taken = take_changes(baseline, view_fd.get(), max_bytes, patch.get());
+    taken = take_changes(baseline, view_fd.get(), max_bytes,
+                         {.patch = patch.get(), .originals = nameless_file().get()});
     ::lseek(patch.get(), 0, SEEK_SET);
     std::string paths;
     for (const FileChange& change : PatchReader(patch.get()).summarize()) {
@@ -58,9 +65,10 @@ struct Workspace {
   }
 
   TemporaryDirectory source;
+  TemporaryDirectory stores;
   std::string view = "/dev/shm/runwax-unit-XXXXXX";
   sys::Fd view_fd;
-  views::Baseline baseline;
+  Input baseline;
   Taken taken;
 };
 
@@ -212,8 +220,8 @@ TEST_CASE("protected paths are found under any spelling") {
   const auto is_protected = [](const char* path, Mode mode = Mode::kFile) {
     const sys::Fd patch = file_holding(patch_of(path, {}, {mode, Content::of_text("x")}));
     const std::vector<FileChange> changes = PatchReader(patch.get()).summarize();
-    return !protected_paths(changes, std::vector<std::string>{"Deploy/", "!.envrc", "ops/prod/*",
-                                                              "!ops/prod/README"})
+    return !protected_paths(changes,
+                            {.patterns = {"Deploy/", "!.envrc", "ops/prod/*", "!ops/prod/README"}})
                 .empty();
   };
   for (const char* path : {".github/workflows/ci.yml", ".GitHub/Workflows/x", "a/.envrc",
@@ -246,20 +254,23 @@ TEST_CASE("a summary keeps a bounded part of a patch, and protects what it canno
 }
 
 TEST_CASE("a view's git config keeps no credentials") {
-  const std::string plain =
-      "[core]\n\tbare = false\n[remote \"origin\"]\n\turl = ssh://git@example.com/r\n"
-      "[remote \"b\"]\n\turl = https://example.com/@scope/r\n";
-  CHECK(views::clean_git_config(plain, views::ConfigPlace::kAsFound) == plain);
-  CHECK(
-      views::clean_git_config(
-          "[http \"https://example.com/\"]\n\textraheader = AUTHORIZATION: basic SECRET\n"
-          "[url \"https://SECRET@example.com/\"]\n\tinsteadOf = x\n[include]\n\tpath = /SECRET\n"
-          "[Remote \"o\"] URL = https://me:SE/CRET@example.com/r?t=SECRET\r\n"
-          "\tpushurl = https://SECRET@example.com/r# https://SECRET@example.com\n"
-          "\tproxy = SECRET\n\turl = https://SECRET\\\nfetch = SECRET@example.com\n"
-          "[core]\n\tsshCommand = sshpass -p SECRET\n",
-          views::ConfigPlace::kAsFound) ==
-      "[Remote \"o\"]\n URL = https://example.com/r\n\tpushurl = https://example.com/r\n[core]\n");
+  const auto kept = [](const char* key, const char* value) {
+    return git::config_for_view({{/*is_local=*/true, key, value}}, /*of_subdirectory=*/false);
+  };
+  for (const char* url : {"ssh://git@example.com/r", "https://example.com/@scope/r"}) {
+    CHECK(kept("remote.o.url", url) == git::format_setting("remote.o.url", url));
+  }
+  for (const char* url :
+       {"https://me:SE/CRET@example.com/r?t=SECRET", "https://SECRET@example.com/r"}) {
+    CHECK(kept("remote.o.pushurl", url) ==
+          git::format_setting("remote.o.pushurl", "https://example.com/r"));
+  }
+  for (const char* key :
+       {"http.https://example.com/.extraheader", "url.https://SECRET@example.com/.insteadof",
+        "include.path", "remote.o.proxy", "core.sshcommand"}) {
+    CHECK(kept(key, "SECRET").empty());
+  }
+  CHECK(kept("remote.o.url", "https://SECRET\nfetch = SECRET@example.com").empty());
 }
 
 }  // namespace

@@ -3,11 +3,12 @@
 #include <functional>
 #include <span>
 
+#include "runwax/cell/cell.hpp"
 #include "runwax/json/codec.hpp"
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/waiting.hpp"
 
-// A child that works in a cell, and its conversation with its parent, the supervisor: an order is a
+// A child that works in a cell, and its conversation with its parent: an order is a
 // line on its stdin, and the reply a line on its stdout. Nothing that it replies is trusted.
 namespace runwax::cell {
 
@@ -46,6 +47,8 @@ class Helper {
 
   // Its first reply, `true`, says that it is in its cell.
   void await_ready();
+  // Gives it a moment to clear up after its last reply.
+  void await_end();
 
  private:
   void send_line(std::string_view line, std::span<const int> fds);
@@ -65,5 +68,26 @@ void reply(Result result) {
 
 // Runs `body`, makes a reply of its failure, and gives the exit code.
 int reply_to_failure(const std::function<void()>& body);
+
+// Runs `job` in a new cell, and gives the texts that it returns. The caller has one thread.
+std::vector<std::string> run_for_texts(const Cell& cell, std::vector<int> kept,
+                                       std::chrono::milliseconds timeout,
+                                       const std::function<std::vector<std::string>()>& job);
+
+// The same for a struct of strings, which may be far larger than a reply.
+template <typename Answer>
+Answer run(const Cell& cell, std::chrono::milliseconds timeout, const std::function<Answer()>& job,
+           std::vector<int> kept = {}) {
+  std::vector<std::string> texts = run_for_texts(cell, std::move(kept), timeout, [&] {
+    Answer made = job();
+    return std::apply([](auto&... text) { return std::vector{std::move(text)...}; },
+                      json::members::of(made));
+  });
+  texts.resize(json::members::count<Answer>());
+  Answer answer;
+  auto next = texts.begin();
+  std::apply([&](auto&... text) { ((text = std::move(*next++)), ...); }, json::members::of(answer));
+  return answer;
+}
 
 }  // namespace runwax::cell

@@ -3,7 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "runwax/changes/patch.hpp"
+#include "runwax/changes/originals.hpp"
+#include "runwax/changes/protected.hpp"
 #include "runwax/site/directories.hpp"
 
 // Applies a change set to a tree of the host, whole or not at all. For the verb `apply`.
@@ -12,11 +13,16 @@ namespace runwax::changes {
 struct ApplyOptions {
   bool dry_run = false;
   bool allow_protected = false;
-  std::vector<std::string> protect;
+  bool reverse = false;
+  std::vector<std::string>
+      paths;          // as the patch has them. If there are any, only those and all beneath
+  Additions protect;  // with the tree's prefix in the patch's paths
+  Originals originals;
 };
 
 struct Applied {
   std::vector<FileChange> changes;
+  std::vector<std::string> merged;  // with edits of the host's
   // If either has a path, nothing was changed.
   std::vector<std::string> conflicts;
   std::vector<std::string> protected_paths;

@@ -12,21 +12,21 @@ namespace runwax::changes {
 
 class Differ {
  public:
-  using Baselines = std::map<int, const views::Baseline*>;  // by the descriptor of each one's view
+  using Inputs = std::map<int, const Input*>;  // by the descriptor of each one's view
 
   // Returns at once. The caller has one thread. Without a view, it starts nothing.
-  Differ(Baselines baselines, uint64_t max_bytes, Secrets secrets);
+  Differ(Inputs inputs, uint64_t max_bytes, Secrets secrets);
 
   void await_ready();
   // As `take_changes`.
-  Taken take(int view, int patch);
+  Taken take(int view, const TakeFiles& files);
   void dismiss() { processes_.clear(); }
 
  private:
   void serve() const;
-  Taken ask(cell::Helper& process, int view, int patch) const;
+  Taken ask(cell::Helper& process, int view, const TakeFiles& files) const;
 
-  Baselines baselines_;
+  Inputs inputs_;
   uint64_t max_bytes_;
   Secrets secrets_;
   std::list<cell::Helper> processes_;

@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "runwax/git/names.hpp"
 #include "runwax/views/tree.hpp"
 
 // How git writes names, object ids and binary content in a patch. libgit2 does these only for
@@ -18,6 +19,8 @@ struct Content {
   static Content of_text(std::string text);
   // Borrows the descriptor.
   static Content of_range(int fd, uint64_t offset, uint64_t size);
+  // Opens it for each reading.
+  static Content of_file_beneath(int directory, std::string path, uint64_t size);
 
   [[nodiscard]] std::string text() const;
 
@@ -38,14 +41,15 @@ class BufferedFile {
   std::string held_;
 };
 
-inline constexpr std::string_view kNoBlob = "0000000000000000000000000000000000000000";
+using git::kSha1IdSize;
+using git::quote_name;
+using git::take_quoted_name;
 
-std::string blob_id(const Content& content);
-
-// In double quotes, with C's escapes, if it holds anything but plain ASCII.
-std::string quote_name(std::string_view name);
-// Takes one quoted name off the front.
-std::string take_quoted_name(std::string_view& text);
+std::string blob_id(const Content& content, size_t id_size = kSha1IdSize);
+inline bool has_id(const Content& content, std::string_view id) {
+  return blob_id(content, id.size()) == id;
+}
+digest::Digest digest_of_file(int file);
 
 // A name as a filesystem that ignores case compares it with one in ASCII.
 std::string without_case(std::string_view text);

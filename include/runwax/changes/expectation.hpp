@@ -10,13 +10,16 @@
 namespace runwax::changes {
 
 inline constexpr std::string_view kInputPrefix = "input:";
+inline constexpr std::string_view kCommitPrefix = "commit:";
 
 struct Expectation {
   // From KEY=VALUE. Fails on an unknown key, and on a value of the wrong form.
   static Expectation parse(std::string_view text);
 
-  // Gives the value that both have, or fails with the difference.
-  [[nodiscard]] std::string require_of(const receipt::StartedRun& run) const;
+  // Gives the value that both have, or fails with the difference. git, which is asked about a
+  // checkout, does not see those directories.
+  [[nodiscard]] std::string require_of(const receipt::StartedRun& run,
+                                       const std::vector<std::string>& private_directories) const;
 
   std::string key;
   std::string value;

@@ -15,6 +15,7 @@ struct GateRequest {
   receipt::GivenKeys trusted;
   std::vector<std::string> patches;  // each [ALIAS=]FILE
   std::vector<Expectation> expectations;
+  std::vector<std::string> private_directories;  // runwax's own, if this host has them
   Tolerance tolerance;
   bool allow_missing_controls = false;
   bool allow_nested_sandbox = false;

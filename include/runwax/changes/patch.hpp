@@ -15,8 +15,8 @@
 namespace runwax::changes {
 
 // A larger text travels as a binary file, which needs no memory.
-inline constexpr size_t kMaxTextBytes = size_t{8} << 20;
-inline constexpr size_t kMaxTextLines = 200'000;
+inline constexpr size_t kMaxTextBytes = size_t{64} << 20;
+inline constexpr size_t kMaxTextLines = 1'000'000;
 
 enum class Mode : uint32_t {
   kAbsent = 0,
@@ -36,10 +36,14 @@ struct Version {
 };
 
 void write_file_patch(std::string_view path, const Version& before, const Version& after,
-                      const Sink& output);
+                      const Sink& output, size_t id_size = kSha1IdSize);
+// Nothing if it travels as a binary file.
+std::optional<std::string> as_text(const Content& content);
 
 // The lines of a section's hunks, each with its newline and behind its sign: a blank, + or -.
 struct Excerpt {
+  // Nothing for a target of several lines.
+  static std::optional<Excerpt> of_link(const std::string& target);
   // Those with one of the signs, as the file has them.
   [[nodiscard]] std::string lines(std::string_view signs) const;
 
@@ -108,5 +112,8 @@ class PatchReader {
   PatchLines lines_;
   size_t excerpt_bytes_ = 0;  // of all sections so far
 };
+
+// Of a file, from its start.
+std::vector<FileChange> summarize_stored(int patch);
 
 }  // namespace runwax::changes

@@ -1,28 +1,26 @@
 #pragma once
 
-#include "runwax/changes/differ.hpp"
-#include "runwax/site/directories.hpp"
+#include "runwax/changes/take.hpp"
+#include "runwax/git/end_of_run.hpp"
 
-// A `retain` grant: `create` fills its view, and the supervisor stores what the differ makes of it.
+// A `retain` grant: `create` fills its view, and the supervisor has its changes collected.
 namespace runwax::changes {
 
-class RetainedView {
- public:
-  // Fills the directory `view` as `views::copy_with_baseline` does, and keeps a copy of that
-  // descriptor. `host_directory` is what the view stands for.
-  RetainedView(const site::PrivateDirectory& data, int source, int view, const std::string& name,
-               const views::CopyOptions& options, std::string host_directory);
+struct RetainedView {
+  // Detached ones, for git's cell.
+  struct Mounts {
+    const sys::Fd* view = nullptr;
+    sys::Fd shared;
+    std::string shared_target;
+  };
 
-  [[nodiscard]] const views::Baseline& baseline() const { return baseline_; }
-  [[nodiscard]] int fd() const { return view_.get(); }
-  // Durable on return.
-  [[nodiscard]] Taken store_changes(const site::PrivateDirectory& data, const std::string& run_id,
-                                    const std::string& alias, Differ& differ) const;
-
- private:
-  views::Baseline baseline_;
-  sys::Fd view_;
-  std::string host_directory_;
+  std::string alias;
+  std::string host_directory;  // what the view stands for
+  sys::Fd view;
+  Input input;
+  git::ViewRepositories repositories;
+  std::vector<std::string> protect;  // additions to the protected paths
+  std::optional<Mounts> mounts;      // if the view has a repository
 };
 
 }  // namespace runwax::changes

@@ -7,14 +7,18 @@
 #include <string_view>
 #include <vector>
 
-#include "runwax/changes/take.hpp"
+#include "runwax/changes/protected.hpp"
 #include "runwax/receipt/report.hpp"
 #include "runwax/site/directories.hpp"
 
-// Change sets in the data directory: changes/RUN/ALIAS.patch, and ALIAS.json for where it belongs.
+// Change sets in the data directory: in changes/RUN, a file for each of the endings below, and
+// ALIAS.json for where it belongs.
 namespace runwax::changes {
 
 inline constexpr const char* kChangesDirectory = "changes";
+inline constexpr const char* kPatchEnding = ".patch";
+inline constexpr const char* kOriginalsEnding = ".originals";
+inline constexpr const char* kBundleEnding = ".bundle";
 inline constexpr int kChangeSetVersion = 1;
 
 // What the receipts of a run say of one change set.
@@ -23,8 +27,10 @@ struct Claim {
   digest::Digest digest;
   uint64_t files = 0;
   uint64_t omitted = 0;
-  std::vector<std::string> protect;  // additions to the protected paths
+  Additions protect;
   std::vector<std::string> secrets;  // the names of those that it holds
+  receipt::History history;
+  receipt::View view;
 };
 
 std::vector<Claim> claims_of(const receipt::StartedRun& run);
@@ -35,6 +41,7 @@ struct ChangeSet {
   std::string run_id;
   Claim claim;
   sys::Fd patch;               // has the claimed digest
+  sys::Fd originals;           // empty if there are none
   std::string host_directory;  // empty for a tree of the library
 };
 
@@ -42,6 +49,9 @@ struct ChangeSet {
 // one.
 ChangeSet open_change_set(const site::PrivateDirectory& data,
                           const std::vector<receipt::Receipt>& receipts, std::string_view alias);
+
+// Held against the receipt likewise. Empty if the run made no commit.
+sys::Fd open_bundle(const site::PrivateDirectory& data, const ChangeSet& set);
 
 // For reading. Fails if a symlink has appeared in its path, which would lead the patch elsewhere.
 sys::Fd open_host_directory(const ChangeSet& set);

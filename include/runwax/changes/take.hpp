@@ -9,19 +9,32 @@
 // Makes a change set of a view. This runs in the differ.
 namespace runwax::changes {
 
+// What a patch is made against.
+struct Input : views::Baseline {
+  std::string prefix;  // of the view in its repository, with which the patch's paths begin
+  size_t id_size = kSha1IdSize;
+  uint64_t bytes = 0;
+};
+
+struct TakeFiles {
+  int listing = -1;  // a `git::Listing`, which may be empty
+  int patch = -1;
+  int originals = -1;
+};
+
 struct Taken {
   digest::Digest digest;  // of the patch
   uint64_t files = 0;
-  // Changes that the patch lacks: paths that git refuses, and files past the bound.
-  uint64_t omitted = 0;
+  uint64_t omitted = 0;              // changes that the patch lacks
   std::vector<std::string> secrets;  // in a changed file or its path, before or after
   std::vector<std::string> protect;  // additions to the protected paths
+  bool has_originals = true;
 };
 
 // Writes the patch from the baseline to the view, which no process may be writing any more. Nothing
 // in the view is trusted. `max_bytes` bounds the new content, since a sparse file or a hard link
 // costs the workload nothing.
-Taken take_changes(const views::Baseline& baseline, int view, uint64_t max_bytes, int patch,
+Taken take_changes(const Input& input, int view, uint64_t max_bytes, const TakeFiles& files,
                    Secrets secrets = {});
 
 }  // namespace runwax::changes

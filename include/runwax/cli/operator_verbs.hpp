@@ -18,6 +18,7 @@ int key_rotate_verb(const Globals& globals, Arguments& arguments);
 int prune_verb(const Globals& globals, Arguments& arguments);
 int diff_verb(const Globals& globals, Arguments& arguments);
 int apply_verb(const Globals& globals, Arguments& arguments);
+int branch_verb(const Globals& globals, Arguments& arguments);
 int gate_verb(const Globals& globals, Arguments& arguments);
 int enroll_verb(const Globals& globals, Arguments& arguments);
 int library_add_verb(const Globals& globals, Arguments& arguments);

@@ -19,4 +19,7 @@ site::Site open_settled_site(const Globals& globals);
 receipt::Anchor parse_anchor(const std::string& text);
 uint64_t parse_limit(const std::optional<int64_t>& limit);
 
+// The config directory and, if its policy can be read, the data directory. Neither need exist.
+std::vector<std::string> private_directories(const Globals& globals);
+
 }  // namespace runwax::cli

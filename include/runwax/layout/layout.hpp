@@ -1,5 +1,6 @@
 #pragma once
 
+#include <list>
 #include <string>
 #include <vector>
 
@@ -15,10 +16,11 @@ namespace runwax::layout {
 struct Placement {
   enum class Kind {
     kImage,
-    kPrivate,  // a directory of the run's own
-    kOwnFile,  // of ours, such as /etc/hosts
-    kCopy,     // a measured view
-    kLive,     // a view of the host, with the mounts beneath it
+    kPrivate,   // a directory of the run's own
+    kOwnFile,   // of ours, such as /etc/hosts
+    kCopy,      // a measured view
+    kLive,      // a view of the host, with the mounts beneath it
+    kBorrowed,  // a directory of the host's in a copy, beneath a private layer
   };
 
   std::string target;
@@ -29,6 +31,7 @@ struct Placement {
   sys::Fd mount;
   int filesystem = -1;
   std::string path;
+  std::vector<std::string> covered;  // paths in a borrowed directory
 };
 
 // The files of a run, made outside the container as detached mounts.
@@ -47,6 +50,8 @@ class Layout {
   int add_sealed_filesystem();
   void add_own_file(const std::string& target, std::string_view content, mode_t mode = 0644);
   void place(Placement placement);
+  // A mount of that directory for a helper of ours, which is there after `finish`.
+  const sys::Fd& add_helpers_mount(const DiskDirectory& directory);
 
   // From here on every placement has its mount, and they are in order: the root, then parents
   // first.
@@ -61,7 +66,6 @@ class Layout {
   void add_own_files();
   void make_mount_points() const;
   void cut_mounts();
-  [[nodiscard]] sys::Fd make_scratch_root(const DiskDirectory& space, int image) const;
   [[nodiscard]] views::Owner owner_of(uid_t uid, gid_t gid) const;
 
   const plan::AcceptedPlan& plan_;
@@ -71,6 +75,7 @@ class Layout {
   std::vector<sys::Fd> sealed_;
   int own_files_ = -1;
   std::vector<Placement> placements_;
+  std::list<Placement> for_helpers_;
 };
 
 }  // namespace runwax::layout

@@ -69,6 +69,7 @@ struct ExpectedMount {
   bool executable = false;
   bool copy = false;
   bool live = false;
+  json::IfSet<bool> borrowed;  // it lies in a copy
 };
 
 struct ExpectedStart {

@@ -24,6 +24,7 @@ struct GrantDescription {
   json::IfSet<bool> skip_ignored;
   json::IfSet<std::string> backing;
   json::IfSet<std::string> under;  // the policy's path whose rules an enrolment has
+  json::IfSet<std::vector<std::string>> borrow;
 };
 
 // What the description shares with the canonical form. Pinned digests outlive a release, so a new

@@ -27,7 +27,8 @@ struct Grant {
   std::optional<sys::Duration> ttl;
   std::vector<std::string> hide;
   std::vector<std::string> protect;
-  bool skip_ignored = false;
+  std::optional<bool> skip_ignored;  // as the policy has it
+  std::vector<std::string> borrow;
   bool on_disk = false;
   policy::Origin origin = policy::Origin::kSource;
   std::string origin_path;  // the policy's `source` or `within`

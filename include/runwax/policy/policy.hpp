@@ -39,7 +39,8 @@ struct PathRule {
   std::vector<Access> access;
   std::vector<std::string> hide;
   std::vector<std::string> protect;  // patterns that `apply` and `gate` guard, beside their own
-  bool skip_ignored = false;
+  std::optional<bool> skip_ignored;  // as written
+  std::vector<std::string> borrow;
   bool on_disk = false;  // where a scratch or retain view lives
   uint64_t max_size = uint64_t{1} << 30;
   std::optional<sys::Duration> max_ttl;

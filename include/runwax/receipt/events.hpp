@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "runwax/git/base.hpp"
 #include "runwax/plan/description.hpp"
 #include "runwax/plan/process.hpp"
 #include "runwax/receipt/envelope.hpp"
@@ -71,6 +72,13 @@ struct Exec {
   json::Keyed<Control> controls;
 };
 
+// Which files of its source a copy has.
+struct Selected {
+  json::IfSet<bool> skip_ignored;  // an earlier release has it only in the plan
+  json::IfSet<git::Base> git;      // if a repository holds the source
+  json::IfSet<Names> borrowed;     // directories, which no digest covers
+};
+
 struct View {
   std::string alias;
   policy::Access access = policy::Access::kSealed;
@@ -82,6 +90,7 @@ struct View {
   json::IfSet<uint64_t> generation;   // of an enrolment
   json::IfSet<Names> read_only;       // in a `direct` view
   json::IfSet<Names> protect_linked;  // in a `retain` view
+  json::Inline<Selected> selected;
 };
 
 // What `create` gave the run.
@@ -124,6 +133,23 @@ struct Outcome {
   json::IfSet<int> interrupted_by;
 };
 
+// Those that the workload made in a view.
+struct Commits {
+  Digest digest;  // of their bundle
+  uint64_t count = 0;
+  uint64_t elsewhere = 0;  // how many of them HEAD did not reach at the end
+  Names protected_;        // the first few such paths that any of them changes
+  Names secrets;
+  json::IfSet<std::string> root;  // the commit that the view of a subdirectory began with
+};
+
+// What became of a view's repository.
+struct History {
+  json::IfSet<std::string> head;  // if it moved
+  json::IfSet<Commits> commits;
+  json::IfSet<std::string> git_error;  // then there may have been commits, and they are lost
+};
+
 struct ChangeSummary {
   std::string alias;
   Digest digest;
@@ -131,6 +157,7 @@ struct ChangeSummary {
   uint64_t omitted = 0;
   Names secrets;
   json::IfSet<Names> protect;
+  json::Inline<History> history;
 };
 
 struct Exit {

@@ -8,7 +8,7 @@
 // What people need to know of a run and no receipt may hold: its project, its arguments, and
 // whether it was applied. `create` writes a record, and the verbs that name a run read it. It is
 // not signed and never leaves the host. In the data directory, runs/RUN has one line of JSON, and
-// then a line for each alias that was applied.
+// then a line for each alias that was applied, or the same behind a blank when it was taken back.
 namespace runwax::receipt {
 
 struct Record {
@@ -36,7 +36,7 @@ class Records {
 
   // Leaves a record that is there as it is.
   void add(const std::string& run_id, const Record& record) const;
-  void note_applied(const std::string& run_id, const std::string& alias) const;
+  void note_applied(const std::string& run_id, const std::string& alias, bool applied) const;
   // `add` does not wait for the disk, since a start would. A failure here must cost no work.
   void try_sync(const std::string& run_id) const;
   void remove(const std::vector<std::string>& run_ids) const;

@@ -11,6 +11,7 @@
 
 #include "runwax/digest/digest.hpp"
 #include "runwax/policy/secret_files.hpp"
+#include "runwax/views/tree.hpp"
 
 // Copies and digests of files and trees, for `runwax-plan`. A source is a descriptor, which may be
 // O_PATH. No symlink is followed, and no FIFO or device is opened. A source that is too large,
@@ -22,19 +23,13 @@ struct Owner {
   gid_t gid = 0;
 };
 
-// In place of a descriptor in `CopyOptions::origin`.
-inline constexpr int kTheSource = -1;
-inline constexpr int kAnywhere = -2;
-
 struct CopyOptions {
   std::string label = "the source";  // for messages, as in "grant workspace"; no host path
   std::optional<Owner> owner;        // nothing: the caller
   uint64_t max_size = std::numeric_limits<uint64_t>::max();
   std::optional<uint64_t> disk_limit;  // of the destination, for messages
   std::vector<std::string> hide;       // gitignore patterns
-  bool hash = true;                    // false: no digests; .git and hard links stay as they are
-  bool skip_ignored = false;           // leave out what git ignores and does not track
-  int origin = kTheSource;             // the directory beneath which git's pointers are followed
+  bool hash = true;                    // false: no digests, and hard links stay as they are
   std::vector<policy::SecretFile> secret_files;  // a tree's copy that would hold one is refused
 };
 
@@ -45,13 +40,21 @@ struct Measurement {
   uint64_t entries = 0;
 };
 
-// Makes `name` in the destination a copy of the source. With an empty name, the destination itself
-// becomes the copy of a tree. The digest is of the bytes that were written.
+// Makes `name` in the destination a copy of the source, and gives its entries with the digests of
+// the bytes that were written. With an empty name, the destination itself becomes the copy of a
+// tree. Without a destination, it only hashes. Of a tree, only what is `listed` is copied.
+Entries copy_listed(int source, Entries listed, int destination_directory, const std::string& name,
+                    const CopyOptions& options);
+
+// The same for all that is not hidden.
 Measurement copy_into(int source, int destination_directory, const std::string& name,
                       const CopyOptions& options);
 
 // What `copy_into` would return.
 Measurement measure(int source, const CopyOptions& options);
+
+// Of what `copy_listed` gave for this source.
+Measurement measure_copy(int source, const Entries& entries);
 
 // A rootfs, less other mounts and what engines add to it. `mount_targets` are paths in the
 // container at which an empty file is taken for a mount point.

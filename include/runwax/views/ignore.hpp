@@ -2,30 +2,27 @@
 
 #include <functional>
 #include <map>
-#include <shared_mutex>
 #include <string>
 #include <string_view>
-#include <unordered_set>
 
-#include "runwax/views/copy.hpp"
 #include "runwax/views/patterns.hpp"
-#include "runwax/views/tree.hpp"
 
-// Which files of a tree git ignores. For `runwax-plan`: `create`, the supervisor and the verbs that
-// read trees.
+// Ignore rules for where git cannot be asked: in a tree that is no repository, and about the rules
+// that a view began with. For `create`, the differ and the verbs that read trees.
 namespace runwax::views {
 
 inline constexpr size_t kMaxIgnoreBytes = size_t{4} << 20;
 
-// A tree's own ignore rules: its .gitignore files and each repository's info/exclude. The user's
-// and the system's are never read, so the result is the same on any machine.
 class IgnoreRules {
  public:
-  // Reads the rules of the directory at `path`. `git_directory` is that of the repository which
-  // begins there, or -1.
-  void read(const std::string& path, int directory, int git_directory, std::string_view label);
+  // Reads the .gitignore of the directory at `path`, which is `file` beneath `root`.
+  void read(const std::string& path, int root, std::string_view file, std::string_view label);
+  // No rule from above reaches into a repository. `rules` are those from outside its worktree.
+  void begin_repository(const std::string& path, std::string_view rules);
   // Puts these in place of the .gitignore of the directory at `path`.
   void replace(const std::string& path, Patterns rules) { levels_[path].ignore = std::move(rules); }
+
+  [[nodiscard]] bool empty() const { return levels_.empty(); }
   // Whether the path, or a directory above it, is ignored.
   [[nodiscard]] bool exclude(std::string_view path, bool is_directory) const;
 
@@ -41,26 +38,6 @@ class IgnoreRules {
   std::map<std::string, Level, std::less<>> levels_;
   size_t bytes_ = 0;
   size_t lines_ = 0;
-};
-
-// What git would see of a tree that is being listed: all that is tracked or not ignored.
-class GitFilter {
- public:
-  GitFilter(int origin, const CopyOptions& options) : origin_(origin), options_(options) {}
-
-  void enter(const std::string& path, int directory);
-  [[nodiscard]] bool keeps(const Entry& entry) const;
-  // Git has no empty directories, so one that held only ignored files must not stay behind.
-  void drop_untracked_directories(Entries& entries) const;
-
- private:
-  void read_index(const std::string& path, int git_directory);
-
-  int origin_;
-  const CopyOptions& options_;
-  mutable std::shared_mutex mutex_;
-  IgnoreRules rules_;
-  std::unordered_set<std::string> tracked_;  // with the directories above them
 };
 
 }  // namespace runwax::views

@@ -20,6 +20,8 @@ class Patterns {
   static Patterns from_file(std::string_view text);
   // The pattern that matches this path alone.
   static std::string literal(std::string_view path);
+  // Patterns for the directories that these pass through: `/a` and `/a/b` for `a/b/c`.
+  static std::vector<std::string> ways_to(std::span<const std::string> lines);
 
   // The verdict of the last pattern that matches the path itself, if any does.
   [[nodiscard]] std::optional<bool> verdict(std::string_view path, bool is_directory) const;

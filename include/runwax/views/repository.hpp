@@ -1,16 +1,17 @@
 #pragma once
 
 #include <optional>
-#include <string>
 #include <string_view>
 #include <vector>
 
-#include "runwax/views/copy.hpp"
-#include "runwax/views/transfer.hpp"
-#include "runwax/views/tree.hpp"
+#include "runwax/sys/fd.hpp"
 
-// The repositories in a view: complete in themselves, and without credentials. For `runwax-plan`.
+// Where a worktree's repository lies. git would follow a pointer anywhere on the host, so we do it,
+// and hold it to the grant's origin. For `runwax-plan`.
 namespace runwax::views {
+
+// In place of the descriptor of the directory beneath which pointers are followed.
+inline constexpr int kAnywhere = -1;
 
 // The two are the same directory, except in a linked worktree.
 struct GitDirectories {
@@ -18,24 +19,15 @@ struct GitDirectories {
   sys::Fd common;
 };
 
+bool lies_beneath(int directory, int ancestor);
+
 // Of the .git in `directory`, which lies at `path` in the source. Nothing if there is none, or if
 // it points at nothing. Refuses one that points outside `origin`.
 std::optional<GitDirectories> find_git_directories(int directory, std::string_view path, int origin,
-                                                   const CopyOptions& options);
+                                                   std::string_view label);
 
-struct Repositories {
-  std::vector<Graft> grafts;
-  std::vector<std::string> moved;  // git directories of other names, which are now a .git
-};
-
-// Changes the listing of `source`, so that each .git holds what it pointed to, and a clean config.
-Repositories complete_repositories(int source, int origin, Entries& entries,
-                                   const CopyOptions& options);
-
-// Where a config lies decides whether it may name a worktree.
-enum class ConfigPlace { kAsFound, kMoved };
-
-// Only the settings that describe the repository, and no URL's user or password.
-std::string clean_git_config(std::string_view text, ConfigPlace place);
+// The repository's own, and then its alternates. Refuses likewise.
+std::vector<sys::Fd> find_object_directories(const GitDirectories& git, std::string_view path,
+                                             int origin, std::string_view label);
 
 }  // namespace runwax::views

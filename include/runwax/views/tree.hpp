@@ -6,6 +6,7 @@
 #include <ctime>
 #include <functional>
 #include <limits>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -31,7 +32,6 @@ struct Entry {
   std::string path;  // relative to the root
   Kind kind = Kind::kFile;
   uint16_t permissions = 0;
-  uint32_t graft = 0;  // unless 0, one more than the index of the graft that it comes from
   uint64_t size = 0;
   timespec modified{};
   uint64_t inode = 0;
@@ -68,6 +68,8 @@ void drop_bare_directories(Entries& entries, const std::function<bool(const Entr
 std::string_view parent_of(std::string_view path);
 std::string_view name_of(std::string_view path);
 std::string child_path(std::string_view directory, std::string_view name);
+// `path` from `directory` on. It must lie beneath that.
+std::string_view relative_to(std::string_view directory, std::string_view path);
 // Whether any part of the path is named .git.
 bool in_git(std::string_view path);
 
@@ -81,10 +83,13 @@ sys::Fd try_open_regular(int root, std::string_view path);
 using Sink = std::function<void(std::string_view bytes)>;
 uint64_t read_range(int fd, uint64_t offset, uint64_t size, const Sink& sink);
 
+// Nothing unless it is a regular file that can be opened. What lies past `limit` is left out.
+std::optional<std::string> try_read_regular(int root, std::string_view path, uint64_t limit);
+
 // Refuses procfs, sysfs and their like, whose files are the kernel's controls and have no size.
 void require_ordinary_filesystem(int fd, std::string_view label, std::string_view path);
 [[noreturn]] void refuse_size(std::string_view label, uint64_t size, uint64_t limit,
-                              bool counted_all);
+                              bool counted_all, std::string_view largest = {});
 [[noreturn]] void refuse_unreadable(int code, std::string_view label, std::string_view path);
 
 }  // namespace runwax::views

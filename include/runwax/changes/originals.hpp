@@ -1,0 +1,52 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runwax/changes/patch.hpp"
+
+// What a patch's files held before, which a merge, `--reverse` and `branch` need. The differ writes
+// it beside the patch. No receipt names it, so each file is held against the id in the patch.
+namespace runwax::changes {
+
+// In place of a path, the names of two lists of paths.
+// Those that the run changed in a commit, and then put back.
+inline constexpr std::string_view kUndone = "/undone";
+// New files that git on the host ignores.
+inline constexpr std::string_view kForced = "/forced";
+
+void write_original(std::string_view name, const Content& content, const Sink& output);
+
+class Originals {
+ public:
+  // Borrows the file. Without one, as in a change set of an earlier release, it has nothing.
+  explicit Originals(int file = -1);
+
+  [[nodiscard]] std::optional<Version> find(const FileChange& change) const;
+  [[nodiscard]] Version require(const FileChange& change) const;
+  [[nodiscard]] std::vector<std::string> list(std::string_view name) const;
+
+ private:
+  struct Range {
+    uint64_t offset = 0;
+    uint64_t size = 0;
+  };
+
+  int file_;
+  std::map<std::string, Range, std::less<>> ranges_;
+};
+
+// One path's two versions, however many sections it has.
+struct FileVersions {
+  Version before;
+  Mode mode = Mode::kAbsent;
+  uint64_t offset = 0;  // of the new content, in the spool
+  uint64_t size = 0;
+};
+
+// Appends the new content of each file of the patch to `spool`.
+std::map<std::string, FileVersions> read_versions(int patch, const Originals& originals, int spool);
+
+}  // namespace runwax::changes

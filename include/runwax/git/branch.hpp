@@ -1,0 +1,50 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "runwax/git/survey.hpp"
+
+// Gives a repository on the host a run's work as branches. Nothing else of it changes, and it gets
+// no object that they do not reach. For the verb `branch`, which has a cell do it.
+namespace runwax::git {
+
+// As the run left it.
+struct FinalFile {
+  std::string path;   // from the top
+  uint32_t mode = 0;  // as git has it; 0 if it was deleted
+  uint64_t offset = 0;
+  uint64_t size = 0;
+};
+
+struct BranchOrder {
+  std::string name;
+  std::string prefix;
+  std::string base;  // the commit that the run began at; empty if there was none
+  std::string root;  // the commit that stood for that in the view of a subdirectory
+  std::string head;  // where the run ended
+  int bundle = -1;   // none if it made no commit
+
+  // For the last commit.
+  std::vector<FinalFile> files;
+  int contents = -1;  // of those
+  Words undone;       // paths that the run committed, and then put back as the base has them
+  std::string message;
+  int64_t time = 0;
+
+  // Of each path that a commit changes. It is called in the cell.
+  std::function<bool(const std::string& path)> is_refused;
+  bool dry_run = false;
+};
+
+struct Branched {
+  std::vector<Ref> refs;  // the one with that name first
+  Words refused;          // if there is one, nothing was made
+  Words in_submodules;    // files, which no commit of this repository can hold
+};
+
+Branched make_branches(const Location& repository, const BranchOrder& order,
+                       const Words& private_directories);
+
+}  // namespace runwax::git

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runwax/git/program.hpp"
+#include "runwax/views/repository.hpp"
+
+// What git on the host says of a directory in a worktree. For `runwax-plan`, which has a cell ask.
+namespace runwax::git {
+
+// The repository that holds a directory.
+struct Location {
+  sys::Fd top;                                       // of its worktree
+  std::string prefix;                                // the directory's path from there
+  std::optional<views::GitDirectories> directories;  // nothing if its .git is damaged
+};
+
+// Looks upwards as git does. `origin` bounds the pointers of a .git that lies beneath it.
+std::optional<Location> locate(int directory, int origin, std::string_view label);
+
+// Lists are as git prints them with -z, and their paths start at the surveyed directory.
+struct Survey {
+  [[nodiscard]] bool is_sha256() const { return config.starts_with("[extensions]"); }
+
+  std::string failure;  // git's own words. Only `untracked` and `excludes` are known then
+  std::string index;    // of `ls-files --stage -v`
+  std::string untracked;
+  std::string excludes;  // the ignore rules from outside the directory; "*" if it is ignored itself
+
+  // The rest is only of a whole survey.
+  std::string status;      // of `status --porcelain`, without untracked files; "?" if that fails
+  std::string refs;        // lines of ID, NAME and, for a symbolic one, TARGET. HEAD is the first
+  std::string config;      // for the view
+  std::string attributes;  // from outside the directory, and weaker than its own
+  std::string last_attributes;  // from info/attributes, which is stronger
+  std::string filtered;         // the tracked files that a filter of the host's transforms
+};
+
+enum class Extent : bool { kFiles, kWhole };
+
+Survey survey(const HostRepository& repository, const std::string& prefix, Extent extent,
+              const Words& private_directories);
+
+struct IndexEntry {
+  [[nodiscard]] bool is_skipped() const { return flag == 'S' || flag == 's'; }
+  [[nodiscard]] bool is_assumed_unchanged() const { return flag >= 'a'; }
+  [[nodiscard]] bool is_submodule() const { return mode == "160000"; }
+
+  char flag = 'H';
+  std::string_view mode;
+  std::string_view id;
+  std::string_view path;
+  std::string_view record;  // as `update-index --index-info` takes it
+};
+
+std::vector<IndexEntry> parse_index(std::string_view listing);
+
+struct Ref {
+  std::string id;  // empty for a branch that has no commit yet
+  std::string name;
+  std::string target;
+};
+
+std::vector<Ref> parse_refs(std::string_view lines);
+// In that form: HEAD, those of an unfinished merge, and all that match the patterns.
+std::string list_refs(const Git& git, const Words& patterns);
+
+}  // namespace runwax::git

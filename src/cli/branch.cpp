@@ -1,0 +1,142 @@
+#include "runwax/git/branch.hpp"
+
+#include "runwax/changes/originals.hpp"
+#include "runwax/cli/operator_verbs.hpp"
+#include "runwax/cli/receipts.hpp"
+#include "runwax/git/commits.hpp"
+#include "runwax/sys/temporary.hpp"
+#include "runwax/sys/text.hpp"
+#include "runwax/sys/units.hpp"
+#include "taken_work.hpp"
+
+namespace runwax::cli {
+namespace {
+
+git::Location find_repository(const TakenWork& work) {
+  const changes::Claim& claim = work.set.claim;
+  if (!claim.view.selected.git) {
+    sys::fail(
+        "grant {} was in no git repository, or an earlier release made the run; use `runwax apply "
+        "{}`",
+        claim.alias, work.operands());
+  }
+  if (claim.history.commits && !claim.history.commits->secrets.empty()) {
+    sys::fail(
+        "a commit holds the value of secret {}; nothing was made. `runwax apply {}` brings the "
+        "files without the commits",
+        sys::join(claim.history.commits->secrets, ", "), work.operands());
+  }
+  auto found = git::locate(work.tree.get(), views::kAnywhere, work.shown_tree);
+  if (!found || found->prefix != claim.protect.prefix) {
+    sys::fail("{} is not {} of a git repository", work.shown_tree,
+              claim.protect.prefix.empty() ? "the top" : sys::printable(claim.protect.prefix));
+  }
+  return std::move(*found);
+}
+
+// Of the patch, and of every commit.
+std::vector<std::string> find_protected(const TakenWork& work) {
+  const changes::Claim& claim = work.set.claim;
+  const std::vector<std::string> in_patch = changes::protected_in_tree(
+      changes::summarize_stored(work.set.patch.get()), claim.protect, work.tree.get());
+  std::set<std::string> paths(in_patch.begin(), in_patch.end());
+  if (const auto& commits = claim.history.commits) {
+    paths.insert(commits->protected_.begin(), commits->protected_.end());
+  }
+  return {paths.begin(), paths.end()};
+}
+
+git::BranchOrder make_order(const TakenWork& work, const std::string& name, int spool) {
+  const changes::Claim& claim = work.set.claim;
+  const std::string run = work.set.run_id.substr(0, receipt::kShortRunIdSize);
+  const changes::Originals originals(work.set.originals.get());
+  git::BranchOrder order{
+      .name = name.empty() ? "runwax/" + run : name,
+      .prefix = claim.protect.prefix,
+      .base = claim.view.selected.git->commit.value_or(""),
+      .root = claim.history.commits ? json::or_default(claim.history.commits->root) : "",
+      .contents = spool,
+      .undone = originals.list(changes::kUndone),
+      .message = fmt::format("Add what run {} left uncommitted\n", run),
+      .time = std::chrono::system_clock::to_time_t(sys::parse_time(work.run.receipts.back().time))};
+  order.head = claim.history.head.value_or(order.base);
+  for (const auto& [path, file] : changes::read_versions(work.set.patch.get(), originals, spool)) {
+    order.files.push_back({path, static_cast<uint32_t>(file.mode), file.offset, file.size});
+  }
+  return order;
+}
+
+git::Branched make_branches(const site::Site& site, const TakenWork& work, const TakeFlags& flags,
+                            const git::Location& repository, const std::string& name) {
+  const changes::Claim& claim = work.set.claim;
+  if (claim.files == 0 && !claim.history.commits) {
+    return {};
+  }
+  const sys::Fd spool = sys::make_nameless_file(site.data.fd());
+  const sys::Fd bundle = changes::open_bundle(site.data, work.set);
+  git::BranchOrder order = make_order(work, name, spool.get());
+  order.bundle = bundle.get();
+  order.dry_run = flags.dry_run;
+  // The receipt could not know the hooks that this user's own git config names.
+  const views::Patterns used(
+      flags.allow_protected ? git::Words() : changes::patterns_used_by_git(work.tree.get()));
+  order.is_refused = [&](const std::string& path) {
+    return used.cover(views::relative_to(order.prefix, path), /*is_directory=*/false);
+  };
+  return git::make_branches(repository, order, {site.config.path(), site.data.path()});
+}
+
+void print_branched(const TakenWork& work, const TakeFlags& flags, const git::Branched& branched) {
+  json::Value refs = json::array();
+  std::string text;
+  for (const git::Ref& ref : branched.refs) {
+    refs.push(json::object({{"ref", ref.name}, {"commit", ref.id}}));
+    text += fmt::format("{} {} {} at {:.12}\n", flags.dry_run ? "would make" : "made",
+                        ref.name.starts_with("refs/tags/") ? "tag" : "branch",
+                        sys::printable(git::short_name(ref)), ref.id);
+  }
+  json::Value report = work.report(branched.refused);
+  report.set("refs", std::move(refs));
+  report.set("in_submodules", json::array(branched.in_submodules));
+  print(flags.json ? json::pretty(json::printable(report)) : text);
+}
+
+}  // namespace
+
+int branch_verb(const Globals& globals, Arguments& arguments) {
+  TakeFlags flags;
+  std::string name;
+  arguments.operand("RUN", flags.run, kRunOperandHelp);
+  arguments.optional_operand("NAME", name, "of the branch; else runwax/ and the run's short id");
+  flags.declare(arguments);
+  arguments.describe(
+      "The run's other branches and its stashes arrive as NAME-*. Your files and your index stay "
+      "as they are.");
+  arguments.example("Review this project's newest run as commits",
+                    "runwax branch last fix-sum\ngit log --oneline fix-sum");
+  arguments.parse();
+
+  const site::Site site = open_settled_site(globals);
+  const TakenWork work(site, flags, "made");
+  const git::Location repository = find_repository(work);
+  git::Branched branched{.refused = flags.allow_protected ? git::Words() : find_protected(work)};
+  if (branched.refused.empty() && !work.lacks_flags()) {
+    branched = make_branches(site, work, flags, repository, name);
+  }
+  print_branched(work, flags, branched);
+  work.require_flags(branched.refused);
+  if (const auto& error = work.set.claim.history.git_error) {
+    print_note(*error);
+  }
+  print(flags.json || !branched.refs.empty() ? "" : "the run left nothing to commit\n");
+  if (!branched.in_submodules.empty()) {
+    print_note(fmt::format(
+        "the branch lacks the changes in submodules, which `runwax apply {}` brings: {}",
+        work.operands(), changes::list_paths(branched.in_submodules)));
+  } else if (!flags.dry_run) {
+    work.note_taken(true);
+  }
+  return 0;
+}
+
+}  // namespace runwax::cli

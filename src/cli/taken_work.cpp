@@ -1,0 +1,144 @@
+#include "taken_work.hpp"
+
+#include "runwax/cli/verb.hpp"
+#include "runwax/git/commits.hpp"
+#include "runwax/plan/sources.hpp"
+#include "runwax/receipt/record.hpp"
+#include "runwax/sys/log.hpp"
+#include "runwax/sys/text.hpp"
+
+namespace runwax::cli {
+namespace {
+
+// For the grant of a subdirectory, that of another checkout or the checkout's top.
+sys::Fd open_given_tree(const site::Site& site, const std::string& given,
+                        const std::string& prefix) {
+  sys::Fd tree = sys::open_file(AT_FDCWD, given, O_RDONLY | O_DIRECTORY);
+  if (!prefix.empty() && sys::try_stat(tree.get(), ".git")) {
+    tree = views::try_open_beneath(tree.get(), prefix, O_RDONLY | O_DIRECTORY);
+    sys::check(tree.get(), "open {} in {}", sys::printable(prefix), given);
+  }
+  plan::Fence(site).require_apart(tree.get(), "the directory to patch");
+  return tree;
+}
+
+}  // namespace
+
+void TakeFlags::declare(Arguments& arguments) {
+  arguments.option("--grant ALIAS", alias, "which change set, if the run has several");
+  arguments.option("--to DIR", to, "the directory to change; else the one that the run copied");
+  arguments.flag("--dry-run", dry_run, "only check");
+  arguments.flag("--allow-failure", tolerance.failure,
+                 "take the changes of a run that did not exit with 0");
+  arguments.flag("--allow-limits", tolerance.limits, "take those of a run that hit a limit");
+  arguments.flag("--allow-omitted", tolerance.omitted,
+                 "take a patch that lacks changes which it could not carry");
+  arguments.flag("--allow-protected", allow_protected,
+                 "also change CI workflows, .envrc, editor tasks and their like");
+  arguments.flag("--json", json, "print JSON");
+}
+
+TakenWork::TakenWork(const site::Site& site, const TakeFlags& flags, std::string outcome)
+    : run(open_run(site, flags.run, flags.to ? Elsewhere::kNewestOfAll : Elsewhere::kRefused)),
+      set(changes::open_change_set(site.data, run.receipts, flags.alias)),
+      shown_tree(sys::printable(flags.to.value_or(set.host_directory))),
+      site_(site),
+      flags_(flags),
+      outcome_(std::move(outcome)),
+      unmet_(changes::demand_good_end(*run.summary.outcome, flags.tolerance)) {
+  print(flags.json ? "" : run.summary.headline() + "\n");
+  if (!set.claim.secrets.empty()) {
+    sys::fail(
+        "the change set holds the value of secret {}; nothing was {}. Save it with `runwax "
+        "diff {} --allow-secrets`, and take the value out",
+        sys::join(set.claim.secrets, ", "), outcome_, operands());
+  }
+  tree = flags.to ? open_given_tree(site, *flags.to, set.claim.protect.prefix)
+                  : changes::open_host_directory(set);
+  unmet_.push_back(changes::demand_every_change(set.claim, flags.tolerance));
+  std::erase_if(unmet_, [](const changes::Demand& demand) { return demand.holds(); });
+}
+
+std::vector<std::string> TakenWork::needed_flags(
+    const std::vector<std::string>& protected_paths) const {
+  std::vector<std::string> flags;
+  std::ranges::transform(unmet_, std::back_inserter(flags), &changes::Demand::flag);
+  if (!protected_paths.empty()) {
+    flags.emplace_back("--allow-protected");
+  }
+  return flags;
+}
+
+json::Value TakenWork::report(const std::vector<std::string>& protected_paths) const {
+  json::Value report = set.to_json(run.summary);
+  report.set("ok", unmet_.empty() && protected_paths.empty());
+  report.set("directory", shown_tree);
+  report.set("dry_run", flags_.dry_run);
+  report.set("protected", json::array(protected_paths));
+  report.set("needs", json::array(needed_flags(protected_paths)));
+  return report;
+}
+
+// All flags at once, and before a conflict: git asks for none of them when it merges.
+void TakenWork::require_flags(const std::vector<std::string>& protected_paths,
+                              const std::string& more) const {
+  std::vector<std::string> causes;
+  std::ranges::transform(unmet_, std::back_inserter(causes), &changes::Demand::fault);
+  if (!causes.empty()) {
+    causes.back() += "; its work may be half done";
+  }
+  if (!protected_paths.empty()) {
+    causes.push_back("these protected paths can slip past a review, steer an agent or run code: " +
+                     changes::list_paths(protected_paths));
+  }
+  if (!causes.empty()) {
+    sys::fail("{}{}; nothing was {}. Read the changes with `runwax diff {}`, then add {}",
+              sys::join(causes, "; "), more.empty() ? "" : "; " + more, outcome_, operands(),
+              sys::join(needed_flags(protected_paths), " "));
+  }
+}
+
+std::string TakenWork::operands() const {
+  return set.run_id.substr(0, receipt::kShortRunIdSize) +
+         (flags_.alias.empty() ? "" : " --grant " + set.claim.alias);
+}
+
+// The project has the work, so a failure here is not the verb's, and `prune` only keeps more.
+void TakenWork::note_taken(bool taken) const {
+  try {
+    if (set.host_directory.empty() || set.host_directory == sys::path_of(tree.get())) {
+      receipt::Records(site_.data).note_applied(set.run_id, set.claim.alias, taken);
+    }
+  } catch (const sys::Error& error) {
+    sys::log_warning(fmt::format("record that the run was {}: {}", outcome_, error.what()));
+  }
+}
+
+void tell_of_commits(const site::PrivateDirectory& data, const changes::ChangeSet& set) {
+  const receipt::History& history = set.claim.history;
+  if (history.git_error) {
+    print_note(*history.git_error);
+  }
+  if (!history.commits) {
+    return;
+  }
+  std::vector<std::string> places;
+  if (history.commits->elsewhere > 0 && history.commits->secrets.empty()) {
+    for (const git::Ref& ref :
+         git::read_bundle_header(changes::open_bundle(data, set).get()).refs) {
+      if (ref.id != history.head) {
+        places.push_back(git::short_name(ref));
+      }
+    }
+  }
+  const std::string elsewhere =
+      history.commits->elsewhere == 0
+          ? ""
+          : fmt::format(", and the patch lacks the work{}",
+                        places.empty() ? " of some" : " on " + changes::list_paths(places));
+  print_note(fmt::format("the run made {}{}; `runwax branch {:.12}` brings {}",
+                         sys::counted(history.commits->count, "commit"), elsewhere, set.run_id,
+                         history.commits->count == 1 ? "it" : "them"));
+}
+
+}  // namespace runwax::cli

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runwax/changes/demands.hpp"
+#include "runwax/cli/arguments.hpp"
+#include "runwax/cli/chosen_run.hpp"
+
+// What `apply` and `branch` have in common, and `diff` with them: they take the work of one run.
+namespace runwax::cli {
+
+struct TakeFlags {
+  // All but the operand RUN.
+  void declare(Arguments& arguments);
+
+  std::string run;
+  std::string alias;
+  std::optional<std::string> to;
+  bool dry_run = false;
+  bool allow_protected = false;
+  changes::Tolerance tolerance;
+  bool json = false;
+};
+
+class TakenWork {
+ public:
+  // Prints the run's headline. Fails if the patch holds a secret. `outcome` is such as "applied".
+  TakenWork(const site::Site& site, const TakeFlags& flags, std::string outcome);
+
+  // The flags that the run's end asks for, and which were not given.
+  [[nodiscard]] bool lacks_flags() const { return !unmet_.empty(); }
+  // With the keys that the two verbs share.
+  [[nodiscard]] json::Value report(const std::vector<std::string>& protected_paths) const;
+  // `more` is another cause, which no flag lifts.
+  void require_flags(const std::vector<std::string>& protected_paths,
+                     const std::string& more = "") const;
+  // The words after `runwax diff` that name this change set.
+  [[nodiscard]] std::string operands() const;
+  // Whether `prune` may remove the change set. A trial in another directory does not count.
+  void note_taken(bool taken) const;
+
+  VerifiedRun run;
+  changes::ChangeSet set;
+  sys::Fd tree;  // what the view stood for
+  std::string shown_tree;
+
+ private:
+  [[nodiscard]] std::vector<std::string> needed_flags(
+      const std::vector<std::string>& protected_paths) const;
+
+  const site::Site& site_;
+  const TakeFlags& flags_;
+  std::string outcome_;
+  std::vector<changes::Demand> unmet_;
+};
+
+// Says on stderr what the run did in git that its patch does not show.
+void tell_of_commits(const site::PrivateDirectory& data, const changes::ChangeSet& set);
+
+}  // namespace runwax::cli

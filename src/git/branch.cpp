@@ -1,0 +1,267 @@
+#include "runwax/git/branch.hpp"
+
+#include <algorithm>
+
+#include "rewrite.hpp"
+#include "runwax/cell/helper.hpp"
+#include "runwax/sys/file.hpp"
+#include "runwax/sys/path.hpp"
+#include "runwax/sys/temporary.hpp"
+#include "runwax/sys/text.hpp"
+#include "runwax/sys/wording.hpp"
+#include "runwax/views/tree.hpp"
+
+namespace runwax::git {
+namespace {
+
+constexpr std::chrono::hours kTimeToBranch{1};
+constexpr std::string_view kHeads = "refs/heads/";
+constexpr std::string_view kTags = "refs/tags/";
+
+// `Branched`, as a cell gives it.
+struct BranchedTexts {
+  std::string refs;
+  std::string refused;
+  std::string in_submodules;
+};
+
+// New objects stay out of the repository until all is well, and plain text of an encrypted file for
+// good.
+Git in_quarantine(const Git& host, const std::string& common_directory) {
+  const std::string objects = make_temporary_directory("objects");
+  make_temporary_directory("objects/pack");
+  make_temporary_directory("objects/info");
+  sys::create_file(AT_FDCWD, objects + "/info/alternates", common_directory + "/objects\n", 0644);
+  return host.with({"GIT_OBJECT_DIRECTORY=" + objects,
+                    "GIT_INDEX_FILE=" + make_temporary_directory("index") + "/index"});
+}
+
+// This runs in the cell.
+class Brancher {
+ public:
+  Brancher(const HostRepository& repository, const BranchOrder& order)
+      : order_(order),
+        host_(repository.git()
+                  .with({"GIT_NO_REPLACE_OBJECTS=1"})
+                  .with_settings({"core.filemode=true", "core.safecrlf=false",
+                                  "core.sparseCheckout=false", "core.splitIndex=false",
+                                  "index.sparse=false"})),
+        git_(in_quarantine(host_, repository.common_directory)),
+        rewriter_(host_, git_, order.prefix) {}
+
+  BranchedTexts run() {
+    if (!host_.try_run({"check-ref-format", std::string(kHeads) + order_.name}) ||
+        order_.name == "HEAD" || order_.name.starts_with('-')) {
+      sys::fail("git takes no branch named {}", sys::quoted(order_.name));
+    }
+    const std::vector<Ref> bundled = take_commits();
+    if (!answer_.refused.empty()) {
+      return answer_;
+    }
+    const std::string head = rewriter_.counterpart_of(order_.head);
+    add_ref(std::string(kHeads) + order_.name, commit_the_rest(head));
+    for (const Ref& ref : bundled) {
+      const std::string id = rewriter_.counterpart_of(git_.resolve({ref.id + "^{commit}"})[0]);
+      const bool is_tag = ref.name.starts_with(kTags);
+      if (is_tag || id != head) {
+        add_ref(fmt::format("{}{}-{}", is_tag ? kTags : kHeads, order_.name, short_name(ref)), id);
+      }
+    }
+    publish();
+    return answer_;
+  }
+
+ private:
+  void require_commits(Words commits) const {
+    std::erase(commits, "");
+    const Words found = host_.resolve(commits);
+    for (size_t at = 0; at < commits.size(); ++at) {
+      if (found[at].empty()) {
+        sys::fail("the repository lacks commit {}, on which the run's work stands; fetch it",
+                  commits[at]);
+      }
+    }
+  }
+
+  std::vector<Ref> take_commits() {
+    require_commits({order_.base});
+    if (order_.bundle < 0) {
+      require_commits({order_.head});
+      return {};
+    }
+    require_commits(read_bundle_header(order_.bundle).prerequisites);
+    const BundleHeader header = unbundle(git_, order_.bundle);
+    std::string revisions = as_lines(header.prerequisites, "^");
+    if (!order_.root.empty()) {
+      rewriter_.equate(order_.root, order_.base);
+      revisions += "^" + order_.root + "\n";
+    }
+    for (const Ref& ref : header.refs) {
+      revisions += ref.id + "\n";
+    }
+    for (const std::string& path : rewriter_.rewrite(revisions)) {
+      answer_.refused += order_.is_refused(path) ? path + '\0' : "";
+    }
+    return header.refs;
+  }
+
+  void write_content(const FinalFile& file, int destination) const {
+    views::read_range(order_.contents, file.offset, file.size,
+                      [&](std::string_view bytes) { sys::write_all(destination, bytes); });
+  }
+
+  [[nodiscard]] std::string records_of_undone(const std::string& head) const {
+    const std::set<std::string> undone(order_.undone.begin(), order_.undone.end());
+    std::string records;
+    for (const ChangedPath& change :
+         list_changes_between(git_, order_.base, undone.empty() ? order_.base : head)) {
+      records += undone.contains(change.path)
+                     ? index_record(change.old_mode, change.old_id, change.path)
+                     : "";
+    }
+    return records;
+  }
+
+  std::vector<FinalFile> files_outside_submodules() {
+    const std::string index = git_.run({"ls-files", "-z", "--stage", "-v"});
+    std::set<std::string_view> submodules;
+    for (const IndexEntry& entry : parse_index(index)) {
+      if (entry.is_submodule()) {
+        submodules.insert(entry.path);
+      }
+    }
+    std::vector<FinalFile> files;
+    for (const FinalFile& file : order_.files) {
+      std::string_view above = views::parent_of(file.path);
+      while (!above.empty() && !submodules.contains(above)) {
+        above = views::parent_of(above);
+      }
+      if (above.empty()) {
+        files.push_back(file);
+      } else {
+        answer_.in_submodules += file.path + '\0';
+      }
+    }
+    return files;
+  }
+
+  // Ordinary files go through a worktree of ours, so that git converts their line ends.
+  void stage(const std::vector<FinalFile>& files) const {
+    Words paths;
+    std::ranges::transform(files, std::back_inserter(paths), &FinalFile::path);
+    const std::set<std::string> filtered = rewriter_.select_filtered(paths);
+    Git staging = git_.with({"GIT_WORK_TREE=" + make_temporary_directory("worktree")});
+    staging.directory = make_temporary_directory("worktree");
+    const std::string nothing(git_.line({"hash-object", "--stdin"}).size(), '0');
+    std::string records;
+    Words ordinary;
+    for (const FinalFile& file : files) {
+      if (file.mode == 0) {
+        records.insert(0, index_record("0", nothing, file.path));
+      } else if (S_ISLNK(file.mode) || filtered.contains(file.path)) {
+        const sys::Fd content = sys::make_memory_file();
+        write_content(file, content.get());
+        records += index_record(fmt::format("{:o}", file.mode),
+                                S_ISLNK(file.mode) ? git_.line({"hash-object", "-w", "--stdin"},
+                                                               read_memory_file(content.get()))
+                                                   : rewriter_.clean(file.path, content.get()),
+                                file.path);
+      } else {
+        const std::string place = sys::join_path(staging.directory, file.path);
+        sys::make_directories(sys::parent_path(place), 0755);
+        write_content(
+            file,
+            sys::open_file(AT_FDCWD, place, O_WRONLY | O_CREAT, file.mode & ACCESSPERMS).get());
+        ordinary.push_back(file.path);
+      }
+    }
+    git_.run({"update-index", "-z", "--index-info"}, records);
+    staging.run({"update-index", "--add", "--replace", "-z", "--stdin"}, as_records(ordinary));
+  }
+
+  // Gives `head` if the run left nothing uncommitted. The same run always gives the same commit.
+  std::string commit_the_rest(const std::string& head) {
+    git_.run({"read-tree", head.empty() ? "--empty" : head});
+    const std::string before = git_.line({"write-tree", "--missing-ok"});
+    git_.run({"update-index", "-z", "--index-info"}, records_of_undone(head));
+    stage(files_outside_submodules());
+    const std::string tree = git_.line({"write-tree", "--missing-ok"});
+    if (tree == before) {
+      return head;
+    }
+    const std::string date = fmt::format("@{} +0000", order_.time);
+    Git author = git_.with({"GIT_AUTHOR_DATE=" + date, "GIT_COMMITTER_DATE=" + date});
+    if (!git_.with_settings({"user.useConfigOnly=true"}).try_run({"var", "GIT_COMMITTER_IDENT"})) {
+      author = author.with_settings({"user.name=runwax", "user.email=runwax@localhost"});
+    }
+    return author.line(
+        head.empty() ? Words{"commit-tree", tree} : Words{"commit-tree", "-p", head, tree},
+        order_.message);
+  }
+
+  void add_ref(std::string name, const std::string& id) {
+    while (std::ranges::count(refs_, name, &Ref::name) > 0) {
+      name += '-';
+    }
+    if (!id.empty()) {
+      answer_.refs += fmt::format("{} {}\n", id, name);
+      refs_.push_back({id, std::move(name)});
+    }
+  }
+
+  void publish() const {
+    std::string tips;
+    std::string updates;
+    for (const Ref& ref : refs_) {
+      const auto present = host_.try_run({"show-ref", "--verify", "--hash", ref.name});
+      if (present && sys::trim(*present) != ref.id) {
+        sys::fail("{} exists, and is another commit; nothing was made. Give another name",
+                  ref.name);
+      }
+      tips += ref.id + "\n";
+      updates += present ? "" : fmt::format("create {} {}\n", ref.name, ref.id);
+    }
+    const std::string objects = git_.run(
+        {"rev-list", "--objects", "--missing=allow-promisor", "--stdin", "--not", "--all"}, tips);
+    if (order_.dry_run) {
+      return;
+    }
+    if (!objects.empty()) {
+      const sys::Fd pack = sys::make_memory_file();
+      git_.run_between({"pack-objects", "--quiet", "--stdout"},
+                       sys::make_memory_file(objects).get(), pack.get());
+      sys::check(::lseek(pack.get(), 0, SEEK_SET), "rewind a pack");
+      host_.run_between({"index-pack", "--stdin"}, pack.get(), sys::make_memory_file().get());
+    }
+    host_.run({"update-ref", "-m", "runwax branch", "--stdin"}, updates);
+  }
+
+  const BranchOrder& order_;
+  Git host_;
+  Git git_;
+  Rewriter rewriter_;
+  std::vector<Ref> refs_;
+  BranchedTexts answer_;
+};
+
+}  // namespace
+
+Branched make_branches(const Location& repository, const BranchOrder& order,
+                       const Words& private_directories) {
+  const auto program = find_git();
+  if (!program || !repository.directories) {
+    sys::fail("{}", program ? "git cannot read the repository" : "git is not installed");
+  }
+  const HostRepository host =
+      host_repository(*program, repository.top.get(), repository.directories->own.get(),
+                      repository.directories->common.get());
+  cell::Cell cell = host.cell(private_directories);
+  cell.writable = {host.common_directory};
+  const auto texts =
+      cell::run<BranchedTexts>(cell, kTimeToBranch, [&] { return Brancher(host, order).run(); },
+                               {order.bundle, order.contents});
+  return {parse_refs(texts.refs), words_of(texts.refused, '\0'),
+          words_of(texts.in_submodules, '\0')};
+}
+
+}  // namespace runwax::git

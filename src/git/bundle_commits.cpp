@@ -1,0 +1,83 @@
+#include <set>
+
+#include "left_repository.hpp"
+#include "runwax/git/commits.hpp"
+#include "runwax/git/end_of_run.hpp"
+#include "runwax/sys/file.hpp"
+#include "runwax/sys/temporary.hpp"
+
+namespace runwax::git {
+namespace {
+
+std::string ids_of(const std::vector<Ref>& refs) {
+  std::string lines;
+  for (const Ref& ref : refs) {
+    lines += ref.id + "\n";
+  }
+  return lines;
+}
+
+void keep_those_with_new_commits(const Git& git, const std::string& old, std::vector<Ref>& refs) {
+  std::erase_if(refs, [](const Ref& ref) { return ref.id.empty(); });
+  const Words listed = words_of(git.run({"rev-list", "--stdin"}, ids_of(refs) + old));
+  const std::set<std::string> commits(listed.begin(), listed.end());
+  Words peeled;
+  for (const Ref& ref : refs) {
+    peeled.push_back(ref.id + "^{commit}");
+  }
+  peeled = git.resolve(peeled);
+  std::vector<Ref> kept;
+  for (size_t at = 0; at < refs.size(); ++at) {
+    if (commits.contains(peeled[at])) {
+      kept.push_back(refs[at]);
+    }
+  }
+  refs = std::move(kept);
+}
+
+void write_bundle(const Git& git, const std::vector<Ref>& refs, const std::string& excluded,
+                  int bundle) {
+  std::string updates;
+  std::string names;
+  for (const Ref& ref : refs) {
+    if (ref.name == "HEAD") {
+      git.run({"update-ref", "--no-deref", "HEAD", ref.id});
+    } else {
+      updates += fmt::format("update {} {}\n", ref.name, ref.id);
+    }
+    names += ref.name + "\n";
+  }
+  git.run({"update-ref", "--stdin"}, updates);
+  git.run_between({"bundle", "create", "--quiet", "-", "--stdin"},
+                  sys::make_memory_file(names + excluded).get(), bundle);
+}
+
+}  // namespace
+
+Bundled bundle_commits(const ViewRepositories& repositories, int bundle) {
+  const MadeRepository& made = *repositories.main();
+  const LeftRepository left(repositories.program, repositories.view, made);
+  std::vector<Ref> refs = left.list_work();
+  Bundled bundled{.head = refs[0].id.empty() ? made.head : refs[0].id};
+  const std::string old = as_lines(made.tips, "^");
+  const Git git = left.for_objects();
+  keep_those_with_new_commits(git, old, refs);
+  if (refs.empty()) {
+    return bundled;
+  }
+  // The host lacks the one commit that a subdirectory begins with.
+  write_bundle(git, refs, repositories.is_subdirectory ? "" : old, bundle);
+
+  const Git& clean = bundled.git.emplace(left.as_it_began());
+  const std::string revisions = ids_of(unbundle(clean, bundle).refs) + old;
+  bundled.objects =
+      words_of(clean.run({"rev-list", "--objects", "--no-object-names",
+                          made.is_partial ? "--missing=allow-any" : "--missing=error", "--stdin"},
+                         revisions));
+  bundled.commits = words_of(clean.run({"rev-list", "--stdin"}, revisions));
+  const std::string reached = bundled.head.empty() ? "" : "^" + bundled.head + "\n";
+  bundled.elsewhere = words_of(clean.run({"rev-list", "--stdin"}, revisions + reached)).size();
+  return bundled;
+}
+
+}  // namespace runwax::git

@@ -1,0 +1,100 @@
+#include "runwax/git/commits.hpp"
+
+#include "runwax/sys/error.hpp"
+#include "runwax/sys/temporary.hpp"
+#include "runwax/sys/text.hpp"
+#include "runwax/views/tree.hpp"
+
+namespace runwax::git {
+namespace {
+
+constexpr uint64_t kMaxHeaderBytes = uint64_t{4} << 20;
+
+std::vector<std::vector<ChangedPath>> run_diff_tree(const Git& git, const Words& operands,
+                                                    std::string_view input) {
+  Words arguments{
+      "diff-tree", "-r", "-m", "-z", "--root", "--no-renames", "--ignore-submodules=none"};
+  arguments.insert(arguments.end(), operands.begin(), operands.end());
+  const std::string output = git.run(arguments, input);
+  const std::vector<std::string_view> fields = sys::split(output, '\0');
+  std::vector<std::vector<ChangedPath>> lists(1);
+  for (size_t at = 0; at + 1 < fields.size(); ++at) {
+    if (fields[at].starts_with(':')) {
+      const Words parts = words_of(fields[at].substr(1), ' ');
+      lists.back().push_back(
+          {std::string(fields[++at]), parts.at(0), parts.at(1), parts.at(2), parts.at(3)});
+    } else if (!lists.back().empty()) {
+      lists.emplace_back();
+    }
+  }
+  return lists;
+}
+
+}  // namespace
+
+std::string short_name(const Ref& ref) {
+  const size_t kind = ref.name.find('/') + 1;
+  const size_t slash = ref.name.find('/', kind);
+  return ref.name.substr(slash == std::string::npos ? kind : slash + 1);
+}
+
+BundleHeader read_bundle_header(int bundle) {
+  std::string text;
+  views::read_range(bundle, 0, kMaxHeaderBytes, [&](std::string_view bytes) { text += bytes; });
+  const size_t end = text.find("\n\n");
+  if (end == std::string::npos) {
+    sys::fail("the bundle has no header");
+  }
+  BundleHeader header{.size = static_cast<off_t>(end + 2)};
+  for (const std::string& line : words_of(std::string_view(text).substr(0, end))) {
+    const std::string first = line.substr(0, line.find(' '));
+    if (is_object_id(first) && first != line) {
+      header.refs.push_back({first, line.substr(first.size() + 1)});
+    } else if (first.starts_with('-') && is_object_id(first.substr(1))) {
+      header.prerequisites.push_back(first.substr(1));
+    }
+  }
+  return header;
+}
+
+BundleHeader unbundle(const Git& git, int bundle) {
+  BundleHeader header = read_bundle_header(bundle);
+  sys::check(::lseek(bundle, header.size, SEEK_SET), "find the bundle's pack");
+  git.run_between({"index-pack", "--stdin", "--fix-thin"}, bundle, sys::make_memory_file().get());
+  return header;
+}
+
+std::vector<std::vector<ChangedPath>> list_changes(const Git& git, const Words& commits) {
+  return run_diff_tree(git, {"--stdin"}, as_lines(commits));
+}
+
+std::vector<ChangedPath> list_changes_between(const Git& git, const std::string& from,
+                                              const std::string& to) {
+  if (from == to) {
+    return {};
+  }
+  const auto or_empty_tree = [&](const std::string& commit) {
+    return commit.empty() ? git.line({"hash-object", "-t", "tree", "--stdin"}) : commit;
+  };
+  return run_diff_tree(git, {or_empty_tree(from), or_empty_tree(to)}, "").front();
+}
+
+std::string index_record(std::string_view mode, std::string_view id, std::string_view path) {
+  return fmt::format("{} {}\t{}{}", mode, id, path, '\0');
+}
+
+std::map<std::string, std::string> find_filtered(const Git& git, const Words& paths) {
+  const Words fields =
+      paths.empty()
+          ? Words()
+          : words_of(git.run({"check-attr", "-z", "--stdin", "filter"}, as_records(paths)), '\0');
+  std::map<std::string, std::string> filtered;
+  for (size_t at = 0; at + 2 < fields.size(); at += 3) {
+    if (fields[at + 2] != "unspecified" && fields[at + 2] != "unset") {
+      filtered[fields[at]] = fields[at + 2];
+    }
+  }
+  return filtered;
+}
+
+}  // namespace runwax::git

@@ -1,0 +1,205 @@
+#include <algorithm>
+#include <filesystem>
+
+#include "left_repository.hpp"
+#include "runwax/git/commits.hpp"
+#include "runwax/git/end_of_run.hpp"
+#include "runwax/git/names.hpp"
+#include "runwax/sys/file.hpp"
+#include "runwax/sys/path.hpp"
+#include "runwax/sys/text.hpp"
+
+namespace runwax::git {
+namespace {
+
+constexpr size_t kMaxRepositoriesListed = 1000;
+
+// git would wait at one for ever.
+bool has_fifo_for_rules(const std::string& view) {
+  std::error_code unread;
+  std::filesystem::recursive_directory_iterator at(view, unread);
+  for (; at != std::filesystem::end(at); at.increment(unread)) {
+    if (static_cast<size_t>(at.depth()) >= views::kMaxDepth) {
+      at.disable_recursion_pending();
+    }
+    if (at->path().filename().native().starts_with(".git") && at->is_fifo(unread)) {
+      return true;
+    }
+  }
+  return false;
+}
+
+class ViewLister {
+ public:
+  ViewLister(const ViewRepositories& repositories, const views::Baseline& baseline)
+      : repositories_(repositories),
+        baseline_(baseline),
+        is_safe_(!has_fifo_for_rules(repositories.view)) {
+    for (const MadeRepository& made : repositories.made) {
+      old_tips_ += as_lines(made.tips, "^");
+    }
+  }
+
+  Listing run() {
+    for (const MadeRepository& made : repositories_.made) {
+      add_repository(made.path);
+    }
+    return std::move(listing_);
+  }
+
+ private:
+  void add_repository(const std::string& path) {
+    if (!met_.insert(path).second ||
+        !views::try_open_beneath(view_.get(), path, O_PATH | O_DIRECTORY)) {
+      return;
+    }
+    const auto known = std::ranges::find(repositories_.made, path, &MadeRepository::path);
+    const MadeRepository made =
+        known != repositories_.made.end()
+            ? *known
+            : MadeRepository{.path = path, .sha256 = repositories_.made.front().sha256};
+    Words nested;
+    try {
+      if (!is_safe_ || met_.size() > kMaxRepositoriesListed) {
+        sys::fail("git cannot list it");
+      }
+      const LeftRepository left(repositories_.program, sys::join_path(repositories_.view, path),
+                                made);
+      nested = add_files(left, made);
+      listing_.add(Mark::kAnswered, path);
+      add_commits(left, made);
+    } catch (const std::exception&) {
+      if (!listing_.has(Mark::kAnswered, path)) {
+        listing_.add(Mark::kUnanswered, path);
+      }
+    }
+    for (const std::string& one : nested) {
+      add_repository(one);
+    }
+  }
+
+  // Gives the repositories that lie in this one.
+  Words add_files(const LeftRepository& left, const MadeRepository& made) {
+    const Git git = left.for_files();
+    const std::string index = git.run({"ls-files", "-z", "--stage", "-v"});
+    Words nested;
+    Words added;
+    const auto add = [&](std::string_view name, bool is_repository) {
+      std::string path = views::child_path(made.path, name);
+      const views::Entry* const old = views::find_entry(baseline_.entries, path);
+      const bool is_new = old == nullptr || old->is_directory();
+      if (is_new) {
+        listing_.add_seen(path);
+        added.emplace_back(name);
+      }
+      if (is_repository) {
+        nested.push_back(std::move(path));
+      }
+      return is_new && !is_repository;
+    };
+    for (const IndexEntry& entry : parse_index(index)) {
+      if (entry.is_skipped()) {
+        skipped_.insert(views::child_path(made.path, entry.path));
+      }
+      if (add(entry.path, entry.is_submodule())) {
+        add_tracked(views::child_path(made.path, entry.path));
+      }
+    }
+    for (const std::string& name :
+         words_of(git.run({"ls-files", "-z", "--others", "--exclude-standard"}), '\0')) {
+      add(std::string_view(name).substr(0, name.find_last_not_of('/') + 1), name.ends_with('/'));
+    }
+    Words filtered = made.filtered;
+    for (const auto& [name, filter] : find_filtered(git, made.shared.empty() ? Words() : added)) {
+      filtered.push_back(name);
+    }
+    add_unconverted(left, made, filtered);
+    return nested;
+  }
+
+  void add_tracked(const std::string& path) {
+    listing_.add(Mark::kTracked, path);
+    for (auto above = views::parent_of(path); !above.empty(); above = views::parent_of(above)) {
+      if (std::ranges::binary_search(repositories_.borrowed, above)) {
+        listing_.add(Mark::kLost, path);
+      }
+    }
+  }
+
+  // The view's filter knows only the versions that were checked out on the host. A checkout of any
+  // other leaves the blob itself in the file.
+  void add_unconverted(const LeftRepository& left, const MadeRepository& made, const Words& names) {
+    Words paths;
+    Words ids;
+    for (const std::string& name : names) {
+      std::string path = views::child_path(made.path, name);
+      const sys::Fd file = views::try_open_regular(view_.get(), path);
+      const auto size = static_cast<uint64_t>(file ? sys::stat_fd(file.get()).st_size : 0);
+      BlobHasher hasher(size, made.sha256 ? kSha256IdSize : kSha1IdSize);
+      views::read_range(file.get(), 0, size, [&](std::string_view bytes) { hasher.update(bytes); });
+      std::string id = hasher.finish();
+      if (size > 0 && !sys::try_stat(AT_FDCWD, made.shared + "/clean/" + id)) {
+        paths.push_back(std::move(path));
+        ids.push_back(std::move(id));
+      }
+    }
+    ids = ids.empty() ? ids : left.as_it_began().resolve(ids);
+    for (size_t at = 0; at < ids.size(); ++at) {
+      if (!ids[at].empty()) {
+        listing_.add(Mark::kUnconverted, paths[at]);
+      }
+    }
+  }
+
+  void add_commits(const LeftRepository& left, const MadeRepository& made) {
+    if (left.is_linked_worktree()) {
+      return;
+    }
+    const Git git = left.for_objects();
+    const std::vector<Ref> refs = left.list_work();
+    if (made.path.empty()) {
+      add_committed(
+          list_changes_between(git, made.head, refs[0].id.empty() ? made.head : refs[0].id));
+      return;
+    }
+    std::string revisions;
+    for (const Ref& ref : refs) {
+      revisions += ref.id.empty() ? "" : ref.id + "\n";
+    }
+    if (!git.run({"rev-list", "--max-count=1", "--ignore-missing", "--stdin"},
+                 revisions + old_tips_)
+             .empty()) {
+      listing_.add(Mark::kLost, made.path);
+    }
+  }
+
+  void add_committed(const std::vector<ChangedPath>& changes) {
+    const std::set<std::string> dirty(repositories_.dirty_paths.begin(),
+                                      repositories_.dirty_paths.end());
+    for (const ChangedPath& change : changes) {
+      if (change.old_mode != kSubmoduleMode && change.new_mode != kSubmoduleMode &&
+          !skipped_.contains(change.path) && !dirty.contains(change.path) &&
+          (views::find_entry(baseline_.entries, change.path) != nullptr ||
+           change.old_mode == "000000")) {
+        listing_.add(Mark::kCommitted, change.path);
+      }
+    }
+  }
+
+  const ViewRepositories& repositories_;
+  const views::Baseline& baseline_;
+  bool is_safe_;
+  sys::Fd view_ = sys::open_directory(AT_FDCWD, repositories_.view);
+  std::string old_tips_;
+  std::set<std::string> met_;
+  std::set<std::string> skipped_;  // as a sparse checkout does
+  Listing listing_;
+};
+
+}  // namespace
+
+Listing list_view(const ViewRepositories& repositories, const views::Baseline& baseline) {
+  return ViewLister(repositories, baseline).run();
+}
+
+}  // namespace runwax::git

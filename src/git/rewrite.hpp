@@ -1,0 +1,43 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+
+#include "runwax/git/commits.hpp"
+
+// Makes a run's commits into those that the same commands would have made on the host: with the
+// rest of the repository around a subdirectory, and with the host's filters applied, so that a file
+// of git-crypt's is encrypted. All others keep their ids. This runs in a cell.
+namespace runwax::git {
+
+class Rewriter {
+ public:
+  // `host` has only the host's objects. `git` has those of the run too, and an index of its own.
+  Rewriter(Git host, Git git, std::string prefix);
+
+  // `commit` stands for `counterpart`, which is the host's.
+  void equate(const std::string& commit, const std::string& counterpart);
+  // All that these revisions reach. Gives the paths that they change, from the top.
+  std::set<std::string> rewrite(const std::string& revisions);
+  [[nodiscard]] std::string counterpart_of(const std::string& commit) const;
+
+  // Those of the paths to which the host applies a filter.
+  [[nodiscard]] std::set<std::string> select_filtered(const Words& paths) const;
+  // Stores a file's content as `git add` would at that path, and gives the blob's id.
+  [[nodiscard]] std::string clean(const std::string& path, int content) const;
+
+ private:
+  std::string blob_for(const std::string& path, const ChangedPath& change);
+  std::string make_tree(const std::string& commit, const std::string& parent);
+  void rewrite_commit(const Words& commit_and_parents);
+
+  Git host_;
+  Git git_;
+  std::string prefix_;
+  Words filters_;  // the names of those that the host has
+  std::set<std::string> filtered_;
+  std::map<std::string, std::string> counterparts_;
+};
+
+}  // namespace runwax::git

@@ -1,0 +1,68 @@
+#include "layer.hpp"
+
+#include "runwax/layout/disk.hpp"
+#include "runwax/runtime/id_maps.hpp"
+#include "runwax/sys/mount.hpp"
+#include "runwax/sys/procfs.hpp"
+#include "runwax/sys/text.hpp"
+
+namespace runwax::layout {
+namespace {
+
+// To an overlay, the device 0 in its upper layer says that nothing is there.
+void cover(int upper, const std::string& path, views::Owner owner) {
+  sys::Fd directory = sys::duplicate(upper);
+  for (const std::string_view name : sys::split(views::parent_of(path), '/')) {
+    const std::string part(name);
+    directory = sys::try_stat(directory.get(), part)
+                    ? sys::open_directory(directory.get(), part)
+                    : make_disk_directory(directory.get(), part).directory;
+    sys::check(::fchown(directory.get(), owner.uid, owner.gid), "give a directory away");
+  }
+  sys::check(::mknodat(directory.get(), std::string(views::name_of(path)).c_str(), S_IFCHR, 0),
+             "hide {}", sys::printable(path));
+}
+
+}  // namespace
+
+sys::Fd make_private_layer(int space, int lower, std::optional<views::Owner> owner,
+                           std::span<const std::string> covered) {
+  sys::attach_mount(lower, make_disk_directory(space, "lower").directory.get());
+  const struct stat status = sys::stat_fd(lower);
+  const views::Owner user = owner.value_or(views::Owner{status.st_uid, status.st_gid});
+  const sys::Fd upper = make_disk_directory(space, "upper").directory;
+  for (const std::string& path : covered) {
+    cover(upper.get(), path, user);
+  }
+  sys::check(::fchown(upper.get(), user.uid, user.gid), "set the owner of a private layer");
+  sys::check(::fchmod(upper.get(), status.st_mode & ALLPERMS), "set the mode of a private layer");
+  make_disk_directory(space, "work");
+  // Relative, because the workload can read these options.
+  sys::check(::fchdir(space), "enter a private layer");
+  std::vector<sys::FilesystemOption> options{
+      {"lowerdir", "lower"}, {"upperdir", "upper"}, {"workdir", "work"}};
+  if (!sys::in_initial_user_namespace()) {
+    options.emplace_back("userxattr", "");
+  }
+  return sys::make_filesystem("overlay", options, 0);
+}
+
+void try_lend(int mount, views::Owner user) {
+  const struct stat status = sys::stat_fd(mount);
+  if (status.st_uid == user.uid || !sys::in_initial_user_namespace()) {
+    return;
+  }
+  const auto swap = [](uint32_t owner, uint32_t borrower) {
+    std::vector<spec::IdMapping> map{{owner, borrower, 1}};
+    if (owner != borrower) {
+      map.push_back({borrower, owner, 1});
+    }
+    return map;
+  };
+  const sys::Fd ids =
+      runtime::make_user_namespace({swap(status.st_uid, user.uid), swap(status.st_gid, user.gid)});
+  sys::try_change_mount(mount, {.set = MOUNT_ATTR_IDMAP, .user_namespace = ids.get()},
+                        sys::Depth::kTop);
+}
+
+}  // namespace runwax::layout

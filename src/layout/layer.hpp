@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+
+#include "runwax/views/copy.hpp"
+
+// An overlay that takes a run's writes to an image or a borrowed directory. For `create`.
+namespace runwax::layout {
+
+// The calling thread has a mount namespace of its own, in which `space`, an empty directory, lies.
+// `lower` is a detached mount, and `covered` are paths in it that the overlay is to lack. Its top
+// belongs to `owner`, or else to the owner of `lower`.
+sys::Fd make_private_layer(int space, int lower, std::optional<views::Owner> owner,
+                           std::span<const std::string> covered);
+
+// Shows the files of the directory's owner as the user's, where the host allows that. The caller
+// has one thread.
+void try_lend(int mount, views::Owner user);
+
+}  // namespace runwax::layout
