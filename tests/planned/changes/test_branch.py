@@ -1,0 +1,105 @@
+"""The workload's commits, and `branch`."""
+
+import json
+
+import pytest
+
+from planned.checkout import Checkout
+from planned.workspace import sha256, tree_at
+
+ELSEWHERE = ("git checkout -qb fix/sum; echo fixed > file; git commit -qam fix; git tag v1; "
+             "git checkout -q main; echo stashed > file; git stash -q; "
+             "git checkout -q --detach; git commit -q --allow-empty -m alone; git checkout -q main")
+
+
+@pytest.fixture
+def checkout(runtime, bundle):
+    made = Checkout(runtime, bundle)
+    made.commit({})
+    return made
+
+
+def test_work_on_other_branches_is_kept_and_named(checkout):
+    checkout.sh(ELSEWHERE)
+    for verb in ("diff", "apply"):
+        said = checkout.call(verb, "last")
+        assert "on fix/sum, v1, stash-0, detached-0; `runwax branch" in said.stderr
+        assert "changed nothing" not in said.stdout
+    assert json.loads(checkout.call("prune", "--older-than", "0s", "--json").stdout)["unapplied"]
+    bundle = checkout.save_output(checkout.home / "bundle", "diff", "last", "--bundle")
+    checkout.host(f"git bundle verify -q {bundle}")
+    assert checkout.summary()["commits"]["digest"] == "sha256:" + sha256(bundle.read_bytes())
+
+    checkout.host("echo mine >> file; touch staged; git add staged")
+    before = tree_at(checkout.project), (checkout.project / ".git/index").read_bytes()
+    checkout.call("branch", "last", "w", "--dry-run")
+    assert checkout.host("git branch --list 'w*'") == ""
+    checkout.call("branch", "last", "w")
+    checkout.call("branch", "last", "w")
+    assert (tree_at(checkout.project), (checkout.project / ".git/index").read_bytes()) == before
+    assert checkout.host("git show w-fix/sum:file w-stash-0:file w-v1:file; git fsck --no-dangling; "
+                         "git log -1 --format=%s w-detached-0").split() == [
+        "fixed", "stashed", "fixed", "alone"]
+    assert json.loads(checkout.call("prune", "--older-than", "0s", "--json").stdout)["change_sets"]
+
+
+def test_the_last_commit_has_what_the_run_left_and_none_of_the_users_edits(checkout):
+    checkout.commit({"mine": "old\n", "undone": "old\n"})
+    checkout.host("echo draft > mine; touch notes")
+    ids = checkout.sh("echo new | tee file undone > added; git add file undone added; "
+                      "git commit -qm one; git rev-parse HEAD; echo old > undone; rm added; "
+                      "ln -s file link; touch tool; chmod +x tool").lines
+    made = json.loads(checkout.call("branch", "last", "--json").stdout)["refs"][0]["ref"]
+    assert made == "refs/heads/runwax/" + checkout.last("exit")["run"][:12]
+    assert checkout.host(f"git rev-parse {made}~").split() == ids
+    assert checkout.host(f"git diff --summary --stat main {made} | cut -d'|' -f1").split() == (
+        "file link tool 3 files changed, 2 insertions(+), 1 deletion(-) "
+        "create mode 120000 link create mode 100755 tool").split()
+
+
+def test_a_protected_path_counts_in_any_commit(checkout):
+    checkout.sh("touch .envrc; ln -s /etc out; ln -s file in; git add -A; git commit -qm one; "
+                "git rm -q .envrc out; git commit -qm two")
+    assert checkout.changed() == ["in"]
+    assert "run code: .envrc, out;" in checkout.failure("branch", "last")
+    assert "a commit touches .envrc, out" in checkout.gate("--allow-any-input").stderr
+    checkout.gate("--allow-any-input", "--allow-protected").check()
+    checkout.call("branch", "last", "--allow-protected")
+
+
+def test_a_hook_that_only_the_users_config_names_counts_too(checkout):
+    checkout.sh("git checkout -qb side; mkdir hooks; touch hooks/pre-push; git add -A; "
+                "git commit -qm one; git checkout -q main")
+    checkout.call("branch", "last", "--dry-run")
+    checkout.host("git config --global core.hooksPath hooks")
+    assert "run code: hooks/pre-push" in checkout.failure("branch", "last")
+
+
+@pytest.mark.parametrize("script", [
+    "echo $KEY > key; git add key; git commit -qm one; git rm -q key; git commit -qm two",
+    "git commit -q --allow-empty -m $KEY", "echo $KEY > file; git stash -q",
+    "git checkout -qb $KEY; git commit -q --allow-empty -m x; git checkout -q main",
+    "git commit -q --allow-empty -m x; git tag -m $KEY v1"])
+def test_a_secret_counts_anywhere_in_the_commits(checkout, script):
+    checkout.add_secret("key", b"sk-made-up-0123456789", env="KEY")
+    checkout.sh(script, plan_secrets="key")
+    assert "secret key" in checkout.failure("branch", "last", "--allow-protected")
+    assert "secret key" in checkout.failure("diff", "last", "--bundle")
+    assert "a commit of workspace holds" in checkout.gate("--allow-any-input").stderr
+    assert "sk-made" not in str(checkout.receipts()) + checkout.call("apply", "last").stderr
+    checkout.sh(script.replace("$KEY", "harmless"), plan_secrets="key")
+    checkout.call("branch", "last")
+
+
+def test_branch_names_what_stands_in_its_way(checkout, scratch):
+    checkout.sh("touch new; exit 3", check=False)
+    assert "--allow-failure" in checkout.failure("branch", "last")
+    checkout.sh("touch new; git add new; git commit -qm new")
+    assert "refs/heads/main exists" in checkout.failure("branch", "last", "main")
+    assert "no branch named" in checkout.failure("branch", "last", "a b")
+    checkout.host(f"git init -q {scratch}/other")
+    assert "lacks commit" in checkout.failure("branch", "last", "--to", scratch / "other")
+    bundle = checkout.data / "changes" / checkout.last("exit")["run"] / "workspace.bundle"
+    bundle.write_bytes(bundle.read_bytes() + b"x")
+    assert "not the bundle that the receipt names" in checkout.failure("branch", "last")
+    assert checkout.host("git for-each-ref --format='%(refname)'") == "refs/heads/main\n"
