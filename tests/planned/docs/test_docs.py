@@ -14,10 +14,16 @@ from harness.podman import configure_engines, pack
 from planned.examples import PAGES, TOP, examples_in
 from planned.manuals import help_examples, verbs
 from planned.shipped import parse_commented, shared_dir
-from planned.workspace import GIT_ENV, Workspace
+from planned.workspace import GIT_ENV, Workspace, install
 
 PLACEHOLDERS = {"IMAGE": "localhost/agent", "RUN": "job-42"}
 KEPT = [".config/runwax", ".local/state/runwax", "src"]
+
+AGENT = """#!/bin/sh
+[ -w file ] || exit 0
+echo changed >> file
+git -c user.name=agent -c user.email=agent@example.com commit -qam "Change the file"
+"""
 
 FIRST_DAY = """
 podman import --quiet "$ARCHIVE" "$IMAGE"
@@ -43,8 +49,9 @@ class Reader:
     def begin(self):
         configure_engines()
         agent = make_rootfs(self.directory / "rootfs") / "bin/agent"
-        agent.write_text('#!/bin/sh\n[ ! -w file ] || echo changed >> file\n')
+        agent.write_text(AGENT)
         agent.chmod(0o755)
+        install(self.directory / "rootfs", "/usr/bin/git")
         self.env["ARCHIVE"] = str(pack(self.directory / "rootfs"))
         self.sh(FIRST_DAY, self.user.home).check()
         self.starter = parse_commented((self.config / "policy.json").read_text())
