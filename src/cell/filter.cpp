@@ -40,7 +40,7 @@ constexpr std::string_view kForPrograms =
     "getppid getpgrp getpgid getgroups getresuid getresgid getrlimit ugetrlimit getrusage times "
     "arch_prctl set_tid_address set_thread_area sigaltstack sigreturn rt_sigsuspend nanosleep "
     "alarm setitimer clock_getres poll ppoll ppoll_time64 select _newselect pselect6 eventfd2 "
-    "epoll_create1 epoll_ctl epoll_wait epoll_pwait mincore msync memfd_create";
+    "epoll_create1 epoll_ctl epoll_wait epoll_pwait mincore msync memfd_create pidfd_open";
 // Landlock does not cover these, so it takes a read-only mount to confine them.
 constexpr std::string_view kForModes = "chmod fchmod fchmodat utime utimes utimensat";
 
@@ -73,7 +73,7 @@ void load_filter(const Cell& cell, Namespaces namespaces) {
   if (cell.runs_programs) {
     allow(kForPrograms);
     allow("clone", {{clone_flags, SCMP_CMP_MASKED_EQ, CLONE_NEWUSER, 0}});
-    allow(namespaces == Namespaces::kOwn ? "kill tgkill setsid setpgid" : "");
+    allow(namespaces == Namespaces::kOwn ? "kill tgkill pidfd_send_signal setsid setpgid" : "");
     allow(namespaces == Namespaces::kOwn || !cell.writable.empty() ? kForModes : "");
     allow("ioctl", {is(1, FIOCLEX)});
   } else {

@@ -1,6 +1,7 @@
 #include "runwax/git/program.hpp"
 
 #include <algorithm>
+#include <csignal>
 #include <cstdlib>
 #include <filesystem>
 
@@ -71,6 +72,18 @@ void act_as(cell::Cell& cell, const struct stat& owned) {
   }
 }
 
+void kill_if_idle(pid_t child, std::chrono::seconds patience) {
+  const sys::Fd process = sys::open_pidfd(child);
+  clockid_t clock{};
+  ::clock_getcpuclockid(child, &clock);
+  for (timespec before{}, now{}; !sys::wait_readable(process.get(), patience / 2); before = now) {
+    if (::clock_gettime(clock, &now) == 0 && now.tv_sec == before.tv_sec &&
+        now.tv_nsec == before.tv_nsec) {
+      sys::send_signal(process.get(), SIGKILL);
+    }
+  }
+}
+
 }  // namespace
 
 std::optional<std::string> find_git() {
@@ -115,7 +128,11 @@ void Git::run_between(const Words& arguments, int input, int output) const {
        "PATH=" + variable_of_caller("PATH").value_or("/usr/local/bin:/usr/bin:/bin")});
   command.answer = output;
   const sys::Fd complaints = sys::make_memory_file();
-  const sys::ExitStatus status = sys::wait_for_child(sys::spawn(command, input, complaints.get()));
+  const pid_t child = sys::spawn(command, input, complaints.get());
+  if (patience) {
+    kill_if_idle(child, *patience);
+  }
+  const sys::ExitStatus status = sys::wait_for_child(child);
   if (!status.success()) {
     const auto size = static_cast<uint64_t>(sys::stat_fd(complaints.get()).st_size);
     std::string last_words;

@@ -17,6 +17,7 @@ namespace {
 
 // A filter may have gigabytes to read, but one that waits for a passphrase must not hang a start.
 constexpr std::chrono::minutes kTimeToSurvey{5};
+constexpr std::chrono::seconds kPatience{20};
 constexpr std::string_view kUnborn = "-";
 
 // This runs in the cell.
@@ -25,6 +26,7 @@ class Surveyor {
   Surveyor(const HostRepository& repository, const std::string& prefix)
       : repository_(repository), prefix_(prefix), git_(repository.git()) {
     git_.directory = sys::join_path(repository.top, prefix);
+    git_.patience = kPatience;
   }
 
   Survey run(Extent extent) {
@@ -91,10 +93,13 @@ class Surveyor {
                         rules_above(".gitattributes", RuleKind::kAttributes);
     survey.last_attributes = info_rules("attributes", RuleKind::kAttributes);
     survey.filtered = list_filtered(survey.index);
+    Git with_filters = git_;
+    with_filters.patience.reset();
     // git-lfs would keep what it cleans in the repository, which is read-only here.
-    const auto status = git_.with_settings({"lfs.storage=" + make_temporary_directory("lfs")})
-                            .try_run({"status", "--porcelain", "-z", "-uno", "--no-renames",
-                                      "--ignore-submodules=dirty", "."});
+    const auto status =
+        with_filters.with_settings({"lfs.storage=" + make_temporary_directory("lfs")})
+            .try_run({"status", "--porcelain", "-z", "-uno", "--no-renames",
+                      "--ignore-submodules=dirty", "."});
     survey.status = status ? "" : "?";
     for (const std::string& record : words_of(status.value_or(""), '\0')) {
       survey.status.append(record, 0, 3).append(views::relative_to(prefix_, record.substr(3)));

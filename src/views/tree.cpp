@@ -101,7 +101,10 @@ sys::Fd try_open_regular(int root, std::string_view path) {
     return {};
   }
   // Without O_NONBLOCK, the holder of a lease could make us wait.
-  return sys::try_open(AT_FDCWD, sys::fd_path(handle.get()), O_RDONLY | O_NONBLOCK);
+  sys::Fd file = sys::try_open(AT_FDCWD, sys::fd_path(handle.get()), O_RDONLY | O_NONBLOCK);
+  // git's cells have no /proc, and no device that could have taken the file's place.
+  return file || errno != ENOENT ? std::move(file)
+                                 : try_open_beneath(root, path, O_RDONLY | O_NONBLOCK | O_NOFOLLOW);
 }
 
 uint64_t read_range(int fd, uint64_t offset, uint64_t size, const Sink& sink) {

@@ -15,6 +15,7 @@ class Checkout(Workspace):
     def __init__(self, runtime: Runtime, bundle: Bundle) -> None:
         super().__init__(runtime, bundle)
         install(bundle.rootfs, "/usr/bin/git")
+        bundle.process["env"] = ["PATH=/bin:/usr/bin"]
         self.home = runtime.directory / "home"
         write_files(self.home, {".gitconfig": "[user]\nname = Owner\nemail = owner@example.com\n"})
         self.env = {"PATH": GIT_ENV["PATH"], "HOME": str(self.home), "GIT_CONFIG_NOSYSTEM": "1"}

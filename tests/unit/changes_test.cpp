@@ -159,19 +159,19 @@ TEST_CASE("an edit is found even if size and time are as before") {
   CHECK(workspace.changed_paths() == "mapped rewritten ");
 }
 
-TEST_CASE("a change set follows the input's ignore rules, not the workload's") {
+TEST_CASE(
+    "where git is not asked, a change set follows the input's ignore rules, not the workload's") {
   Workspace workspace;
   workspace.source.write(".gitignore", "*.log\nbuild/\n");
   workspace.source.write("sub/.gitignore", "!keep.log\n");
-  workspace.source.write("build/tracked", "old");
   workspace.source.write(".env", "secret");
   workspace.fill({.hide = {".env"}});
-  for (const char* name : {"a.log", "sub/keep.log", "build/new", "build/tracked", ".env",
-                           ".git/config", "sub/.git/HEAD", "sneaked"}) {
+  for (const char* name :
+       {"a.log", "sub/keep.log", "build/new", ".env", ".git/config", "sub/.git/HEAD", "sneaked"}) {
     workspace.write(name, "new");
   }
   workspace.write(".gitignore", "sneaked\n");
-  CHECK(workspace.changed_paths() == ".gitignore build/tracked sneaked sub/keep.log ");
+  CHECK(workspace.changed_paths() == ".gitignore sneaked sub/keep.log ");
   CHECK(workspace.taken.omitted == 1);  // .env
 }
 

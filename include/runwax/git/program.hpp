@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <optional>
 #include <span>
 #include <string>
@@ -38,6 +39,8 @@ struct Git {
   std::string directory = "/";
   Words environment;
   Words settings;  // each KEY=VALUE
+  // git is killed once it has done nothing for this long, as it does at a FIFO.
+  std::optional<std::chrono::seconds> patience;
 };
 
 // Each followed by a newline, and behind `prefix`.

@@ -24,7 +24,7 @@ def test_a_conflict_names_the_files_and_changes_nothing(workspace):
     workspace.sh("echo new | tee file calm added; rm deleted")
     write_files(workspace.project, dict.fromkeys(["file", "deleted", "added", "unrelated"], "mine"))
     before = tree_at(workspace.project)
-    assert "as the run found them: added, deleted, file;" in workspace.failure("apply", "last")
+    assert "collide with others in added, deleted, file;" in workspace.failure("apply", "last")
     report = json.loads(workspace.call("apply", "last", "--json", check=False).stdout)
     assert (report["ok"], report["conflicts"]) == (False, ["added", "deleted", "file"])
     assert tree_at(workspace.project) == before
@@ -42,15 +42,16 @@ def test_the_command_that_a_conflict_names_merges(workspace, is_top):
     lines = "".join(f"{number}\n" for number in range(20))
     write_files(workspace.project, {"file": lines})
     commit_all(workspace.project if is_top else workspace.within)
-    workspace.sh("sed -i 1s/.*/agent/ file; exit 3", check=False)
-    write_files(workspace.project, {"file": lines + "mine\n"})
+    workspace.sh("sed -i 1s/.*/agent/ file; touch new; exit 3", check=False)
+    write_files(workspace.project, {"file": "mine" + lines[1:]})
     git(workspace.project, "commit", "-qam", "mine")
     first = workspace.failure("apply", "last")
     assert "conflict" in first and "--allow-failure" in first and "git apply" not in first
     command = re.search("`runwax (.*)`", workspace.failure("apply", "last", "--allow-failure"))[1]
     execute("sh", "-c", f"{shlex.join(workspace.runtime.command())} {command}",
-            cwd=workspace.project, env=GIT_ENV)
-    assert (workspace.project / "file").read_text() == "agent" + lines[1:] + "mine\n"
+            cwd=workspace.project, env=GIT_ENV, check=False)
+    assert "mine\n=======\nagent\n" in (workspace.project / "file").read_text()
+    assert (workspace.project / "new").exists()
 
 
 @pytest.mark.parametrize("script, keys, flags", [

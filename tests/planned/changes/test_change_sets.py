@@ -212,19 +212,19 @@ def test_work_under_a_hidden_name_is_counted_unless_it_is_ignored(workspace, scr
 
 
 @pytest.mark.parametrize("backing", ["memory", "disk"])
-def test_ignored_files_move_with_their_directory(workspace, backing):
+def test_a_file_that_is_moved_to_an_ignored_name_arrives(workspace, backing):
     workspace.rule["backing"] = backing
     workspace.template.update(limits={"disk": "32MiB"}, optional_controls=["limit.disk"])
-    write_files(workspace.project, {".gitignore": "*.db\ndata/\n", "app/main": "",
-                                    "app/my.db": "rows\n", "app/data/only-copy": "mine"})
-    (workspace.project / "app/data/link").symlink_to("only-copy")
+    write_files(workspace.project, {".gitignore": "*.db\ndata/\n", "app/rows": "rows\n",
+                                    "app/my.db": "mine", "app/kept/only-copy": "mine"})
+    (workspace.project / "app/kept/link").symlink_to("only-copy")
     # On disk, built.db gets the inode that `file` had.
-    workspace.sh("sleep 0.02; mv app server; echo more >> server/my.db; rm file; "
-                 "touch built.db server/data/built")
-    workspace.call("apply", "last")
+    workspace.sh("sleep 0.02; mv app server; cd server; mv kept data; mv rows new.db; "
+                 "echo more >> new.db; rm ../file; touch ../built.db data/built")
+    workspace.call("apply", "last", "--allow-protected")
     assert tree_at(workspace.project) == {
-        ".gitignore": ("f", b"*.db\ndata/\n"), "server/main": ("f", b""),
-        "server/my.db": ("f", b"rows\nmore\n"), "server/data/only-copy": ("f", b"mine"),
+        ".gitignore": ("f", b"*.db\ndata/\n"), "app/my.db": ("f", b"mine"),
+        "server/new.db": ("f", b"rows\nmore\n"), "server/data/only-copy": ("f", b"mine"),
         "server/data/link": ("l", b"only-copy")}
 
 
