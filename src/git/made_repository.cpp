@@ -215,6 +215,12 @@ class Maker {
   void write_refs(int git) const {
     const std::string& branch = refs_.at(0).target;
     write_file(git, "HEAD", (is_plain_ref(branch) ? "ref: " + branch : made_.head) + "\n");
+    if (branch.empty()) {
+      // `git status` looks here to say where HEAD is detached.
+      write_file(git, "logs/HEAD",
+                 fmt::format("{0} {0} runwax <> 1 +0000\tcheckout: moving from {0} to {0}\n",
+                             made_.head));
+    }
     std::string packed = is_subdirectory() && !made_.head.empty() && is_plain_ref(branch)
                              ? fmt::format("{} {}\n", made_.head, branch)
                              : "";

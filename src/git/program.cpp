@@ -60,6 +60,13 @@ Words variables_of(uid_t owner) {
   return variables;
 }
 
+// A relocatable git, such as conda's, finds its libraries by /proc/self/exe, which a cell lacks.
+// The loader takes one directory in its place, so git must start itself from there too.
+Words variables_to_relocate(const std::string& program) {
+  const std::string directory(sys::parent_path(program));
+  return {"LD_ORIGIN_PATH=" + directory, "GIT_EXEC_PATH=" + directory};
+}
+
 void act_as(cell::Cell& cell, const struct stat& owned) {
   if (owned.st_uid == ::geteuid()) {
     return;
@@ -121,7 +128,7 @@ void Git::run_between(const Words& arguments, int input, int output) const {
     command.arguments.insert(command.arguments.end(), {"-c", setting});
   }
   command.arguments.insert(command.arguments.end(), arguments.begin(), arguments.end());
-  command.environment = with(words_of(kVariables, ' ')).environment;
+  command.environment = with(words_of(kVariables, ' ')).with(variables_to_relocate(program)).environment;
   command.environment->insert(
       command.environment->end(),
       {"TMPDIR=" + temporary_directory(),
