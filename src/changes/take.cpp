@@ -319,6 +319,9 @@ class Taker {
         undone.push_back(from_top(path));
       }
     }
+    git::Words let_go = listing_.all(Mark::kLetGo);
+    std::ranges::transform(let_go, let_go.begin(), [&](auto& path) { return from_top(path); });
+    write_original(kLetGo, Content::of_text(git::as_records(let_go)), output);
     write_original(kForced, Content::of_text(git::as_records(forced)), output);
     write_original(kUndone, Content::of_text(git::as_records(undone)), output);
     buffered.flush();

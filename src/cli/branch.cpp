@@ -60,7 +60,11 @@ git::BranchOrder make_order(const TakenWork& work, const std::string& name, int 
       .message = fmt::format("Add what run {} left uncommitted\n", run),
       .time = std::chrono::system_clock::to_time_t(sys::parse_time(work.run.receipts.back().time))};
   order.head = claim.history.head.value_or(order.base);
-  for (const auto& [path, file] : changes::read_versions(work.set.patch.get(), originals, spool)) {
+  auto versions = changes::read_versions(work.set.patch.get(), originals, spool);
+  for (const std::string& path : originals.list(changes::kLetGo)) {
+    versions[path] = {};
+  }
+  for (const auto& [path, file] : versions) {
     order.files.push_back({path, static_cast<uint32_t>(file.mode), file.offset, file.size});
   }
   return order;

@@ -93,8 +93,9 @@ class Brancher {
     const BundleHeader header = unbundle(git_, order_.bundle);
     std::string revisions = as_lines(header.prerequisites, "^");
     if (!order_.root.empty()) {
-      rewriter_.equate(order_.root, order_.base);
-      revisions += "^" + order_.root + "\n";
+      rewriter_.begin_at(order_.root, order_.base);
+      // After an amend, the bundle lacks it.
+      revisions += git_.resolve({order_.root})[0].empty() ? "" : "^" + order_.root + "\n";
     }
     for (const Ref& ref : header.refs) {
       revisions += ref.id + "\n";

@@ -1,11 +1,14 @@
 #include "filters.hpp"
 
+#include <algorithm>
 #include <set>
 
+#include "rules.hpp"
 #include "runwax/git/names.hpp"
 #include "runwax/git/settings.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/text.hpp"
+#include "runwax/views/ignore.hpp"
 
 namespace runwax::git {
 namespace {
@@ -23,14 +26,69 @@ else
 fi
 )sh";
 
-std::string attribute_line(std::string_view path) {
-  std::string pattern = "/";
+std::string literal_pattern(std::string_view path) {
+  std::string pattern = path.empty() ? "" : "/";
   for (const char letter : path) {
     pattern.append(sys::contains(std::string_view("*?[\\"), letter) ? "\\" : "").push_back(letter);
   }
+  return pattern;
+}
+
+std::string attribute_line(std::string_view pattern, std::string_view attributes) {
   const std::string quoted = quote_name(pattern);
-  return fmt::format("{} filter=runwax -text\n",
-                     quoted.starts_with('"') ? quoted : '"' + quoted + '"');
+  return fmt::format("{} {}\n", quoted.starts_with('"') ? quoted : '"' + quoted + '"', attributes);
+}
+
+// What the attributes of `directory` say of filters, from the top, and with ours for the host's.
+std::string filter_rules(std::string_view directory, std::string_view text, const Words& filters) {
+  std::string rules;
+  for (std::string line : words_of(rules_for("", text, RuleKind::kAttributes))) {
+    std::ranges::replace(line, '\t', ' ');
+    const size_t end = std::min(line.find(' '), line.size());
+    std::string_view rest = std::string_view(line).substr(line.starts_with('"') ? 0 : end);
+    if (line.starts_with("[attr]") || line.starts_with('!') ||
+        std::ranges::count(rest, '"') % 2 != 0) {
+      continue;
+    }
+    std::string pattern = line.starts_with('"') ? take_quoted_name(rest) : line.substr(0, end);
+    pattern.insert(0, pattern.starts_with('/')                 ? ""
+                      : pattern.find('/') != std::string::npos ? "/"
+                                                               : "/**/");
+    for (const std::string_view word : sys::split(rest, ' ')) {
+      if (word.starts_with("filter=") || word == "-filter" || word == "!filter") {
+        const bool is_ours = sys::contains(filters, word.substr(word.find('=') + 1));
+        rules += attribute_line(literal_pattern(directory) + pattern,
+                                is_ours ? "filter=runwax" : "-filter");
+      }
+    }
+  }
+  return rules;
+}
+
+// So that a file is swapped under a new name too. The weakest rules come first.
+std::string all_filter_rules(const FoundRepository& found, std::span<const IndexEntry> index,
+                             int view) {
+  const Words filters = words_of(found.survey.filters);
+  if (filters.empty()) {
+    return "";
+  }
+  std::set<std::string_view> directories{""};
+  const auto add = [&](std::string_view path) {
+    if (views::name_of(path) == ".gitattributes") {
+      directories.insert(views::parent_of(path));
+    }
+  };
+  std::ranges::for_each(index, add, &IndexEntry::path);
+  std::ranges::for_each(sys::split(found.survey.untracked, '\0'), add);
+  std::string rules = filter_rules("", found.survey.attributes, filters);
+  for (const std::string_view directory : directories) {
+    const std::string path =
+        views::child_path(found.path, views::child_path(directory, ".gitattributes"));
+    rules += filter_rules(directory,
+                          views::try_read_regular(view, path, views::kMaxIgnoreBytes).value_or(""),
+                          filters);
+  }
+  return rules + filter_rules("", found.survey.last_attributes, filters);
 }
 
 void share_file(int file, std::string_view blob, int shared) {
@@ -53,7 +111,7 @@ void share_file(int file, std::string_view blob, int shared) {
 FilterFiles share_filtered_files(const FoundRepository& found, std::span<const IndexEntry> index,
                                  const RepositoryPlaces& places) {
   // A filter of the image's would keep content where no patch or bundle has it.
-  FilterFiles files{.attributes = "* -filter\n"};
+  FilterFiles files{.attributes = "* -filter\n" + all_filter_rules(found, index, places.view)};
   const std::vector<std::string_view> filtered = sys::split(found.survey.filtered, '\0');
   if (filtered.empty() || found.survey.status == "?") {
     return files;
@@ -77,7 +135,7 @@ FilterFiles share_filtered_files(const FoundRepository& found, std::span<const I
             : sys::Fd();
     if (file) {
       share_file(file.get(), entry.id, places.shared);
-      files.attributes += attribute_line(entry.path);
+      files.attributes += attribute_line(literal_pattern(entry.path), "filter=runwax -text");
     }
   }
   return files;

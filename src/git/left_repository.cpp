@@ -88,7 +88,7 @@ Git LeftRepository::for_objects() const {
 Git LeftRepository::for_files() const {
   Words names = names_in(left_);
   std::erase_if(names, [](const std::string& name) { return !name.starts_with("sharedindex."); });
-  names.insert(names.end(), {"index", "info/exclude"});
+  names.insert(names.end(), {"index", "info/exclude", "info/attributes"});
   Git git =
       Git::isolated(program_, make_directory_with(names)).with({"GIT_WORK_TREE=" + worktree_});
   git.directory = worktree_;

@@ -29,6 +29,16 @@ bool has_fifo_for_rules(const std::string& view) {
   return false;
 }
 
+// As git-crypt or git-lfs stores a file, even if the workload or a merge has since added to it.
+bool has_stored_form(int file) {
+  using std::string_view_literals::operator""sv;
+  constexpr uint64_t kMaxPointerBytes = 1024;
+  std::string start = "\n";
+  views::read_range(file, 0, kMaxPointerBytes, [&](std::string_view bytes) { start += bytes; });
+  return start.starts_with("\n\0GITCRYPT\0"sv) ||
+         start.find("\nversion https://git-lfs.github.com/spec/v1\noid ") != std::string::npos;
+}
+
 class ViewLister {
  public:
   ViewLister(const ViewRepositories& repositories, const views::Baseline& baseline)
@@ -84,10 +94,12 @@ class ViewLister {
     const std::string index = git.run({"ls-files", "-z", "--stage", "-v"});
     Words nested;
     Words added;
+    std::set<const views::Entry*> kept;
     const auto add = [&](std::string_view name, bool is_repository) {
       std::string path = views::child_path(made.path, name);
       const views::Entry* const old = views::find_entry(baseline_.entries, path);
       const bool is_new = old == nullptr || old->is_directory();
+      kept.insert(old);
       if (is_new) {
         listing_.add_seen(path);
         added.emplace_back(name);
@@ -114,7 +126,24 @@ class ViewLister {
       filtered.push_back(name);
     }
     add_unconverted(left, made, filtered);
+    if (made.path.empty()) {
+      add_let_go(kept);
+    }
     return nested;
+  }
+
+  void add_let_go(const std::set<const views::Entry*>& kept) {
+    const auto is_in_another = [&](const views::Entry& entry) {
+      return std::ranges::any_of(repositories_.made, [&](const MadeRepository& made) {
+        return !made.path.empty() && sys::path_within("/" + entry.path, "/" + made.path);
+      });
+    };
+    for (const views::Entry& entry : baseline_.entries) {
+      if (!entry.is_directory() && !kept.contains(&entry) && !views::in_git(entry.path) &&
+          !baseline_.copied_ignored.contains(entry.path) && !is_in_another(entry)) {
+        listing_.add(Mark::kLetGo, entry.path);
+      }
+    }
   }
 
   void add_tracked(const std::string& path) {
@@ -138,7 +167,12 @@ class ViewLister {
       BlobHasher hasher(size, made.sha256 ? kSha256IdSize : kSha1IdSize);
       views::read_range(file.get(), 0, size, [&](std::string_view bytes) { hasher.update(bytes); });
       std::string id = hasher.finish();
-      if (size > 0 && !sys::try_stat(AT_FDCWD, made.shared + "/clean/" + id)) {
+      if (size == 0 || sys::try_stat(AT_FDCWD, made.shared + "/clean/" + id)) {
+        continue;
+      }
+      if (has_stored_form(file.get())) {
+        listing_.add(Mark::kUnconverted, path);
+      } else {
         paths.push_back(std::move(path));
         ids.push_back(std::move(id));
       }
@@ -179,6 +213,7 @@ class ViewLister {
     for (const ChangedPath& change : changes) {
       if (change.old_mode != kSubmoduleMode && change.new_mode != kSubmoduleMode &&
           !skipped_.contains(change.path) && !dirty.contains(change.path) &&
+          !listing_.has(Mark::kUnconverted, change.path) &&
           (views::find_entry(baseline_.entries, change.path) != nullptr ||
            change.old_mode == "000000")) {
         listing_.add(Mark::kCommitted, change.path);

@@ -4,6 +4,7 @@
 
 #include "filters.hpp"
 #include "history.hpp"
+#include "rewrite.hpp"
 #include "rules.hpp"
 #include "runwax/cell/helper.hpp"
 #include "runwax/git/settings.hpp"
@@ -206,9 +207,8 @@ class Maker {
         git.line({"rev-list", "--no-commit-header", "--format=%ct", "-1", base});
     const std::string head =
         git.line({"hash-object", "-w", "-t", "commit", "--stdin"},
-                 fmt::format("tree {0}\nauthor runwax <> {1} +0000\ncommitter runwax <> {1} +0000\n"
-                             "\nThis directory as of {2}\n",
-                             tree, time, base));
+                 fmt::format("tree {0}\nauthor {1} {2} +0000\ncommitter {1} {2} +0000\n\n{3}{4}\n",
+                             tree, kRootAuthor, time, kRootMessage, base));
     return {.head = head, .tips = head, .own_packs = pack_rest(git, head + "\n")};
   }
 
@@ -217,9 +217,9 @@ class Maker {
     write_file(git, "HEAD", (is_plain_ref(branch) ? "ref: " + branch : made_.head) + "\n");
     if (branch.empty()) {
       // `git status` looks here to say where HEAD is detached.
-      write_file(git, "logs/HEAD",
-                 fmt::format("{0} {0} runwax <> 1 +0000\tcheckout: moving from {0} to {0}\n",
-                             made_.head));
+      write_file(
+          git, "logs/HEAD",
+          fmt::format("{0} {0} runwax <> 1 +0000\tcheckout: moving from {0} to {0}\n", made_.head));
     }
     std::string packed = is_subdirectory() && !made_.head.empty() && is_plain_ref(branch)
                              ? fmt::format("{} {}\n", made_.head, branch)

@@ -7,6 +7,28 @@
 #include "runwax/views/tree.hpp"
 
 namespace runwax::git {
+namespace {
+
+std::string_view message_of(std::string_view commit) {
+  const size_t end = commit.find("\n\n");
+  return end == std::string_view::npos ? "" : commit.substr(end + 2);
+}
+
+// The whole line, if there is one.
+std::string header_of(std::string_view commit, std::string_view start) {
+  for (const std::string& line : words_of(commit.substr(0, commit.find("\n\n")))) {
+    if (line.starts_with(start)) {
+      return line + "\n";
+    }
+  }
+  return "";
+}
+
+bool has_root_author(std::string_view commit) {
+  return !header_of(commit, fmt::format("author {} ", kRootAuthor)).empty();
+}
+
+}  // namespace
 
 Rewriter::Rewriter(Git host, Git git, std::string prefix)
     : host_(std::move(host)),
@@ -15,8 +37,9 @@ Rewriter::Rewriter(Git host, Git git, std::string prefix)
       filters_(
           filter_names(parse_settings(host_.run({"config", "--list", "--show-scope", "-z"})))) {}
 
-void Rewriter::equate(const std::string& commit, const std::string& counterpart) {
-  counterparts_[commit] = counterpart;
+void Rewriter::begin_at(const std::string& root, const std::string& base) {
+  counterparts_[root] = base;
+  base_ = base;
 }
 
 std::string Rewriter::counterpart_of(const std::string& commit) const {
@@ -59,10 +82,11 @@ std::string Rewriter::blob_for(const std::string& path, const ChangedPath& chang
   return clean(path, content.get());
 }
 
-std::string Rewriter::make_tree(const std::string& commit, const std::string& parent) {
-  git_.run({"read-tree", parent.empty() ? "--empty" : counterpart_of(parent)});
+std::string Rewriter::make_tree(const std::string& commit, const std::string& from,
+                                const std::string& onto) {
+  git_.run({"read-tree", onto.empty() ? "--empty" : onto});
   std::string records;
-  for (const ChangedPath& change : list_changes_between(git_, parent, commit)) {
+  for (const ChangedPath& change : list_changes_between(git_, from, commit)) {
     const std::string path = views::child_path(prefix_, change.path);
     records += index_record(change.new_mode, blob_for(path, change), path);
   }
@@ -70,27 +94,43 @@ std::string Rewriter::make_tree(const std::string& commit, const std::string& pa
   return git_.line({"write-tree", "--missing-ok"});
 }
 
+std::string Rewriter::make_tree_and_parents(const std::string& commit,
+                                            std::span<const std::string> parents,
+                                            std::string_view text) {
+  // Only a stash's commit of untracked files would lack the rest of the repository.
+  if (parents.empty() && !base_.empty() && !message_of(text).starts_with("untracked files on ")) {
+    const std::string own =
+        git_.try_run({"rev-parse", "--verify", base_ + ":" + prefix_}).value_or("");
+    const Words others =
+        has_root_author(text) ? words_of(git_.run({"rev-parse", base_ + "^@"})) : Words();
+    return fmt::format("tree {}\n{}", make_tree(commit, std::string(sys::trim(own)), base_),
+                       as_lines(others, "parent "));
+  }
+  const std::string first = parents.empty() ? "" : parents[0];
+  std::string lines = fmt::format("tree {}\n", make_tree(commit, first, counterpart_of(first)));
+  for (const std::string& parent : parents) {
+    lines += fmt::format("parent {}\n", counterpart_of(parent));
+  }
+  return lines;
+}
+
 void Rewriter::rewrite_commit(const Words& commit_and_parents) {
   const std::string& commit = commit_and_parents.at(0);
-  const auto parents = std::span(commit_and_parents).subspan(1);
-  std::string text = fmt::format("tree {}\n", make_tree(commit, parents.empty() ? "" : parents[0]));
-  for (const std::string& parent : parents) {
-    text += fmt::format("parent {}\n", counterpart_of(parent));
-  }
   const std::string old = git_.run({"cat-file", "commit", commit});
-  if (old.starts_with(text)) {
+  std::string text = make_tree_and_parents(commit, std::span(commit_and_parents).subspan(1), old);
+  // An amend of the first commit keeps its author, and may keep its message.
+  const bool is_amended = !base_.empty() && has_root_author(old);
+  if (old.starts_with(text + "author ") && !is_amended) {
     return;
   }
-  const size_t message = std::min(old.find("\n\n"), old.size());
+  const std::string model = is_amended ? git_.run({"cat-file", "commit", base_}) : old;
+  const std::string& worded =
+      message_of(old) == fmt::format("{}{}\n", kRootMessage, base_) ? model : old;
   // A signature would no longer hold.
-  for (const std::string& line : words_of(old.substr(0, message))) {
-    if (line.starts_with("author ") || line.starts_with("committer ") ||
-        line.starts_with("encoding ")) {
-      text += line + "\n";
-    }
-  }
-  text += old.substr(std::min(message + 1, old.size()));
-  equate(commit, git_.line({"hash-object", "-w", "-t", "commit", "--stdin"}, text));
+  text +=
+      header_of(model, "author ") + header_of(old, "committer ") + header_of(worded, "encoding ");
+  counterparts_[commit] = git_.line({"hash-object", "-w", "-t", "commit", "--stdin"},
+                                    fmt::format("{}\n{}", text, message_of(worded)));
 }
 
 std::set<std::string> Rewriter::rewrite(const std::string& revisions) {

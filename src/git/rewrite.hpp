@@ -11,13 +11,17 @@
 // of git-crypt's is encrypted. All others keep their ids. This runs in a cell.
 namespace runwax::git {
 
+// Of the first commit of a subdirectory's view. The id of the host's commit ends the message.
+inline constexpr std::string_view kRootAuthor = "runwax <>";
+inline constexpr std::string_view kRootMessage = "This directory as of ";
+
 class Rewriter {
  public:
   // `host` has only the host's objects. `git` has those of the run too, and an index of its own.
   Rewriter(Git host, Git git, std::string prefix);
 
-  // `commit` stands for `counterpart`, which is the host's.
-  void equate(const std::string& commit, const std::string& counterpart);
+  // `root`, the first commit of a subdirectory's view, stands for `base`, which is the host's.
+  void begin_at(const std::string& root, const std::string& base);
   // All that these revisions reach. Gives the paths that they change, from the top.
   std::set<std::string> rewrite(const std::string& revisions);
   [[nodiscard]] std::string counterpart_of(const std::string& commit) const;
@@ -29,12 +33,17 @@ class Rewriter {
 
  private:
   std::string blob_for(const std::string& path, const ChangedPath& change);
-  std::string make_tree(const std::string& commit, const std::string& parent);
+  // The tree of `onto`, with what differs between `from` and `commit`.
+  std::string make_tree(const std::string& commit, const std::string& from,
+                        const std::string& onto);
+  std::string make_tree_and_parents(const std::string& commit, std::span<const std::string> parents,
+                                    std::string_view text);
   void rewrite_commit(const Words& commit_and_parents);
 
   Git host_;
   Git git_;
   std::string prefix_;
+  std::string base_;
   Words filters_;  // the names of those that the host has
   std::set<std::string> filtered_;
   std::map<std::string, std::string> counterparts_;

@@ -92,6 +92,7 @@ class Surveyor {
     survey.attributes = users_rules("core.attributesfile", "attributes", RuleKind::kAttributes) +
                         rules_above(".gitattributes", RuleKind::kAttributes);
     survey.last_attributes = info_rules("attributes", RuleKind::kAttributes);
+    survey.filters = as_lines(filter_names(settings_));
     survey.filtered = list_filtered(survey.index);
     Git with_filters = git_;
     with_filters.patience.reset();

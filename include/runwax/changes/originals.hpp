@@ -11,9 +11,11 @@
 // it beside the patch. No receipt names it, so each file is held against the id in the patch.
 namespace runwax::changes {
 
-// In place of a path, the names of two lists of paths.
+// In place of a path, the names of lists of paths.
 // Those that the run changed in a commit, and then put back.
 inline constexpr std::string_view kUndone = "/undone";
+// Those that git no longer tracks, and ignores, as after `git rm --cached`.
+inline constexpr std::string_view kLetGo = "/let-go";
 // New files that git on the host ignores.
 inline constexpr std::string_view kForced = "/forced";
 

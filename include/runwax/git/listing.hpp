@@ -17,6 +17,7 @@ enum class Mark : char {
   kUnconverted =
       'u',           // holds what the host's filter would have transformed, such as an LFS pointer
   kCommitted = 'c',  // differs between the first commit and the last, and was clean at first
+  kLetGo = 'g',      // in the copy at first, and now git neither tracks it nor would add it
   kLost = 'l',       // work that neither the patch nor the bundle can carry
 };
 

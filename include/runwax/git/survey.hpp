@@ -35,6 +35,7 @@ struct Survey {
   std::string config;      // for the view
   std::string attributes;  // from outside the directory, and weaker than its own
   std::string last_attributes;  // from info/attributes, which is stronger
+  std::string filters;          // lines with the name of each that the host has
   std::string filtered;         // the tracked files that a filter of the host's transforms
 };
 
