@@ -12,7 +12,7 @@ namespace {
 
 constexpr size_t kLongestQuoted = 120;
 constexpr size_t kLongestCompared = 64;
-constexpr size_t kMostListed = 12;
+constexpr size_t kMostListed = 16;
 constexpr size_t kMostSlips = 2;
 constexpr size_t kMostCompared = 64;
 

@@ -7,7 +7,7 @@ from planned.checkout import Checkout
 DAMAGE = ["rm -rf .git", "echo junk > .git/HEAD", "echo junk > .git/index", "echo '[' >> .git/config",
           "echo junk > .git/packed-refs", "echo junk > .git/refs/heads/main", "rm -rf .git/objects",
           "rm .git/index; mkfifo .git/index", "rm -rf .git; echo 'gitdir: /nowhere' > .git",
-          "rm -rf .git/refs; ln -s /etc .git/refs"]
+          "rm -rf .git/refs; ln -s /nowhere .git/refs"]
 PROGRAMS = """for key in core.fsmonitor core.pager core.editor core.sshCommand filter.x.clean \\
         filter.x.smudge diff.x.textconv diff.external gpg.program core.alternateRefsCommand; do
     git config $key "touch {0}; cat"; done

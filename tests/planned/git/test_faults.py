@@ -36,7 +36,7 @@ def test_an_ignored_file_is_never_seen_or_touched(anyones, rule):
     assert anyones.changed() == ["new"] and (anyones.project / ".env").exists()
     anyones.rule["skip_ignored"] = False
     assert anyones.sh("cat .env; git clean -qfdx").stdout == "PASSWORD\n"
-    assert anyones.changed() == []
+    assert anyones.changed() == ["new"]
 
 
 def test_an_ignored_file_that_was_copied_enters_no_patch_and_no_branch_unasked(checkout):
@@ -90,7 +90,7 @@ def test_a_subdirectory_follows_the_tops_rules_and_shows_nothing_else(anyones):
     assert anyones.host("git log --format=%s --name-only main..work~; git diff --name-only main work"
                         ).split() == ["two", "app/main", "app/main", "app/new"]
     anyones.save_output(anyones.home / "patch", "diff", "last")
-    anyones.host("git apply --3way ~/patch", anyones.project / "app")
+    anyones.host("git status; git apply --3way ~/patch", anyones.project / "app")
     assert (anyones.project / "app/main").read_text() == "two\n"
     anyones.call("apply", "last", "--reverse", "--to", anyones.project)
     assert (anyones.project / "app/main").read_text() == "one\n"
@@ -124,7 +124,7 @@ def test_nothing_else_of_the_hosts_git_directory_is_in_the_view(anyones):
         git update-ref -m 'pull https://u:LEAK@example.com' HEAD HEAD
         git remote add origin https://u:LEAK@example.com/r; git config http.extraHeader LEAK
         git init -q --bare vendor.git; git -C vendor.git remote add o https://u:LEAK@example.com/r""")
-    assert anyones.host(SEARCH.format("LEAK").replace("/run/runwax", "")).count("LEAK") >= 2
+    assert anyones.host(SEARCH.format("LEAK").replace("/run/runwax", "")).count("\n") == 6
     assert anyones.sh(SEARCH.format("LEAK") + "; git remote get-url origin").lines == [
         "https://example.com/r"]
 

@@ -12,7 +12,7 @@ import pytest
 from harness import wait_until
 from harness.network import PUBLIC
 from planned.shipped import parse_commented, shared_dir
-from planned.workspace import Workspace
+from planned.workspace import Workspace, commit_all, git, install, write_files
 
 DIGEST = "sha256:" + "ab" * 32
 
@@ -25,7 +25,7 @@ EVERY_KEY = {
         "tools": {"library": True, "target": "/tools", "access": ["sealed"], "max_size": 4096},
         "work": {"within": "/srv", "target": "/work", "access": ["scratch", "retain"],
                  "hide": [".env"], "protect": ["Makefile"], "skip_ignored": True,
-                 "backing": "disk", "max_size": "1.5 GB"}},
+                 "borrow": ["node_modules"], "backing": "disk", "max_size": "1.5 GB"}},
     "egress": {"api": ["api.test:443", "*.api.test:65535;private", "192.0.2.7:1",
                        "[2001:db8::7]:80"]},
     "secrets": {"key": {"file": "/srv/key", "env": "KEY"}},
@@ -45,6 +45,7 @@ BAD_VALUES = {
     "paths": [[]], "paths.-x": [EVERY_KEY["paths"]["file"]], "paths.file.source": [MISSING, "~/a"],
     "paths.file.within": ["/srv"], "paths.file.hide": [[".env"]], "paths.file.backing": ["disk"],
     "paths.file.skip_ignored": [True], "paths.tools.access": [["read"]],
+    "paths.file.borrow": [["a"]], "paths.tools.borrow": [["a"]],
     "paths.tools.hide": [["a"]], "paths.tools.library": [False],
     "paths.work.target": [MISSING, "/", "/tmp", "/proc/sys", "/run/secrets/a"],
     "paths.work.access": [MISSING, [], ["write"], "retain"], "paths.work.hide": [[" "], ["a\nb"]],
@@ -149,6 +150,22 @@ def test_the_policy_schema_and_check_agree_on_bad_policies(site, runtime_path):
             assert faults_in(site, policy), (place, value)
 
 
+def run_in_repository(site):
+    """With each key that git adds to a grant and to a change set."""
+    install(site.bundle.rootfs, "/usr/bin/git")
+    write_files(site.project, {".gitignore": "packages\n", ".gitattributes": "* filter=same\n",
+                               "part/file": "text\n", "part/packages/one": "text\n"})
+    commit_all(site.project)
+    git(site.project, "config", "filter.same.clean", "cat")
+    site.rule["borrow"] = ["packages"]
+    for source in (site.project / "part", site.project):
+        site.mount["source"] = str(source)
+        site.sh("/usr/bin/git -c user.name=a -c user.email=a@test commit -q --allow-empty -m work")
+    site.sh("rm -r .git")
+    (site.project / ".git/index").write_text("damaged")
+    site.sh("true")
+
+
 @pytest.fixture
 def receipts(runtime, bundle, internet):
     """Of every event, and among them with every optional part."""
@@ -196,6 +213,7 @@ def receipts(runtime, bundle, internet):
     wait_until(lambda: site.events()[-1] == "lost")
     runtime.refuse(site.prepare("true").annotate({"io.runwax.plan": "unknown"}))
     runtime.refuse(site.prepare("true", grant_big=f"scratch;digest={DIGEST}"))
+    run_in_repository(site)
     site.call("key", "rotate")
     made = site.receipts()
     site.call("receipt", "ack", site.call("receipt", "verify").stdout)
