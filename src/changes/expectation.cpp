@@ -57,10 +57,11 @@ std::string clean_commit_of(const receipt::View& view) {
 std::string describe_commit(const receipt::View& view) {
   const uint64_t filtered = json::or_default(view.selected.git->filtered);
   const std::string prefix = json::or_default(view.selected.git->prefix);
-  return clean_commit_of(view) + (prefix.empty() ? "" : ", of which the run had " + sys::printable(prefix)) + (filtered == 0
-                                      ? ""
-                                      : fmt::format(", with {} as the runner's filters gave them",
-                                                    sys::counted(filtered, "file")));
+  return clean_commit_of(view) +
+         (prefix.empty() ? "" : ", of which the run had " + sys::printable(prefix)) +
+         (filtered == 0 ? ""
+                        : fmt::format(", with {} as the runner's filters gave them",
+                                      sys::counted(filtered, "file")));
 }
 
 std::string require_commit(const receipt::View& view, const std::string& wanted) {

@@ -142,7 +142,7 @@ int apply_verb(const Globals& globals, Arguments& arguments) {
     report.set("files", changes::changes_to_json(applied.changes));
     report.set("merged", json::array(applied.merged));
     report.set("conflicts", json::array(applied.conflicts));
-    print(json::pretty(json::printable(report)));
+    print_json(report);
   }
   fail_if_refused(work, applied);
   print(flags.json ? "" : describe_applied(work, applied, options));

@@ -107,7 +107,7 @@ void print_changes(const ShownRun& run, const DiffFlags& flags) {
     }
     report.set("files", nullptr);
     report.set("protected", nullptr);
-    print(json::pretty(report));
+    print_json(report);
     return;
   }
   if (!flags.stat && !flags.json) {
@@ -119,7 +119,7 @@ void print_changes(const ShownRun& run, const DiffFlags& flags) {
   if (flags.json) {
     report.set("files", changes::changes_to_json(files));
     report.set("protected", json::array(guarded));
-    print(json::pretty(json::printable(report)));
+    print_json(report);
   } else {
     print(changes::describe_changes(files));
     print(guarded.empty() ? "" : fmt::format(" protected: {}\n", changes::list_paths(guarded)));

@@ -5,6 +5,7 @@
 
 #include "host_checks.hpp"
 #include "runwax/cli/operator_verbs.hpp"
+#include "runwax/git/program.hpp"
 #include "runwax/policy/policy.hpp"
 #include "runwax/receipt/events.hpp"
 #include "runwax/receipt/journal.hpp"
@@ -220,6 +221,9 @@ int doctor_verb(const Globals& globals, Arguments& arguments) {
   std::vector<Diagnosis> found;
   diagnose_controls(globals, found);
   found.push_back(diagnose_site(globals));
+  const auto git = git::find_git();
+  found.push_back({"git", git.has_value(), false,
+                   git.value_or("install it to grant a directory of a repository")});
   const HooksFile hooks = find_hooks_file();
   found.push_back({"hooks_file", hooks.available, false, hooks.detail});
 

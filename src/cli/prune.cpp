@@ -116,7 +116,7 @@ json::Value prune_report_to_json(const PruneReport& report, bool dry_run) {
        {"unknown_containers", json::array(report.unknown_containers)},
        {"change_sets", json::array(report.change_sets.removed)},
        {"unapplied", json::array(report.change_sets.unapplied)},
-       {"stores", json::printable(json::array(report.stores))},
+       {"stores", json::array(report.stores)},
        {"receipts",
         json::object({{"count", count}, {"through", through ? through->text() : json::Value()}})},
        {"receipts_kept_for", stopped_at.empty() ? json::Value() : stopped_at}});
@@ -188,7 +188,7 @@ int prune_verb(const Globals& globals, Arguments& arguments) {
   if (!has_only_plain_containers(globals)) {
     try_prune_step(report, [&] { prune_data(globals, options, unapplied_too, report); });
   }
-  print(as_json ? json::pretty(prune_report_to_json(report, options.dry_run))
+  print(as_json ? json::pretty(json::printable(prune_report_to_json(report, options.dry_run)))
                 : describe_prune_report(report, options.dry_run));
   return report.failed ? 1 : 0;
 }

@@ -1,7 +1,6 @@
 #include "runwax/git/program.hpp"
 
 #include <algorithm>
-#include <csignal>
 #include <cstdlib>
 #include <filesystem>
 
@@ -86,7 +85,8 @@ void kill_if_idle(pid_t child, std::chrono::seconds patience) {
   for (timespec before{}, now{}; !sys::wait_readable(process.get(), patience / 2); before = now) {
     if (::clock_gettime(clock, &now) == 0 && now.tv_sec == before.tv_sec &&
         now.tv_nsec == before.tv_nsec) {
-      sys::send_signal(process.get(), SIGKILL);
+      sys::discard_child(child);
+      sys::fail("git waits and does nothing, as it does at a FIFO");
     }
   }
 }
@@ -128,7 +128,8 @@ void Git::run_between(const Words& arguments, int input, int output) const {
     command.arguments.insert(command.arguments.end(), {"-c", setting});
   }
   command.arguments.insert(command.arguments.end(), arguments.begin(), arguments.end());
-  command.environment = with(words_of(kVariables, ' ')).with(variables_to_relocate(program)).environment;
+  command.environment =
+      with(words_of(kVariables, ' ')).with(variables_to_relocate(program)).environment;
   command.environment->insert(
       command.environment->end(),
       {"TMPDIR=" + temporary_directory(),

@@ -7,6 +7,7 @@
 
 #include "runwax/digest/digest.hpp"
 #include "runwax/json/codec.hpp"
+#include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/log.hpp"
 #include "runwax/sys/path.hpp"

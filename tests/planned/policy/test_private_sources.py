@@ -117,6 +117,7 @@ def test_a_copy_that_leaves_the_file_out_runs(engine, keys):
     (site.project / ".gitignore").write_text("conf\n")
     execute("git", "init", "-q", site.project)
     put_secret(site, site.project / "conf/token")
+    site.policy["paths"]["workspace"]["skip_ignored"] = False
     assert_refused(engine, "secret-exposed", look(engine, site.project))
     site.policy["paths"]["workspace"] |= {"access": ["sealed"]} | keys
     assert look(engine, site.project).check().lines == [".git", ".gitignore", "file"]

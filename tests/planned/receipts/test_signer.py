@@ -204,7 +204,8 @@ def test_a_stopped_signer_stalls_no_other_run(own_install, job, scratch):
     # What it was asked to sign no longer follows the journal's end, and names a retired key.
     os.kill(stopped, signal.SIGCONT)
     assert container.wait() == 137
-    assert site.events()[4:] == ["exit"] and site.last("exit")["container"] == container.id
+    assert wait_until(lambda: site.events()[4:]) == ["exit"]
+    assert site.last("exit")["container"] == container.id
 
 
 def poll_timeout(pid):

@@ -14,6 +14,7 @@ from planned.policy_site import Site
 from planned.workspace import Workspace
 
 # All that the three directories hold while there is no container, change sets aside.
+_STORE = re.compile(r"data/stores(/\w{64}(/(project|baseline-[\w-]+(\.index)?))?)?")
 _LASTING = re.compile(r"""
     config/(policy\.json|signing\.key|signing\.pub|retired-\w+\.pub)
   | data/(layout|changes|open-runs|scratch|applying(/lock)?)
@@ -53,10 +54,11 @@ def write_journal(site: Site, lines: Sequence[bytes], per_segment: int) -> None:
 
 def stray_files(site: Site, runs_with_changes: Sequence[str] = ()) -> list[str]:
     change_sets = {f"data/changes/{run}{name}" for run in runs_with_changes
-                   for name in ("", "/workspace.patch", "/workspace.json")}
+                   for name in ("", "/workspace.patch", "/workspace.json", "/workspace.originals")}
     names = (str(path.relative_to(site.runtime.directory))
              for top in (site.config, site.data, site.runtime.root) for path in top.rglob("*"))
-    return [name for name in names if name not in change_sets and not _LASTING.fullmatch(name)]
+    return [name for name in names if name not in change_sets and not _LASTING.fullmatch(name)
+            and not _STORE.fullmatch(name)]
 
 
 class History:

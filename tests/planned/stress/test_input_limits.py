@@ -362,37 +362,19 @@ def _(trial, count):
     return trial.digest("--skip-ignored")
 
 
-@case("a git config or pointer", shown=in_units("MiB"))
-def _(trial, size):
-    lines = '[remote "a"]\n' + f"url = @{'://' * 2700}\n" * 500
-    (fake_repository(trial.tree) / "config").write_text(lines.ljust(size))
-    return trial.digest()
-
-
-@case("all git configs", shown=in_units("MiB"), long="at")
-def _(trial, size):
-    def config(length):
-        lines, rest = divmod(length - len("[gc]\nauto\n"), 4096)
-        return "[gc]\n" + ("x" * 4095 + "\n") * lines + "auto" + "x" * rest + "\n"
-
-    for number in range(16):
-        (fake_repository(trial.tree / str(number)) / "config").write_text(
-            config(size // 16 + (size % 16 if number == 0 else 0)))
-    return trial.digest()
-
-
-@case("a git index", shown=in_units("MiB"), long="at", at_limit="libgit2")
-def _(trial, size):
-    sparse(fake_repository(trial.tree) / "index", size)
-    return trial.digest("--skip-ignored")
-
-
-@case("git pointers that are followed")
+@case("repositories in a source", long="at past")
 def _(trial, count):
-    (trial.scratch / "objects").mkdir()
-    (fake_repository(trial.tree) / "objects/info/alternates").write_text(
-        f"{trial.scratch}/objects\n" * count)
+    for number in range(count):
+        (fake_repository(trial.tree / str(number)) / "refs").mkdir()
     return trial.digest()
+
+
+@case("borrowed directories of a grant")
+def _(trial, count):
+    for number in range(count):
+        (trial.tree / f"{number}/node_modules").mkdir(parents=True)
+    trial.site.add_path("many", source=trial.tree, borrow=["node_modules"])
+    return trial.run_planned(grant_many="sealed")
 
 
 @case("mounts that guard `.git` in a `direct` grant")
@@ -469,6 +451,16 @@ CONSTANTS = {
     "the hunks of one `.gitignore` or symlink in a patch":
         ("src/changes/read_patch.cpp", "kMaxExcerptBytes"),
     "the paths of `protect_linked`": ("src/changes/protected.cpp", "kMaxLinkedBytes"),
+    "a git setting, with its key": ("src/git/settings.cpp", "kMaxSettingBytes"),
+    "a git config that is searched for [what git runs](workspaces.md#what-git-runs)":
+        ("src/views/git_paths.cpp", "kMaxConfigBytes"),
+    "directories of a repository's objects, alternates included":
+        ("src/views/repository.cpp", "kMaxObjectDirectories"),
+    "ignored files that are noted for [protection](workspaces.md#what-only-the-view-shows)":
+        ("src/git/selection.cpp", "kMostFilesNoted"),
+    "repositories in a view at its end": ("src/git/list_view.cpp", "kMaxRepositoriesListed"),
+    "protected paths that a receipt names for commits":
+        ("src/changes/git_helper.cpp", "kMostPathsNamed"),
     "a run's arguments in its record": ("src/planned/project.cpp", "kMaxRecordedArgumentBytes"),
     "the head of an HTTP request without TLS": ("include/runwax/egress/http.hpp", "kMaxHeadBytes"),
     "open connections": ("include/runwax/egress/server.hpp", "kMaxConnections"),
@@ -481,6 +473,6 @@ CONSTANTS = {
 def test_each_figure_of_the_page_is_the_products():
     assert sorted(FIGURES) == sorted([*CASES, *CONSTANTS])
     for name, (path, constant) in CONSTANTS.items():
-        digits, shift = re.search(rf"{constant} = (?:size_t{{)?([\d']+)(?:}} << (\d+))?;",
+        digits, shift = re.search(rf"{constant} = (?:\w+_t{{)?([\d']+)(?:}} << (\d+))?;",
                                   (TOP / path).read_text()).groups("0")
         assert int(digits.replace("'", "")) << int(shift) == FIGURES[name], name
