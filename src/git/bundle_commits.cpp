@@ -35,21 +35,26 @@ void keep_those_with_new_commits(const Git& git, const std::string& old, std::ve
   refs = std::move(kept);
 }
 
-void write_bundle(const Git& git, const std::vector<Ref>& refs, const std::string& excluded,
-                  int bundle) {
-  std::string updates;
-  std::string names;
-  for (const Ref& ref : refs) {
-    if (ref.name == "HEAD") {
-      git.run({"update-ref", "--no-deref", "HEAD", ref.id});
-    } else {
-      updates += fmt::format("update {} {}\n", ref.name, ref.id);
+// Not by `git bundle`, which fails at a blob that a partial clone never fetched.
+void write_bundle(const Git& git, const MadeRepository& made, const std::vector<Ref>& refs,
+                  const std::string& excluded, int bundle) {
+  std::string header =
+      made.sha256 ? "# v3 git bundle\n@object-format=sha256\n" : "# v2 git bundle\n";
+  std::string revisions = ids_of(refs);
+  for (const std::string& line :
+       words_of(git.run({"rev-list", "--boundary", "--stdin"}, revisions + excluded))) {
+    if (line.starts_with('-')) {
+      header += line + " \n";
+      revisions += "^" + line.substr(1) + "\n";
     }
-    names += ref.name + "\n";
   }
-  git.run({"update-ref", "--stdin"}, updates);
-  git.run_between({"bundle", "create", "--quiet", "-", "--stdin"},
-                  sys::make_memory_file(names + excluded).get(), bundle);
+  for (const Ref& ref : refs) {
+    header += fmt::format("{} {}\n", ref.id, ref.name);
+  }
+  sys::write_all(bundle, header + "\n");
+  git.run_between({"pack-objects", "--quiet", "--revs", "--stdout", "--delta-base-offset",
+                   made.is_partial ? "--missing=allow-any" : "--thin"},
+                  sys::make_memory_file(revisions).get(), bundle);
 }
 
 }  // namespace
@@ -66,7 +71,7 @@ Bundled bundle_commits(const ViewRepositories& repositories, int bundle) {
     return bundled;
   }
   // The host lacks the one commit that a subdirectory begins with.
-  write_bundle(git, refs, repositories.is_subdirectory ? "" : old, bundle);
+  write_bundle(git, made, refs, repositories.is_subdirectory ? "" : old, bundle);
 
   const Git& clean = bundled.git.emplace(left.as_it_began());
   const std::string revisions = ids_of(unbundle(clean, bundle).refs) + old;

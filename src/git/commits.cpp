@@ -10,11 +10,9 @@ namespace {
 
 constexpr uint64_t kMaxHeaderBytes = uint64_t{4} << 20;
 
-std::vector<std::vector<ChangedPath>> run_diff_tree(const Git& git, const Words& operands,
-                                                    std::string_view input) {
-  Words arguments{
-      "diff-tree", "-r", "-m", "-z", "--root", "--no-renames", "--ignore-submodules=none"};
-  arguments.insert(arguments.end(), operands.begin(), operands.end());
+std::vector<std::vector<ChangedPath>> run_diff(const Git& git, Words arguments,
+                                               std::string_view input = {}) {
+  arguments.insert(arguments.begin() + 1, {"-r", "-z", "--no-renames", "--ignore-submodules=none"});
   const std::string output = git.run(arguments, input);
   const std::vector<std::string_view> fields = sys::split(output, '\0');
   std::vector<std::vector<ChangedPath>> lists(1);
@@ -65,7 +63,7 @@ BundleHeader unbundle(const Git& git, int bundle) {
 }
 
 std::vector<std::vector<ChangedPath>> list_changes(const Git& git, const Words& commits) {
-  return run_diff_tree(git, {"--stdin"}, as_lines(commits));
+  return run_diff(git, {"diff-tree", "-m", "--root", "--stdin"}, as_lines(commits));
 }
 
 std::vector<ChangedPath> list_changes_between(const Git& git, const std::string& from,
@@ -76,7 +74,11 @@ std::vector<ChangedPath> list_changes_between(const Git& git, const std::string&
   const auto or_empty_tree = [&](const std::string& commit) {
     return commit.empty() ? git.line({"hash-object", "-t", "tree", "--stdin"}) : commit;
   };
-  return run_diff_tree(git, {or_empty_tree(from), or_empty_tree(to)}, "").front();
+  return run_diff(git, {"diff-tree", or_empty_tree(from), or_empty_tree(to)}).front();
+}
+
+std::vector<ChangedPath> list_staged(const Git& git, const std::string& commit) {
+  return run_diff(git, {"diff-index", "--cached", commit}).front();
 }
 
 std::string index_record(std::string_view mode, std::string_view id, std::string_view path) {

@@ -111,7 +111,7 @@ class ViewLister {
     };
     for (const IndexEntry& entry : parse_index(index)) {
       if (entry.is_skipped()) {
-        skipped_.insert(views::child_path(made.path, entry.path));
+        skipped_.emplace(views::child_path(made.path, entry.path), entry.id);
       }
       if (add(entry.path, entry.is_submodule())) {
         add_tracked(views::child_path(made.path, entry.path));
@@ -194,6 +194,9 @@ class ViewLister {
     if (made.path.empty()) {
       add_committed(
           list_changes_between(git, made.head, refs[0].id.empty() ? made.head : refs[0].id));
+      if (!skipped_.empty() && !refs[0].id.empty()) {
+        add_only_staged(left.for_files(), refs[0].id);
+      }
       return;
     }
     std::string revisions;
@@ -208,15 +211,28 @@ class ViewLister {
   }
 
   void add_committed(const std::vector<ChangedPath>& changes) {
-    const std::set<std::string> dirty(repositories_.dirty_paths.begin(),
-                                      repositories_.dirty_paths.end());
     for (const ChangedPath& change : changes) {
-      if (change.old_mode != kSubmoduleMode && change.new_mode != kSubmoduleMode &&
-          !skipped_.contains(change.path) && !dirty.contains(change.path) &&
-          !listing_.has(Mark::kUnconverted, change.path) &&
-          (views::find_entry(baseline_.entries, change.path) != nullptr ||
-           change.old_mode == "000000")) {
+      // Only the index tells what has become of a file that is not checked out.
+      const auto skipped = skipped_.find(change.path);
+      const bool can_be_undone =
+          skipped != skipped_.end()
+              ? skipped->second == change.old_id
+              : views::find_entry(baseline_.entries, change.path) != nullptr ||
+                    change.old_mode == "000000";
+      if (can_be_undone && change.old_mode != kSubmoduleMode && change.new_mode != kSubmoduleMode &&
+          !dirty_.contains(change.path) && !listing_.has(Mark::kUnconverted, change.path)) {
         listing_.add(Mark::kCommitted, change.path);
+      }
+    }
+  }
+
+  // An unfinished merge may stage a file outside a sparse checkout, where no patch finds it.
+  void add_only_staged(const Git& git, const std::string& head) {
+    for (const ChangedPath& change : list_staged(git, head)) {
+      if (skipped_.contains(change.path) && !dirty_.contains(change.path) &&
+          !listing_.has(Mark::kCommitted, change.path) &&
+          !views::try_open_beneath(view_.get(), change.path, O_PATH | O_NOFOLLOW)) {
+        listing_.add(Mark::kLost, change.path);
       }
     }
   }
@@ -227,7 +243,8 @@ class ViewLister {
   sys::Fd view_ = sys::open_directory(AT_FDCWD, repositories_.view);
   std::string old_tips_;
   std::set<std::string> met_;
-  std::set<std::string> skipped_;  // as a sparse checkout does
+  std::set<std::string> dirty_{repositories_.dirty_paths.begin(), repositories_.dirty_paths.end()};
+  std::map<std::string, std::string> skipped_;  // as a sparse checkout does, each with its blob
   Listing listing_;
 };
 

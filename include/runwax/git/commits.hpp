@@ -41,6 +41,8 @@ std::vector<std::vector<ChangedPath>> list_changes(const Git& git, const Words& 
 // Either may be empty, for no commit.
 std::vector<ChangedPath> list_changes_between(const Git& git, const std::string& from,
                                               const std::string& to);
+// From that commit to the index.
+std::vector<ChangedPath> list_staged(const Git& git, const std::string& commit);
 
 // As `update-index -z --index-info` takes it.
 std::string index_record(std::string_view mode, std::string_view id, std::string_view path);
