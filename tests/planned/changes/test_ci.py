@@ -13,13 +13,14 @@ import yaml
 from harness import execute, make_rootfs, process, wait_until
 from harness.process import PATH
 from planned.shipped import adopt_policy, shared_dir
-from planned.workspace import commit_all, git
+from planned.workspace import GIT_ENV, commit_all, git, write_files
 
 TASK = "it's \"$(touch ran)\" `touch ran` $HOME\n${{ github.token }}"
 AGENT = r"""#!/bin/sh
 printf '%s' "$1" > task
 printf '::error::a\n x\r::error::b\n##[error]c\n\033[0Ksection_end:1:d\n'
 case $1 in leak) echo "$MODEL_API_KEY" > file ;; fail) exit 3 ;; env) env ;;
+  edit) printf 'two\r\n' | tee -a dos.txt large.dat ;;
   hang) trap 'exit 0' INT TERM; while :; do echo working; sleep 0.1; done ;; esac
 """
 
@@ -183,6 +184,23 @@ def test_the_gate_passes_only_this_pipelines_patch(kind, root_engine, user, scra
     (service.origin / "file").write_text("another commit\n")
     git(service.origin, "commit", "-qam", "next")
     assert service.failed_checks() == ["label", "command", "input:workspace", "patch"]
+
+
+def test_a_file_that_git_converts_is_applied(root_engine, user, scratch, monkeypatch):
+    """git-lfs is in the system's config, which the runners read."""
+    monkeypatch.setitem(GIT_ENV, "GIT_CONFIG_NOSYSTEM", "0")
+    if not git(scratch, "config", "filter.lfs.clean", check=False).stdout:
+        pytest.skip("git-lfs is not installed for the whole system")
+    write_files(root_engine.site.project, {
+        ".gitattributes": "*.txt text eol=crlf\n*.dat filter=lfs -text\n",
+        "dos.txt": "one\r\n", "large.dat": "one\r\n"})
+    service = GitHub(root_engine, user, scratch)
+    assert "oid sha256" in git(service.origin, "show", "HEAD:large.dat").stdout
+    service.task = "edit"
+    service.job("agent").check()
+    assert service.failed_checks() == []
+    for name in ("dos.txt", "large.dat"):
+        assert (service.directory / "checkout" / name).read_bytes() == b"one\r\ntwo\r\n"
 
 
 def test_another_plan_or_image_and_a_run_that_went_wrong(root_engine, user, scratch):

@@ -64,6 +64,21 @@ def test_a_filter_on_the_host_reads_neither_the_key_nor_the_journal(checkout):
         assert checkout.last("start")["grants"][0]["git"]["dirty"] == is_read
 
 
+def test_a_user_who_gets_no_namespace_still_has_a_cell(rootless_runtime, bundle):
+    checkout = Checkout(rootless_runtime, bundle)
+    checkout.commit({".gitignore": ".env\n", ".env": "PASSWORD\n"})
+    checkout.sh("touch new; git add new; git commit -qm new; touch left")
+    marker = checkout.home / "ran"
+    checkout.host("touch file; " + PROGRAMS.format(marker))
+    denying = ["strace", "-f", "-o", "/dev/null", "-e", "inject=unshare:error=EPERM"]
+    assert (checkout.call("digest", ".", wrapper=denying).stdout.strip()
+            == checkout.last("start")["grants"][0]["digest"])
+    checkout.call("branch", "last", "work", "--allow-protected", wrapper=denying)
+    assert not marker.exists()
+    assert checkout.host("git rev-list --count main..work; git status -s") == "2\n"
+    assert marker.exists()
+
+
 def test_programs_that_the_workloads_repository_names_never_run(checkout, scratch):
     checkout.sh("echo more >> file; git commit -qam more; touch new; "
                 + PROGRAMS.format(scratch / "ran").replace("; cat", "; sleep 999"))
