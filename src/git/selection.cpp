@@ -18,6 +18,7 @@ using views::Entry;
 
 constexpr size_t kMaxRepositories = 500;
 constexpr size_t kMostFilesNoted = 256;
+constexpr size_t kMostNotedAlike = 16;
 // Of a bare repository, what may hold a password.
 constexpr std::string_view kPrivateToBareRepository = "config*\nFETCH_HEAD\nlogs\n*credential*\n";
 
@@ -158,6 +159,7 @@ class Selector {
 
   void list() {
     own_rules_ = {};
+    noted_by_ending_.clear();
     selection_.borrowed.clear();
     selection_.left_out = {};
     selection_.entries = views::list_tree(
@@ -213,6 +215,18 @@ class Selector {
     return entry.is_directory() && borrow_.match(entry.path, /*is_directory=*/true);
   }
 
+  // A few of each ending, so that a thousand object files do not crowd out the one .env.
+  void note_ignored(const Entry& entry, bool is_hidden) {
+    std::set<std::string>& noted = selection_.left_out.ignored_files;
+    const std::string_view name = views::name_of(entry.path);
+    const std::string ending(
+        name.substr(name.find('.') == std::string::npos ? 0 : name.rfind('.')));
+    if (noted.size() < (is_hidden ? 2 : 1) * kMostFilesNoted &&
+        (is_hidden || ++noted_by_ending_[ending] <= kMostNotedAlike)) {
+      noted.insert(entry.is_directory() ? entry.path + "/file" : entry.path);
+    }
+  }
+
   bool keep(const Entry& entry) {
     if (views::name_of(entry.path) == ".git") {
       return false;
@@ -224,9 +238,8 @@ class Selector {
     }
     const std::scoped_lock lock(mutex_);
     views::LeftOut& left_out = selection_.left_out;
-    if (verdict == Verdict::kIgnored && entry.is_file() &&
-        left_out.ignored_files.size() < (is_hidden ? 2 : 1) * kMostFilesNoted) {
-      left_out.ignored_files.insert(entry.path);
+    if (verdict == Verdict::kIgnored) {
+      note_ignored(entry, is_hidden);
     }
     if (verdict == Verdict::kWithheld) {
       withheld_.insert(entry.path);
@@ -278,6 +291,7 @@ class Selector {
 
   std::shared_mutex mutex_;  // while the tree is listed, for `selection_` and the rest
   views::IgnoreRules own_rules_;
+  std::map<std::string, size_t> noted_by_ending_;
   Paths met_;
   Paths bare_;
   Paths withheld_;

@@ -19,6 +19,7 @@ struct LeftOut {
   IgnoreRules ignored;
   // Of small files that `hide` left out. git brings one back that is tracked, which is no change.
   std::map<std::string, digest::Digest> hidden_files;
+  // A directory stands there as a file in it.
   std::set<std::string> ignored_files;   // some of those that git ignores, hidden or not
   std::set<std::string> copied_ignored;  // all that are in the copy though git ignores them
   std::set<std::string> repositories;    // the tops of those whose .git is made

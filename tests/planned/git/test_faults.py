@@ -47,8 +47,10 @@ def test_an_ignored_file_that_was_copied_enters_no_patch_and_no_branch_unasked(c
     assert "run code: .env" in checkout.failure("branch", "last", "--allow-omitted")
 
 
-def test_a_rule_that_lets_go_of_the_hosts_ignored_file_is_protected(checkout):
-    checkout.commit({".gitignore": ".env\n", ".env": "PASSWORD\n"})
+@pytest.mark.parametrize("rule, secret", [(".env", "z/.env"), ("keys/", "z/keys/one")])
+def test_a_rule_that_lets_go_of_the_hosts_ignored_file_is_protected(checkout, rule, secret):
+    checkout.commit({".gitignore": f"{rule}\n*.o\n", secret: "PASSWORD\n", "z/main": ""}
+                    | {f"{number}.o": "" for number in range(600)})
     checkout.sh("echo '*.o' > .gitignore")
     assert "run code: .gitignore" in checkout.failure("apply", "last")
 

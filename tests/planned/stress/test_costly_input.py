@@ -59,7 +59,7 @@ def test_a_sparse_file_is_refused_before_it_is_copied(trial, place):
     sparse((trial.tree if place == "source" else trial.bundle.rootfs / "root") / "hole", 1 << 40)
     result = trial.run_planned(grant_data="sealed")
     assert result.code == 1 and re.search(r"\[too-large\].* limit is \d GiB", result.stderr)
-    assert "no space" not in result.stderr, "the copy began"
+    assert ("no space" if place == "source" else "hole") not in result.stderr, "the copy began"
 
 
 def test_an_index_that_claims_billions_of_entries_counts_as_damaged(trial):
