@@ -10,6 +10,9 @@ namespace {
 // git's own words are partly the workload's, so the receipt has ours.
 constexpr const char* kGitFailed = "git could not bundle the commits of the view, if it had any";
 
+constexpr const char* kGitFailedAtFiles =
+    "a repository of the view is damaged, so the patch may lack files that were added by force";
+
 void sync_stored(int fd) {
   sys::check(::fsync(fd), "sync a change set");
 }
@@ -82,14 +85,18 @@ receipt::ChangeSummary Collector::store_view(const RetainedView& view,
                        found.empty() ? std::string(": ") + error.what() : ""));
     }
   };
+  bool is_whole = true;
   const sys::Fd listing = sys::make_memory_file();
   if (view.mounts) {
-    ask_git([&] { git_helpers_.at(view.alias).list(listing.get()); });
+    ask_git([&] { is_whole = git_helpers_.at(view.alias).list(listing.get()); });
   }
   // The patch comes first, since it matters most.
   const Taken taken = store_patch(view, run, listing.get());
   if (git_helpers_.contains(view.alias) && view.repositories.main() != nullptr) {
     ask_git([&] { history = store_bundle(view, run); });
+  }
+  if (!is_whole && !history.git_error) {
+    history.git_error = kGitFailedAtFiles;
   }
   return {view.alias,    taken.digest,  taken.files,
           taken.omitted, taken.secrets, json::unless_default(taken.protect),

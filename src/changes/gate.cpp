@@ -193,8 +193,7 @@ class Judge {
   void judge_commits(const Claim& claim) {
     if (claim.history.git_error) {
       findings_.push_back(
-          {"commits", true,
-           fmt::format("{} has no bundle: {}", claim.alias, *claim.history.git_error)});
+          {"commits", true, fmt::format("{}: {}", claim.alias, *claim.history.git_error)});
     }
     if (!claim.history.commits) {
       return;

@@ -5,7 +5,6 @@
 #include "runwax/changes/protected.hpp"
 #include "runwax/git/commits.hpp"
 #include "runwax/sys/socket.hpp"
-#include "runwax/sys/temporary.hpp"
 
 namespace runwax::changes {
 namespace {
@@ -65,18 +64,13 @@ std::vector<std::string> find_secrets_in_bundle(const git::Bundled& bundled, int
                                                 Secrets secrets) {
   std::set<std::string> found;
   if (!secrets.empty()) {
-    const sys::Fd objects = sys::make_memory_file();
-    bundled.git->run_between({"cat-file", "--batch", "--buffer"},
-                             sys::make_memory_file(git::as_lines(bundled.objects)).get(),
-                             objects.get());
-    find_secrets(secrets,
-                 Content::of_range(objects.get(), 0,
-                                   static_cast<uint64_t>(sys::stat_fd(objects.get()).st_size)),
-                 found);
-    find_secrets(
-        secrets,
-        Content::of_range(bundle, 0, static_cast<uint64_t>(git::read_bundle_header(bundle).size)),
-        found);
+    const auto read_objects = [&](const Sink& sink) {
+      bundled.git->run_into({"cat-file", "--batch", "--buffer"}, git::as_lines(bundled.objects),
+                            sink);
+    };
+    find_secrets(secrets, {.read = read_objects}, found);
+    const auto header_size = static_cast<uint64_t>(git::read_bundle_header(bundle).size);
+    find_secrets(secrets, Content::of_range(bundle, 0, header_size), found);
   }
   return {found.begin(), found.end()};
 }
@@ -128,14 +122,15 @@ void GitHelper::serve(const git::Words& private_directories, uint64_t max_bytes)
     bounds.file_size = max_bytes * kGrowthWhenUnpacked;
   }
   cell::enter(bounds);
-  sys::write_all(listing.get(), git::list_view(view_.repositories, view_.input).text());
-  cell::reply(true);
+  const git::Listing listed = git::list_view(view_.repositories, view_.input);
+  sys::write_all(listing.get(), listed.text());
+  cell::reply(listed.all(git::Mark::kDamaged).empty());
   cell::reply(make_history(view_, await_order().get(), secrets_));
 }
 
-void GitHelper::list(int listing) {
+bool GitHelper::list(int listing) {
   process_.send(GitOrder{}, std::array{listing});
-  process_.receive<bool>(kTimeToList, kMaxHistoryBytes);
+  return process_.receive<bool>(kTimeToList, kMaxHistoryBytes);
 }
 
 receipt::History GitHelper::bundle(int file) {

@@ -32,6 +32,9 @@ class Taker {
     std::vector<Pair> pairs = pair_up(now);
     const views::Entries moved = find_moved_into_ignored(pairs, now);
     add_new(pairs, moved);
+    std::erase_if(pairs, [&](const Pair& pair) {
+      return pair.after == nullptr && listing_.has(Mark::kSkipped, pair.path());
+    });
     drop_unchanged(pairs);
     drop_unpatchable(pairs);
     drop_largest(pairs, max_bytes);

@@ -126,7 +126,7 @@ int apply_verb(const Globals& globals, Arguments& arguments) {
     const bool is_whole =
         (paths.empty() ||
          changes::summarize_stored(work.set.patch.get()).size() == applied.changes.size()) &&
-        (!claim.history.commits || claim.history.commits->elsewhere == 0);
+        (!claim.history.commits || claim.history.commits->elsewhere + claim.omitted == 0);
     if (options.reverse || is_whole) {
       work.note_taken(!options.reverse);
     }

@@ -37,8 +37,12 @@ git::Location find_repository(const TakenWork& work) {
 // Of the patch, and of every commit.
 std::vector<std::string> find_protected(const TakenWork& work) {
   const changes::Claim& claim = work.set.claim;
-  const std::vector<std::string> in_patch = changes::protected_in_tree(
-      changes::summarize_stored(work.set.patch.get()), claim.protect, work.tree.get());
+  std::vector<changes::FileChange> files = changes::summarize_stored(work.set.patch.get());
+  for (std::string& path : changes::Originals(work.set.originals.get()).list(changes::kLetGo)) {
+    files.push_back({.path = std::move(path), .old_mode = changes::Mode::kFile});
+  }
+  const std::vector<std::string> in_patch =
+      changes::protected_in_tree(files, claim.protect, work.tree.get());
   std::set<std::string> paths(in_patch.begin(), in_patch.end());
   if (const auto& commits = claim.history.commits) {
     paths.insert(commits->protected_.begin(), commits->protected_.end());
@@ -80,13 +84,15 @@ git::Branched make_branches(const site::Site& site, const TakenWork& work, const
   const sys::Fd bundle = changes::open_bundle(site.data, work.set);
   git::BranchOrder order = make_order(work, name, spool.get());
   order.bundle = bundle.get();
+  order.needs_filters = claim.view.selected.git->filtered.has_value();
   order.dry_run = flags.dry_run;
   // The receipt could not know the hooks that this user's own git config names.
-  const views::Patterns used(
-      flags.allow_protected ? git::Words() : changes::patterns_used_by_git(work.tree.get()));
-  order.is_refused = [&](const std::string& path) {
-    return used.cover(views::relative_to(order.prefix, path), /*is_directory=*/false);
-  };
+  if (!flags.allow_protected) {
+    order.is_refused = [&, used = views::Patterns(changes::patterns_used_by_git(work.tree.get()))](
+                           const std::string& path) {
+      return used.cover(views::relative_to(order.prefix, path), /*is_directory=*/false);
+    };
+  }
   return git::make_branches(repository, order, {site.config.path(), site.data.path()});
 }
 

@@ -47,7 +47,7 @@ class Brancher {
                                   "core.sparseCheckout=false", "core.splitIndex=false",
                                   "index.sparse=false"})),
         git_(in_quarantine(host_, repository.common_directory)),
-        rewriter_(host_, git_, order.prefix) {}
+        rewriter_(host_, git_, order.prefix, order.needs_filters) {}
 
   BranchedTexts run() {
     if (!host_.try_run({"check-ref-format", std::string(kHeads) + order_.name}) ||
@@ -55,6 +55,7 @@ class Brancher {
       sys::fail("git takes no branch named {}", sys::quoted(order_.name));
     }
     const std::vector<Ref> bundled = take_commits();
+    find_refused();
     if (!answer_.refused.empty()) {
       return answer_;
     }
@@ -100,10 +101,33 @@ class Brancher {
     for (const Ref& ref : header.refs) {
       revisions += ref.id + "\n";
     }
-    for (const std::string& path : rewriter_.rewrite(revisions)) {
-      answer_.refused += order_.is_refused(path) ? path + '\0' : "";
-    }
+    changed_ = rewriter_.rewrite(revisions);
     return header.refs;
+  }
+
+  // A checkout replaces an ignored file, such as the real .env, without a word.
+  void find_refused() {
+    for (const FinalFile& file : order_.files) {
+      changed_.insert(file.path);
+    }
+    const Words listed =
+        words_of(order_.is_refused ? host_.run({"ls-files", "-z", "--others", "--ignored",
+                                                "--exclude-standard", "--directory"})
+                                   : "",
+                 '\0');
+    const std::set<std::string> ignored(listed.begin(), listed.end());
+    for (const std::string& path : order_.is_refused ? changed_ : std::set<std::string>()) {
+      std::string_view above = views::parent_of(path);
+      while (!above.empty() && !ignored.contains(std::string(above)) &&
+             !ignored.contains(std::string(above) + "/")) {
+        above = views::parent_of(above);
+      }
+      const bool replaces =
+          ignored.contains(path) || ignored.contains(path + "/") ||
+          ignored.contains(std::string(above)) ||
+          (!above.empty() && sys::try_stat(AT_FDCWD, sys::join_path(host_.directory, path)));
+      answer_.refused += replaces || order_.is_refused(path) ? path + '\0' : "";
+    }
   }
 
   void write_content(const FinalFile& file, int destination) const {
@@ -149,9 +173,14 @@ class Brancher {
   // Ordinary files go through a worktree of ours, so that git converts their line ends.
   void stage(const std::vector<FinalFile>& files) const {
     Words paths;
-    std::ranges::transform(files, std::back_inserter(paths), &FinalFile::path);
-    const std::set<std::string> filtered = rewriter_.select_filtered(paths);
-    Git staging = git_.with({"GIT_WORK_TREE=" + make_temporary_directory("worktree")});
+    for (const FinalFile& file : files) {
+      if (S_ISREG(file.mode)) {
+        paths.push_back(file.path);
+      }
+    }
+    const auto filtered = rewriter_.select_filtered(paths);
+    Git staging = rewriter_.requiring_filters().with(
+        {"GIT_WORK_TREE=" + make_temporary_directory("worktree")});
     staging.directory = make_temporary_directory("worktree");
     const std::string nothing(git_.line({"hash-object", "--stdin"}).size(), '0');
     std::string records;
@@ -162,11 +191,12 @@ class Brancher {
       } else if (S_ISLNK(file.mode) || filtered.contains(file.path)) {
         const sys::Fd content = sys::make_memory_file();
         write_content(file, content.get());
-        records += index_record(fmt::format("{:o}", file.mode),
-                                S_ISLNK(file.mode) ? git_.line({"hash-object", "-w", "--stdin"},
-                                                               read_memory_file(content.get()))
-                                                   : rewriter_.clean(file.path, content.get()),
-                                file.path);
+        records += index_record(
+            fmt::format("{:o}", file.mode),
+            S_ISLNK(file.mode)
+                ? git_.line({"hash-object", "-w", "--stdin"}, read_memory_file(content.get()))
+                : rewriter_.clean(file.path, filtered.at(file.path), content.get()),
+            file.path);
       } else {
         const std::string place = sys::join_path(staging.directory, file.path);
         sys::make_directories(sys::parent_path(place), 0755);
@@ -178,6 +208,7 @@ class Brancher {
     }
     git_.run({"update-index", "-z", "--index-info"}, records);
     staging.run({"update-index", "--add", "--replace", "-z", "--stdin"}, as_records(ordinary));
+    std::ignore = rewriter_.select_filtered(ordinary);  // the attributes may be among them
   }
 
   // Gives `head` if the run left nothing uncommitted. The same run always gives the same commit.
@@ -241,6 +272,7 @@ class Brancher {
   Git host_;
   Git git_;
   Rewriter rewriter_;
+  std::set<std::string> changed_;  // by any commit
   std::vector<Ref> refs_;
   BranchedTexts answer_;
 };

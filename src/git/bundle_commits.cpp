@@ -74,11 +74,12 @@ Bundled bundle_commits(const ViewRepositories& repositories, int bundle) {
   write_bundle(git, made, refs, repositories.is_subdirectory ? "" : old, bundle);
 
   const Git& clean = bundled.git.emplace(left.as_it_began());
-  const std::string revisions = ids_of(unbundle(clean, bundle).refs) + old;
+  const std::string tips = ids_of(unbundle(clean, bundle).refs);
+  const std::string revisions = tips + old;
   bundled.objects =
       words_of(clean.run({"rev-list", "--objects", "--no-object-names",
                           made.is_partial ? "--missing=allow-any" : "--missing=error", "--stdin"},
-                         revisions));
+                         repositories.is_subdirectory ? tips : revisions));
   bundled.commits = words_of(clean.run({"rev-list", "--stdin"}, revisions));
   const std::string reached = bundled.head.empty() ? "" : "^" + bundled.head + "\n";
   bundled.elsewhere = words_of(clean.run({"rev-list", "--stdin"}, revisions + reached)).size();

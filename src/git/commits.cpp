@@ -85,11 +85,14 @@ std::string index_record(std::string_view mode, std::string_view id, std::string
   return fmt::format("{} {}\t{}{}", mode, id, path, '\0');
 }
 
-std::map<std::string, std::string> find_filtered(const Git& git, const Words& paths) {
+std::map<std::string, std::string> find_filtered(const Git& git, const Words& paths,
+                                                 Attributes from) {
+  const char* const source = from == Attributes::kOfIndex ? "--cached" : "--no-cached";
   const Words fields =
       paths.empty()
           ? Words()
-          : words_of(git.run({"check-attr", "-z", "--stdin", "filter"}, as_records(paths)), '\0');
+          : words_of(git.run({"check-attr", source, "-z", "--stdin", "filter"}, as_records(paths)),
+                     '\0');
   std::map<std::string, std::string> filtered;
   for (size_t at = 0; at + 2 < fields.size(); at += 3) {
     if (fields[at + 2] != "unspecified" && fields[at + 2] != "unset") {

@@ -1,5 +1,6 @@
 #include "left_repository.hpp"
 
+#include <algorithm>
 #include <filesystem>
 
 #include "runwax/git/commits.hpp"
@@ -65,7 +66,9 @@ std::string LeftRepository::make_directory(const Words& alternates) const {
 }
 
 std::string LeftRepository::make_directory_with(const Words& names) const {
-  std::string own = make_directory({made_.shared + "/objects", left_ + "/objects"});
+  std::string own = make_directory(
+      {made_.shared + "/objects",
+       sys::resolve_path(left_, "./" + read_first_line(left_, "commondir")) + "/objects"});
   for (const std::string& name : names) {
     const std::string link = sys::join_path(own, name);
     if (exists(sys::join_path(left_, name))) {
@@ -123,6 +126,33 @@ Words LeftRepository::list_detached(const Git& git) const {
   }
   std::erase_if(ids, std::not_fn(is_object_id));
   return ids;
+}
+
+std::string LeftRepository::list_other_refs() const {
+  const Words known{"heads",    "tags",   "stash",     "remotes",
+                    "original", "bisect", "rewritten", "replace"};
+  std::string ids;
+  for (const Ref& ref :
+       parse_refs(for_refs().run({"for-each-ref", "--format=%(objectname) %(refname)"}))) {
+    ids += sys::contains(known, words_of(ref.name, '/').at(1)) ? "" : ref.id + "\n";
+  }
+  return ids;
+}
+
+std::map<std::string, std::string> LeftRepository::list_worktrees(
+    const std::vector<Ref>& refs) const {
+  std::map<std::string, std::string> worktrees;
+  for (const std::string& name : names_in(left_ + "/worktrees")) {
+    const std::string own = sys::join_path(left_ + "/worktrees", name);
+    const std::string head = read_first_line(own, "HEAD");
+    const auto branch =
+        std::ranges::find_if(refs, [&](const Ref& ref) { return head == "ref: " + ref.name; });
+    worktrees[sys::parent_path(sys::clean_path(sys::resolve_path(
+        own, read_first_line(own, "gitdir"))))] = branch != refs.end() ? branch->id
+                                                  : is_object_id(head) ? head
+                                                                       : "";
+  }
+  return worktrees;
 }
 
 std::vector<Ref> LeftRepository::list_work() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 
 #include "runwax/git/made_repository.hpp"
@@ -24,6 +25,11 @@ class LeftRepository {
 
   // HEAD first, then the branches, the tags, the stashes, and what was left on a detached HEAD.
   [[nodiscard]] std::vector<Ref> list_work() const;
+  // Lines with the ids of the refs that are neither those nor copies of others.
+  [[nodiscard]] std::string list_other_refs() const;
+  // The paths of its linked worktrees, each with its commit. `refs` are from `list_work`.
+  [[nodiscard]] std::map<std::string, std::string> list_worktrees(
+      const std::vector<Ref>& refs) const;
   // Its refs are those of another, then.
   [[nodiscard]] bool is_linked_worktree() const;
 

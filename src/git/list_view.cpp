@@ -22,7 +22,8 @@ bool has_fifo_for_rules(const std::string& view) {
     if (static_cast<size_t>(at.depth()) >= views::kMaxDepth) {
       at.disable_recursion_pending();
     }
-    if (at->path().filename().native().starts_with(".git") && at->is_fifo(unread)) {
+    if (const auto name = at->path().filename();
+        (name == ".gitignore" || name == ".gitattributes") && at->is_fifo(unread)) {
       return true;
     }
   }
@@ -69,29 +70,47 @@ class ViewLister {
             ? *known
             : MadeRepository{.path = path, .sha256 = repositories_.made.front().sha256};
     Words nested;
-    try {
+    const auto attempt = [&](const std::function<void(const LeftRepository&)>& step) {
+      try {
+        step({repositories_.program, sys::join_path(repositories_.view, path), made});
+        return true;
+      } catch (const std::exception&) {
+        listing_.add(Mark::kDamaged, path);
+        return false;
+      }
+    };
+    const bool is_answered = attempt([&](const LeftRepository& left) {
       if (!is_safe_ || met_.size() > kMaxRepositoriesListed) {
         sys::fail("git cannot list it");
       }
-      const LeftRepository left(repositories_.program, sys::join_path(repositories_.view, path),
-                                made);
       nested = add_files(left, made);
-      listing_.add(Mark::kAnswered, path);
-      add_commits(left, made);
-    } catch (const std::exception&) {
-      if (!listing_.has(Mark::kAnswered, path)) {
-        listing_.add(Mark::kUnanswered, path);
-      }
+    });
+    listing_.add(is_answered ? Mark::kAnswered : Mark::kUnanswered, path);
+    if (met_.size() <= kMaxRepositoriesListed) {
+      attempt([&](const LeftRepository& left) { add_commits(left, made); });
     }
     for (const std::string& one : nested) {
       add_repository(one);
     }
   }
 
+  // In place of one that is damaged, `git` gets that of HEAD.
+  std::string read_index(const LeftRepository& left, const MadeRepository& made, Git& git) {
+    const Words listing{"ls-files", "-z", "--stage", "-v"};
+    if (auto index = git.try_run(listing)) {
+      return std::move(*index);
+    }
+    listing_.add(Mark::kDamaged, made.path);
+    git = git.with(
+        {fmt::format("GIT_INDEX_FILE={}/{}", make_temporary_directory("indexes"), met_.size())});
+    git.run({"read-tree", left.list_work().at(0).id});
+    return git.run(listing);
+  }
+
   // Gives the repositories that lie in this one.
   Words add_files(const LeftRepository& left, const MadeRepository& made) {
-    const Git git = left.for_files();
-    const std::string index = git.run({"ls-files", "-z", "--stage", "-v"});
+    Git git = left.for_files();
+    const std::string index = read_index(left, made, git);
     Words nested;
     Words added;
     std::set<const views::Entry*> kept;
@@ -100,6 +119,9 @@ class ViewLister {
       const views::Entry* const old = views::find_entry(baseline_.entries, path);
       const bool is_new = old == nullptr || old->is_directory();
       kept.insert(old);
+      if (!is_new && skipped_.contains(path)) {
+        listing_.add(Mark::kSkipped, path);
+      }
       if (is_new) {
         listing_.add_seen(path);
         added.emplace_back(name);
@@ -191,22 +213,43 @@ class ViewLister {
     }
     const Git git = left.for_objects();
     const std::vector<Ref> refs = left.list_work();
+    std::string carried = old_tips_;
     if (made.path.empty()) {
       add_committed(
           list_changes_between(git, made.head, refs[0].id.empty() ? made.head : refs[0].id));
       if (!skipped_.empty() && !refs[0].id.empty()) {
         add_only_staged(left.for_files(), refs[0].id);
       }
-      return;
     }
-    std::string revisions;
+    std::string others = left.list_other_refs();
     for (const Ref& ref : refs) {
-      revisions += ref.id.empty() ? "" : ref.id + "\n";
+      if (!ref.id.empty()) {
+        (made.path.empty() ? carried.append("^") : others).append(ref.id + "\n");
+      }
     }
-    if (!git.run({"rev-list", "--max-count=1", "--ignore-missing", "--stdin"},
-                 revisions + old_tips_)
+    if (!others.empty() &&
+        !git.run({"rev-list", "--max-count=1", "--ignore-missing", "--stdin"}, others + carried)
              .empty()) {
       listing_.add(Mark::kLost, made.path);
+    }
+    for (const auto& [worktree, head] : left.list_worktrees(refs)) {
+      add_if_unfinished(worktree, head, made);
+    }
+  }
+
+  // A linked worktree is often made in an ignored directory, from which no file comes back.
+  void add_if_unfinished(const std::string& worktree, const std::string& head,
+                         const MadeRepository& made) {
+    const std::string_view path = views::relative_to(repositories_.view, worktree);
+    if (!is_safe_ || !sys::path_within(worktree, repositories_.view) ||
+        listing_.has(Mark::kSeen, path) || !sys::try_stat(AT_FDCWD, worktree + "/.git")) {
+      return;
+    }
+    const LeftRepository linked(repositories_.program, worktree, made);
+    const Git git = linked.for_files();
+    if (head.empty() || !list_staged(git, head).empty() ||
+        !git.run({"ls-files", "--modified", "--others", "--exclude-standard"}).empty()) {
+      listing_.add(Mark::kLost, path);
     }
   }
 
@@ -214,6 +257,10 @@ class ViewLister {
     for (const ChangedPath& change : changes) {
       // Only the index tells what has become of a file that is not checked out.
       const auto skipped = skipped_.find(change.path);
+      if (skipped != skipped_.end() && skipped->second != change.old_id &&
+          !views::try_open_beneath(view_.get(), change.path, O_PATH | O_NOFOLLOW)) {
+        listing_.add(Mark::kLost, change.path);
+      }
       const bool can_be_undone =
           skipped != skipped_.end()
               ? skipped->second == change.old_id

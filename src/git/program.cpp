@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
+#include <future>
 
 #include "runwax/git/names.hpp"
 #include "runwax/state/directories.hpp"
@@ -25,7 +26,8 @@ constexpr size_t kMaxComplaintBytes = 400;
 // No hook or monitor is run, nothing is fetched or tidied, and no file is taken on trust.
 constexpr std::string_view kSettings =
     "core.fsmonitor=false core.hooksPath=/dev/null core.untrackedCache=false core.ignoreStat=false "
-    "core.checkStat=default core.packedGitLimit=256m core.packedGitWindowSize=32m gc.auto=0 "
+    "core.checkStat=default core.trustctime=true core.packedGitLimit=256m "
+    "core.packedGitWindowSize=32m gc.auto=0 "
     "maintenance.auto=false pack.writeReverseIndex=false safe.directory=*";
 constexpr std::string_view kVariables =
     "LC_ALL=C GIT_OPTIONAL_LOCKS=0 GIT_TERMINAL_PROMPT=0 GIT_ALLOW_PROTOCOL= GIT_NO_LAZY_FETCH=1";
@@ -156,6 +158,21 @@ std::string Git::run(const Words& arguments, std::string_view input) const {
   const sys::Fd output = sys::make_memory_file();
   run_between(arguments, sys::make_memory_file(input).get(), output.get());
   return read_memory_file(output.get());
+}
+
+void Git::run_into(const Words& arguments, std::string_view input,
+                   const std::function<void(std::string_view)>& sink) const {
+  auto [reading, writing] = sys::make_pipe();
+  auto runner = std::async(std::launch::async, [&, end = std::move(writing)]() mutable {
+    run_between(arguments, sys::make_memory_file(input).get(), sys::Fd(std::move(end)).get());
+  });
+  const sys::Fd output = std::move(reading);  // closed first, so that git ends if `sink` fails
+  std::string piece(size_t{64} << 10, '\0');
+  while (const ssize_t size = sys::check(
+             sys::read_waiting(output.get(), piece.data(), piece.size()), "read git's output")) {
+    sink(std::string_view(piece).substr(0, static_cast<size_t>(size)));
+  }
+  runner.get();
 }
 
 std::string Git::line(const Words& arguments, std::string_view input) const {

@@ -1,9 +1,13 @@
 #include "rewrite.hpp"
 
+#include <algorithm>
+
 #include "runwax/git/settings.hpp"
 #include "runwax/sys/error.hpp"
+#include "runwax/sys/file.hpp"
 #include "runwax/sys/temporary.hpp"
 #include "runwax/sys/text.hpp"
+#include "runwax/sys/wording.hpp"
 #include "runwax/views/tree.hpp"
 
 namespace runwax::git {
@@ -30,12 +34,12 @@ bool has_root_author(std::string_view commit) {
 
 }  // namespace
 
-Rewriter::Rewriter(Git host, Git git, std::string prefix)
+Rewriter::Rewriter(Git host, Git git, std::string prefix, bool needs_filters)
     : host_(std::move(host)),
       git_(std::move(git)),
       prefix_(std::move(prefix)),
-      filters_(
-          filter_names(parse_settings(host_.run({"config", "--list", "--show-scope", "-z"})))) {}
+      filters_(filter_names(parse_settings(host_.run({"config", "--list", "--show-scope", "-z"})))),
+      needs_filters_(needs_filters) {}
 
 void Rewriter::begin_at(const std::string& root, const std::string& base) {
   counterparts_[root] = base;
@@ -47,48 +51,74 @@ std::string Rewriter::counterpart_of(const std::string& commit) const {
   return found == counterparts_.end() ? commit : found->second;
 }
 
-std::set<std::string> Rewriter::select_filtered(const Words& paths) const {
-  std::set<std::string> selected;
-  for (const auto& [path, filter] : find_filtered(host_, filters_.empty() ? Words() : paths)) {
-    if (sys::contains(filters_, filter)) {
-      selected.insert(path);
-    }
+std::map<std::string, std::string> Rewriter::select_filtered(const Words& paths) const {
+  if (filters_.empty() && !needs_filters_) {
+    return {};
   }
+  auto selected = find_filtered(git_, paths, Attributes::kOfIndex);
+  selected.merge(find_filtered(host_, paths));
+  std::erase_if(selected, [&](const auto& one) {
+    const bool is_missing = !sys::contains(filters_, one.second);
+    if (is_missing && needs_filters_) {
+      sys::fail(
+          "{} needs the filter {}, which this repository lacks; nothing was made. Unlock the "
+          "repository, or install the filter",
+          sys::printable(one.first), sys::quoted(one.second));
+    }
+    return is_missing;
+  });
   return selected;
 }
 
-std::string Rewriter::clean(const std::string& path, int content) const {
-  // Otherwise git stores the content as it is when a filter fails.
+Git Rewriter::requiring_filters() const {
   Words required;
   for (const std::string& name : filters_) {
     required.push_back(fmt::format("filter.{}.required=true", name));
   }
-  const sys::Fd id = sys::make_memory_file();
-  sys::check(::lseek(content, 0, SEEK_SET), "rewind a file");
-  git_.with_settings(required).run_between({"hash-object", "-w", "--stdin", "--path=" + path},
-                                           content, id.get());
-  return std::string(sys::trim(read_memory_file(id.get())));
+  return git_.with_settings(required);
 }
 
-std::string Rewriter::blob_for(const std::string& path, const ChangedPath& change) {
-  // A blob that the host has is clean already.
-  if (!filtered_.contains(path) || !change.new_mode.starts_with("100") ||
-      !host_.resolve({change.new_id})[0].empty()) {
-    return change.new_id;
+std::string Rewriter::clean(const std::string& path, const std::string& filter, int content) const {
+  Git git = requiring_filters();
+  // The host may have another branch checked out, whose attributes say nothing of the path.
+  if (find_filtered(git, {path})[path] != filter) {
+    const std::string attributes = make_temporary_directory("attributes") + "/all";
+    sys::replace_file(AT_FDCWD, attributes, fmt::format("* -text filter={}\n", filter), 0644);
+    git = git.with_settings({"core.attributesFile=" + attributes});
+    if (find_filtered(git, {path})[path] != filter) {
+      sys::fail(
+          "your checkout's attributes keep the filter {} from {}; check out the run's base first",
+          sys::quoted(filter), sys::printable(path));
+    }
   }
-  const sys::Fd content = sys::make_memory_file();
-  git_.run_between({"cat-file", "blob", change.new_id}, sys::make_memory_file().get(),
-                   content.get());
-  return clean(path, content.get());
+  const sys::Fd id = sys::make_memory_file();
+  sys::check(::lseek(content, 0, SEEK_SET), "rewind a file");
+  git.run_between({"hash-object", "-w", "--stdin", "--path=" + path}, content, id.get());
+  return std::string(sys::trim(read_memory_file(id.get())));
 }
 
 std::string Rewriter::make_tree(const std::string& commit, const std::string& from,
                                 const std::string& onto) {
   git_.run({"read-tree", onto.empty() ? "--empty" : onto});
   std::string records;
+  std::map<std::string, ChangedPath> files;
+  Words paths;
   for (const ChangedPath& change : list_changes_between(git_, from, commit)) {
     const std::string path = views::child_path(prefix_, change.path);
-    records += index_record(change.new_mode, blob_for(path, change), path);
+    records += index_record(change.new_mode, change.new_id, path);
+    if (change.new_mode.starts_with("100")) {
+      files[paths.emplace_back(path)] = change;
+    }
+  }
+  git_.run({"update-index", "-z", "--index-info"}, std::exchange(records, ""));
+  for (const auto& [path, filter] : select_filtered(paths)) {
+    const ChangedPath& file = files.at(path);
+    if (host_.resolve({file.new_id})[0].empty()) {  // a blob that the host has is clean already
+      const sys::Fd content = sys::make_memory_file();
+      git_.run_between({"cat-file", "blob", file.new_id}, sys::make_memory_file().get(),
+                       content.get());
+      records += index_record(file.new_mode, clean(path, filter, content.get()), path);
+    }
   }
   git_.run({"update-index", "-z", "--index-info"}, records);
   return git_.line({"write-tree", "--missing-ok"});
@@ -133,6 +163,15 @@ void Rewriter::rewrite_commit(const Words& commit_and_parents) {
                                     fmt::format("{}\n{}", text, message_of(worded)));
 }
 
+// A merge may bring an attribute and a path together, so each of these is asked about all paths.
+bool Rewriter::meets_filter(const Words& commits, const Words& paths) const {
+  return (needs_filters_ || !filters_.empty()) &&
+         std::ranges::any_of(commits, [&](const std::string& commit) {
+           git_.run({"read-tree", commit});
+           return !select_filtered(paths).empty();
+         });
+}
+
 std::set<std::string> Rewriter::rewrite(const std::string& revisions) {
   std::vector<Words> commits;
   Words ids;
@@ -146,8 +185,18 @@ std::set<std::string> Rewriter::rewrite(const std::string& revisions) {
       paths.insert(views::child_path(prefix_, change.path));
     }
   }
-  filtered_ = select_filtered({paths.begin(), paths.end()});
-  if (!prefix_.empty() || !filtered_.empty()) {
+  // Unless one of them changes attributes, they have those of the commits that they stand on.
+  const bool changes_attributes = std::ranges::any_of(
+      paths, [](const std::string& path) { return views::name_of(path) == ".gitattributes"; });
+  const std::set<std::string> own(ids.begin(), ids.end());
+  std::set<std::string> asked = changes_attributes ? own : std::set<std::string>();
+  for (const Words& commit : commits) {
+    std::ranges::copy_if(commit, std::inserter(asked, asked.end()), [&](const std::string& id) {
+      return !own.contains(id) || commit.size() == 1;
+    });
+  }
+  if (!prefix_.empty() ||
+      meets_filter({asked.begin(), asked.end()}, {paths.begin(), paths.end()})) {
     for (const Words& commit : commits) {
       rewrite_commit(commit);
     }

@@ -18,7 +18,8 @@ inline constexpr std::string_view kRootMessage = "This directory as of ";
 class Rewriter {
  public:
   // `host` has only the host's objects. `git` has those of the run too, and an index of its own.
-  Rewriter(Git host, Git git, std::string prefix);
+  // `needs_filters` if the run had files in plain text that the repository stores otherwise.
+  Rewriter(Git host, Git git, std::string prefix, bool needs_filters);
 
   // `root`, the first commit of a subdirectory's view, stands for `base`, which is the host's.
   void begin_at(const std::string& root, const std::string& base);
@@ -26,13 +27,17 @@ class Rewriter {
   std::set<std::string> rewrite(const std::string& revisions);
   [[nodiscard]] std::string counterpart_of(const std::string& commit) const;
 
-  // Those of the paths to which the host applies a filter.
-  [[nodiscard]] std::set<std::string> select_filtered(const Words& paths) const;
-  // Stores a file's content as `git add` would at that path, and gives the blob's id.
-  [[nodiscard]] std::string clean(const std::string& path, int content) const;
+  // Those of the paths that have a filter, by the attributes in the index or else in the host's
+  // worktree, each with its name. Fails if one is needed, and missing.
+  [[nodiscard]] std::map<std::string, std::string> select_filtered(const Words& paths) const;
+  // Stores a file's content as `git add` would with that filter, and gives the blob's id.
+  [[nodiscard]] std::string clean(const std::string& path, const std::string& filter,
+                                  int content) const;
+  // Otherwise git stores the content as it is when a filter fails.
+  [[nodiscard]] Git requiring_filters() const;
 
  private:
-  std::string blob_for(const std::string& path, const ChangedPath& change);
+  [[nodiscard]] bool meets_filter(const Words& commits, const Words& paths) const;
   // The tree of `onto`, with what differs between `from` and `commit`.
   std::string make_tree(const std::string& commit, const std::string& from,
                         const std::string& onto);
@@ -45,7 +50,7 @@ class Rewriter {
   std::string prefix_;
   std::string base_;
   Words filters_;  // the names of those that the host has
-  std::set<std::string> filtered_;
+  bool needs_filters_;
   std::map<std::string, std::string> counterparts_;
 };
 

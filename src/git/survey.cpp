@@ -94,7 +94,7 @@ class Surveyor {
     survey.last_attributes = info_rules("attributes", RuleKind::kAttributes);
     survey.filters = as_lines(filter_names(settings_));
     survey.filtered = list_filtered(survey.index);
-    Git with_filters = git_;
+    Git with_filters = git_.with({"GIT_NO_REPLACE_OBJECTS=1"});
     with_filters.patience.reset();
     // git-lfs would keep what it cleans in the repository, which is read-only here.
     const auto status =

@@ -224,7 +224,7 @@ void add_writable(Page& page, const StartedRun& run) {
                                         set.alias, short_digest(commits->digest)));
       page.row("HAS SECRET", joined(commits->secrets));
     }
-    page.row("COMMITS LOST", set.history.git_error.value_or(""));
+    page.row("GIT FAILED", set.history.git_error.value_or(""));
   }
 }
 

@@ -14,8 +14,8 @@ class GitHelper {
   GitHelper(const RetainedView& view, const git::Words& private_directories, uint64_t max_bytes,
             Secrets secrets);
 
-  // Writes a `git::Listing`. Call this first.
-  void list(int listing);
+  // Writes a `git::Listing`. Call this first. False if a repository is damaged.
+  bool list(int listing);
   // Writes the bundle, if there are commits, and judges each of them.
   receipt::History bundle(int file);
 

@@ -33,8 +33,10 @@ struct BranchOrder {
   std::string message;
   int64_t time = 0;
 
-  // Of each path that a commit changes. It is called in the cell.
+  // Of each path that a commit changes. It is called in the cell. Unless it is empty, a path at
+  // which the worktree has an ignored file is refused too.
   std::function<bool(const std::string& path)> is_refused;
+  bool needs_filters = false;  // the run had filtered files in plain text
   bool dry_run = false;
 };
 

@@ -47,7 +47,10 @@ std::vector<ChangedPath> list_staged(const Git& git, const std::string& commit);
 // As `update-index -z --index-info` takes it.
 std::string index_record(std::string_view mode, std::string_view id, std::string_view path);
 
+enum class Attributes : bool { kOfWorktree, kOfIndex };
+
 // Of these paths, those whose attributes name a filter, each with that name.
-std::map<std::string, std::string> find_filtered(const Git& git, const Words& paths);
+std::map<std::string, std::string> find_filtered(const Git& git, const Words& paths,
+                                                 Attributes from = Attributes::kOfWorktree);
 
 }  // namespace runwax::git

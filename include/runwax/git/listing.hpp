@@ -12,6 +12,8 @@ namespace runwax::git {
 enum class Mark : char {
   kAnswered = 'r',    // the top of a repository whose files git has listed
   kUnanswered = 'n',  // of one where git failed
+  kDamaged = 'd',     // of one where git failed at anything
+  kSkipped = 'k',     // in the copy at first, and now only outside a sparse checkout
   kSeen = 's',        // new, and git tracks it or would add it; or a directory above such a path
   kTracked = 't',     // new, and in the index
   kUnconverted =

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -31,6 +32,9 @@ struct Git {
   // Nothing if git fails.
   [[nodiscard]] std::optional<std::string> try_run(const Words& arguments,
                                                    std::string_view input = {}) const;
+  // For output of any size.
+  void run_into(const Words& arguments, std::string_view input,
+                const std::function<void(std::string_view)>& sink) const;
   void run_between(const Words& arguments, int input, int output) const;
   // The id of each name, or an empty string where there is no such object.
   [[nodiscard]] Words resolve(const Words& names) const;

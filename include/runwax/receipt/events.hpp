@@ -147,7 +147,8 @@ struct Commits {
 struct History {
   json::IfSet<std::string> head;  // if it moved
   json::IfSet<Commits> commits;
-  json::IfSet<std::string> git_error;  // then there may have been commits, and they are lost
+  json::IfSet<std::string>
+      git_error;  // what git could not tell, such as whether there were commits
 };
 
 struct ChangeSummary {

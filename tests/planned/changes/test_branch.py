@@ -67,6 +67,26 @@ def test_a_protected_path_counts_in_any_commit(checkout):
     checkout.call("branch", "last", "--allow-protected")
 
 
+@pytest.mark.parametrize("script, path", [
+    ("git rm -q --cached CODEOWNERS; echo CODEOWNERS >> .git/info/exclude; touch new", "CODEOWNERS"),
+    ("touch .env; git add -f .env", ".env"),
+    ("mkdir keys; touch keys/one keys/new; git add -f keys; git commit -qm x", "keys/one")])
+def test_a_branch_neither_drops_a_protected_file_nor_covers_an_ignored_one(checkout, script, path):
+    checkout.commit({".gitignore": ".env\nkeys/\n", ".env": "real", "keys/one": "real",
+                     "CODEOWNERS": ""})
+    checkout.sh(script)
+    assert f"run code: {path};" in checkout.failure("branch", "last")
+    checkout.call("branch", "last", "--allow-protected")
+
+
+def test_a_subdirectorys_bundle_is_searched_whole(checkout):
+    checkout.add_secret("key", b"sk-made-up-0123456789", env="KEY")
+    checkout.commit({"app/conf": "sk-made-up-0123456789"})
+    checkout.mount["source"] = str(checkout.project / "app")
+    checkout.sh("git commit -q --allow-empty -m x", plan_secrets="key")
+    assert "secret key" in checkout.failure("diff", "last", "--bundle")
+
+
 def test_a_hook_that_only_the_users_config_names_counts_too(checkout):
     checkout.sh("git checkout -qb side; mkdir hooks; touch hooks/pre-push; git add -A; "
                 "git commit -qm one; git checkout -q main")

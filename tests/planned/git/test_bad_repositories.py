@@ -28,10 +28,15 @@ def test_what_the_workload_damages_costs_the_commits_at_worst(checkout, damage):
     checkout.sh(f"echo more >> file; git commit -qam more; touch new built.o; {damage}")
     assert set(checkout.changed()) - {".gitignore"} == {"file", "new"}
     summary = checkout.summary()
-    assert ("git_error" in summary) != ("commits" in summary)
-    assert ("could not bundle" in checkout.call("diff", "last").stderr) == ("git_error" in summary)
+    assert ("git_error" in summary) == ("config" not in damage)
+    assert summary.get("git_error", "1 commit") in checkout.call("diff", "last").stderr
     checkout.call("branch", "last", "work", "--allow-protected")
     assert checkout.host("git show work:file work:new") == "content\nmore\n"
+
+
+def test_a_damaged_index_costs_no_committed_file(checkout):
+    checkout.sh("touch forced.o; git add -f forced.o; git commit -qm x; mkfifo .gitpipe; echo > .git/index")
+    assert checkout.changed() == ["forced.o"]
 
 
 @pytest.mark.parametrize("damage", DAMAGE[1:])

@@ -71,7 +71,10 @@ def test_a_tracked_file_arrives_under_an_ignored_name(checkout):
     ("echo work > secret.key", [], 1),
     ("git init -q lib; cd lib; touch x; git add x; git -c user.name=a -c user.email=a commit -qm x",
      ["lib/x"], 1),
-    ("git init -q lib; touch lib/x lib/y; echo y > lib/.git/info/exclude", ["lib/x"], 1)])
+    ("git init -q lib; touch lib/x lib/y; echo y > lib/.git/info/exclude", ["lib/x"], 1),
+    ("git notes add -m note", [], 1),
+    ("echo .trees >> .git/info/exclude; git worktree add -q .trees/fix", [], 0),
+    ("echo .trees >> .git/info/exclude; git worktree add -q .trees/fix; touch .trees/fix/x", [], 1)])
 def test_what_git_does_not_see_is_output_or_is_counted(checkout, script, changed, omitted):
     checkout.rule["hide"] = ["*.key"]
     checkout.commit({})
@@ -117,6 +120,30 @@ def test_a_filtered_file_survives_git_in_a_view_that_has_no_filter(anyones, tool
     objects = anyones.host("git cat-file --batch-all-objects --batch")
     assert "COMMITTED" not in objects and "LEFT" not in objects
     assert anyones.host("git checkout -q work; cat a.dat b.dat") == "COMMITTED\nLEFT\n"
+
+
+def test_branch_encrypts_by_the_attributes_of_each_commit(checkout, scratch):
+    if not shutil.which("git-crypt"):
+        pytest.skip("git-crypt is not installed")
+    checkout.commit({})
+    checkout.host("git crypt init; git checkout -qb feature")
+    checkout.commit({"s/.gitattributes": "*.key filter=git-crypt\n", "s/a.key": "old\n"})
+    checkout.sh("echo PLAIN > s/a.key; git commit -qam x; git mv s vault; echo PLAINER > vault/a.key; "
+                "git commit -qam y; echo PLAINEST > vault/b.key")
+    checkout.host(f"git checkout -q main; git clone -q . {scratch}/locked")
+    assert "lacks; nothing was made" in checkout.failure(
+        "branch", "last", "--allow-protected", "--to", scratch / "locked")
+    checkout.call("branch", "last", "work", "--allow-protected")
+    assert "PLAIN" not in checkout.host("git cat-file --batch-all-objects --batch")
+    assert checkout.host("git checkout -q work; cat vault/*") == "PLAINER\nPLAINEST\n"
+
+
+def test_a_sparse_checkout_deletes_nothing_and_counts_what_it_leaves_out(checkout):
+    checkout.commit({"a/x": "old\n", "b/y": "old\n"})
+    checkout.sh("git status; git sparse-checkout set a; echo new > a/x; git commit -qam x; test ! -e b")
+    assert (checkout.changed(), checkout.summary()["omitted"]) == (["a/x"], 0)
+    checkout.sh("echo new > b/y; git commit -qam y; git sparse-checkout set a")
+    assert (checkout.changed(), checkout.summary()["omitted"]) == ([], 1)
 
 
 def test_nothing_else_of_the_hosts_git_directory_is_in_the_view(anyones):
@@ -210,7 +237,10 @@ def test_the_gate_checks_the_base_commit(checkout, scratch):
 @pytest.mark.parametrize("edit", [
     "echo x >> file", "touch untracked", "rm file",
     "git update-index --assume-unchanged file; echo x >> file",
-    "git update-index --skip-worktree file; echo x >> file"])
+    "git update-index --skip-worktree file; echo x >> file",
+    "echo x >> file; git add file; git replace HEAD $(git commit-tree -m x $(git write-tree))",
+    "git config core.trustctime false; touch -d 2020-01-01 file; git status; sleep 1; "
+    "echo CONTENT > file; touch -d 2020-01-01 file"])
 def test_a_commit_does_not_vouch_for_other_files(checkout, edit):
     commit = checkout.commit({})
     checkout.host(edit)
