@@ -9,6 +9,7 @@
 #include "runwax/sys/temporary.hpp"
 #include "runwax/sys/text.hpp"
 #include "runwax/sys/wording.hpp"
+#include "runwax/views/ignore.hpp"
 #include "runwax/views/tree.hpp"
 
 namespace runwax::git {
@@ -170,6 +171,28 @@ class Brancher {
     return files;
   }
 
+  // Those that the host has not committed held for the run too. git finds the others in the index.
+  void lend_attributes(const Words& paths, const std::string& worktree) const {
+    const Words tracked = words_of(git_.run({"ls-files", "-z", "--", "*.gitattributes"}), '\0');
+    std::set<std::string> wanted;
+    for (std::string_view path : paths) {
+      while (!path.empty()) {
+        path = views::parent_of(path);
+        wanted.insert(views::child_path(path, ".gitattributes"));
+      }
+    }
+    for (const FinalFile& file : order_.files) {
+      wanted.erase(file.path);
+    }
+    const sys::Fd top = sys::open_directory(AT_FDCWD, host_.directory);
+    for (const std::string& path : wanted) {
+      const auto text = views::try_read_regular(top.get(), path, views::kMaxIgnoreBytes);
+      if (text && !sys::contains(tracked, path)) {
+        sys::create_file(AT_FDCWD, sys::join_path(worktree, path), *text, 0600);
+      }
+    }
+  }
+
   // Ordinary files go through a worktree of ours, so that git converts their line ends.
   void stage(const std::vector<FinalFile>& files) const {
     Words paths;
@@ -207,6 +230,7 @@ class Brancher {
       }
     }
     git_.run({"update-index", "-z", "--index-info"}, records);
+    lend_attributes(ordinary, staging.directory);
     staging.run({"update-index", "--add", "--replace", "-z", "--stdin"}, as_records(ordinary));
     std::ignore = rewriter_.select_filtered(ordinary);  // the attributes may be among them
   }

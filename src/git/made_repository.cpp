@@ -7,6 +7,7 @@
 #include "rewrite.hpp"
 #include "rules.hpp"
 #include "runwax/cell/helper.hpp"
+#include "runwax/git/names.hpp"
 #include "runwax/git/settings.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/mount.hpp"
@@ -133,14 +134,31 @@ class Maker {
     });
   }
 
-  void write_index(const Git& git) const {
-    const views::Patterns hidden(rules_.copy.hide);
+  // By `git add -N`. Once such a file is deleted, only its absence from HEAD tells.
+  [[nodiscard]] std::set<std::string_view> find_intended(const Git& git) const {
     std::set<std::string_view> intended;
+    std::set<std::string_view> deleted;
     for (const std::string_view change : sys::split(found_.survey.status, '\0')) {
-      if (change.starts_with(" A ")) {
-        intended.insert(change.substr(3));
+      if (change.starts_with(" A ") || change.starts_with(" D ")) {
+        (change[1] == 'A' ? intended : deleted).insert(change.substr(3));
       }
     }
+    const std::string empty = BlobHasher(0, made_.sha256 ? kSha256IdSize : kSha1IdSize).finish();
+    const std::string& head = refs_.at(0).id;
+    for (const IndexEntry& entry : index_) {
+      if (entry.id == empty && deleted.contains(entry.path) &&
+          (head.empty() ||
+           !git.try_run({"rev-parse", "--verify",
+                         head + ":" + views::child_path(found_.location.prefix, entry.path)}))) {
+        intended.insert(entry.path);
+      }
+    }
+    return intended;
+  }
+
+  void write_index(const Git& git) const {
+    const views::Patterns hidden(rules_.copy.hide);
+    const std::set<std::string_view> intended = find_intended(git);
     std::string records;
     std::map<std::string, std::string> marked;  // paths, by the flag that marks them
     for (const IndexEntry& entry : index_) {

@@ -31,6 +31,8 @@ RARE = {
     "amend in a subdirectory": ({"subdirectory"}, _AMEND, 0),
     "staged outside a sparse checkout": ({"sparse"}, [
         "git merge -q --squash -X theirs side", "git reset -q --soft HEAD~"], 1),
+    "attributes that are not committed": ({"unborn", "eol"}, [
+        "printf 'work\\r\\n' > app/new.bat"], 0),
     "moved and untracked": ({"git-crypt"}, [
         "git mv \"$(git ls-files -z '*.key' | tr '\\0' '\\n' | head -n 1)\" app/moved.key",
         "echo '*.bin' >> .gitignore", "git rm -q --cached '*.bin'", "git commit -qam work",

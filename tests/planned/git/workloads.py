@@ -92,7 +92,7 @@ class Workload:
         return "; ".join(write(path, self.repository.text(path, OUTPUT)) for path in paths)
 
     def add(self) -> str:
-        return f"{self.change()}; git add {self.random.choice(['-A', '-u'])} ."
+        return f"{self.change()}; git add {self.random.choice(['-A .', '-u'])}"
 
     def add_forced(self) -> str:
         path = self.repository.ignorable_name(self.directories).replace(".env", "forced.log")
@@ -100,7 +100,7 @@ class Workload:
         return f"{self._write(path)} && git add -f {quote(path)}"
 
     def commit(self) -> str:
-        return f"{self.change()}; git add -A . && git commit -qm 'step {self.number}'"
+        return f"{self.change()}; git add -A .; git commit -qm 'step {self.number}'"
 
     def commit_staged(self) -> str:
         return f"git commit -q{self.random.choice(['', 'a'])}m 'step {self.number}'"
@@ -119,7 +119,9 @@ class Workload:
 
     def orphan(self) -> str:
         back = self.random.choice(["", f" && {_BACK}"])
-        return f"{_HERE}; git checkout -q --orphan o{self.number} && {{ {self.commit()}; }}{back}"
+        # `branch` builds on the run's first commit if HEAD ends up with none.
+        return (f"{_HERE}; git checkout -q --orphan o{self.number} && {{ {self.commit()}; }}{back}"
+                f" || {_BACK}")
 
     def drop_branch(self) -> str:
         return f"git branch -qD {self._other_branch()}"
