@@ -22,12 +22,10 @@ std::vector<Demand> demand_good_end(const receipt::Outcome& outcome, const Toler
 }
 
 Demand demand_every_change(const Claim& claim, const Tolerance& tolerance) {
-  const std::string fault = fmt::format(
-      "the patch lacks {} of the run's changes to {}: hidden or newly ignored paths, paths that "
-      "git refuses, "
-      "files that a filter of the host's would transform, commits in a nested repository, or files "
-      "past the disk limit",
-      claim.omitted, claim.alias);
+  const std::string fault =
+      fmt::format("the patch lacks {} of the run's changes to {}{}", claim.omitted, claim.alias,
+                  claim.omissions.empty() ? ", such as hidden paths or files past the disk limit"
+                                          : ": " + list_paths(claim.omissions));
   return {"omitted", claim.omitted == 0 ? "" : fault, "", "--allow-omitted", tolerance.omitted};
 }
 

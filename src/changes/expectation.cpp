@@ -4,6 +4,7 @@
 
 #include "runwax/git/source.hpp"
 #include "runwax/sys/file.hpp"
+#include "runwax/sys/path.hpp"
 #include "runwax/sys/text.hpp"
 #include "runwax/sys/wording.hpp"
 
@@ -97,6 +98,10 @@ std::string require_checkout(const receipt::StartedRun& run, const receipt::View
       base && !base->dirty && base->commit == clean_commit_of(view) &&
       json::or_default(base->prefix) == json::or_default(view.selected.git->prefix)) {
     return "commit " + describe_commit(view);
+  }
+  const std::string prefix = view.selected.git ? json::or_default(view.selected.git->prefix) : "";
+  if (!prefix.empty() && sys::try_stat(checkout.get(), ".git")) {
+    return require_checkout(run, view, sys::join_path(path, prefix), private_directories);
   }
   if (!view.digest) {
     sys::fail("expected {}, and the run has none", measured.text());

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "runwax/changes/encoding.hpp"
+#include "runwax/changes/originals.hpp"
 #include "runwax/receipt/journal.hpp"
 #include "runwax/receipt/record.hpp"
 #include "runwax/receipt/run.hpp"
@@ -145,6 +145,9 @@ ChangeSet open_change_set(const site::PrivateDirectory& data,
   }
   set.patch = open_claimed(*stored, set.claim.alias + kPatchEnding, set.claim.digest);
   set.originals = stored->try_open_file(set.claim.alias + kOriginalsEnding, O_RDONLY);
+  if (set.claim.omitted > 0) {
+    set.claim.omissions = Originals(set.originals.get()).list(kOmissions);
+  }
   set.host_directory = read_host_directory(*stored, set.claim.alias);
   return set;
 }

@@ -21,6 +21,7 @@ using git::Mark;
 using views::Entry;
 
 constexpr size_t kFilesWorthThreads = 256;
+constexpr size_t kMostOmissionsNamed = 20;
 
 class Taker {
  public:
@@ -38,16 +39,22 @@ class Taker {
     drop_unchanged(pairs);
     drop_unpatchable(pairs);
     drop_largest(pairs, max_bytes);
+    for (const std::string& path : newly_ignored_) {
+      omit(path, "ignored by a rule of the run's own");
+    }
+    for (const std::string& path : listing_.all(Mark::kLost)) {
+      omit(path.empty() ? "notes or other refs" : path, "only the view's git had it");
+    }
     Taken taken{.digest = write_patch(pairs, files.patch),
                 .files = pairs.size(),
-                .omitted = omitted_ + newly_ignored_.size() + listing_.all(Mark::kLost).size(),
+                .omitted = omitted_,
                 .secrets = secrets_in(pairs, secrets)};
     // Otherwise a path may hold a value, and the change set passes nowhere anyway.
     if (taken.secrets.empty()) {
       taken.protect = protect_unseen(baseline_, listing_, view_, pairs);
     }
     try {
-      write_originals(pairs, files.originals);
+      write_originals(pairs, files.originals, secrets);
     } catch (const sys::Error&) {
       taken.has_originals = false;
     }
@@ -55,17 +62,32 @@ class Taker {
   }
 
  private:
+  void omit(const std::string& path, std::string_view reason) {
+    const std::scoped_lock lock(mutex_);
+    if (++omitted_ <= kMostOmissionsNamed) {
+      omissions_.push_back(fmt::format("{} ({})", path, reason));
+    }
+  }
+
+  bool omit_if(bool is_omitted, const std::string& path, std::string_view reason) {
+    if (is_omitted) {
+      omit(path, reason);
+    }
+    return is_omitted;
+  }
+
   views::Entries list_view() {
     make_readable(".", sys::stat_fd(view_).st_mode & ALLPERMS, S_IRUSR | S_IXUSR);
-    return views::list_tree(view_, {.label = "the view",
-                                    .cross_mounts = false,
-                                    .keep = [&](const Entry& entry) { return keep(entry); },
-                                    .too_deep = [&](const Entry&) { ++omitted_; }});
+    return views::list_tree(
+        view_, {.label = "the view",
+                .cross_mounts = false,
+                .keep = [&](const Entry& entry) { return keep(entry); },
+                .too_deep = [&](const Entry& entry) { omit(entry.path, "too deep"); }});
   }
 
   bool keep(const Entry& entry) {
     if (views::name_of(entry.path) == ".git") {
-      omitted_ += is_unknown_history(entry) ? 1 : 0;
+      omit_if(is_unknown_history(entry), entry.path, "the commits of a new repository");
       return false;
     }
     const Entry* const old = views::find_entry(baseline_.entries, entry.path);
@@ -81,7 +103,8 @@ class Taker {
     const bool is_answered = listing_.answers_for(entry.path);
     const bool is_seen = is_answered && listing_.has(Mark::kSeen, entry.path);
     if (baseline_.copied_ignored.contains(entry.path)) {
-      omitted_ += listing_.has(Mark::kTracked, entry.path) ? 1 : 0;
+      omit_if(listing_.has(Mark::kTracked, entry.path), entry.path,
+              "an ignored file of the host's");
       return false;
     }
     if (!is_seen && baseline_.ignored.exclude(entry.path, entry.is_directory())) {
@@ -90,7 +113,7 @@ class Taker {
     }
     // It could replace a file that the workload never saw. It is work all the same, so it counts.
     if (baseline_.hidden.match(entry.path, entry.is_directory())) {
-      omitted_ += is_as_on_the_host(entry.path) ? 0 : 1;
+      omit_if(!is_as_on_the_host(entry.path), entry.path, "hidden");
       return false;
     }
     make_readable(entry);
@@ -149,7 +172,8 @@ class Taker {
       }
       if (baseline_.hidden.match(entry.path, entry.is_directory())) {
         // Otherwise it has been counted.
-        omitted_ += !entry.is_directory() && baseline_.ignored.exclude(entry.path, false) ? 1 : 0;
+        omit_if(!entry.is_directory() && baseline_.ignored.exclude(entry.path, false), entry.path,
+                "hidden");
         return false;
       }
       make_readable(entry);
@@ -253,12 +277,14 @@ class Taker {
   }
 
   void drop_unpatchable(std::vector<Pair>& pairs) {
-    omitted_ += std::erase_if(pairs, [&](const Pair& pair) {
+    std::erase_if(pairs, [&](const Pair& pair) {
       const auto refused = [&](const Entry* entry) {
         return entry != nullptr && !can_be_patched(from_top(entry->path), mode_of(entry->kind));
       };
-      return refused(pair.before) || refused(pair.after) ||
-             listing_.has(Mark::kUnconverted, pair.path());
+      return omit_if(refused(pair.before) || refused(pair.after), pair.path(),
+                     "a path that git refuses") ||
+             omit_if(listing_.has(Mark::kUnconverted, pair.path()), pair.path(),
+                     "a version that only the host's filter can read");
     });
   }
 
@@ -275,7 +301,8 @@ class Taker {
       pair->dropped = pair->new_size() > bytes_left;
       bytes_left -= pair->dropped ? 0 : pair->new_size();
     }
-    omitted_ += std::erase_if(pairs, [](const Pair& pair) { return pair.dropped; });
+    std::erase_if(
+        pairs, [&](const Pair& pair) { return omit_if(pair.dropped, pair.path(), "too large"); });
   }
 
   [[nodiscard]] digest::Digest write_patch(const std::vector<Pair>& pairs, int patch) const {
@@ -301,32 +328,38 @@ class Taker {
     return hasher.finish();
   }
 
-  void write_originals(const std::vector<Pair>& pairs, int file) const {
+  void write_originals(const std::vector<Pair>& pairs, int file, Secrets secrets) const {
     BufferedFile buffered(file);
     const Sink output = [&](std::string_view bytes) { buffered.write(bytes); };
-    std::set<std::string_view> changed;
-    git::Words forced;
+    std::set<std::string> changed;
+    std::map<std::string_view, git::Words> lists{
+        {kLetGo, listing_.all(Mark::kLetGo)}, {kOnlyCommitted, listing_.all(Mark::kOnlyCommitted)}};
     for (const Pair& pair : pairs) {
-      changed.insert(pair.path());
+      const std::string& path = *changed.insert(pair.path()).first;
       if (pair.before != nullptr) {
-        write_original(from_top(pair.path()), in_baseline(pair.before).content, output);
-      } else if (listing_.has(Mark::kTracked, pair.path()) &&
-                 baseline_.ignored.exclude(pair.path(), false)) {
-        forced.push_back(from_top(pair.path()));
+        write_original(from_top(path), in_baseline(pair.before).content, output);
+      } else if (listing_.has(Mark::kTracked, path) && baseline_.ignored.exclude(path, false)) {
+        lists[kForced].push_back(path);
+      }
+      if (pair.after == nullptr && baseline_.uncommitted.contains(path)) {
+        lists[kUncommitted].push_back(path);
       }
     }
-    git::Words undone;
     for (const std::string& path : listing_.all(Mark::kCommitted)) {
       if (!changed.contains(path) && (views::find_entry(baseline_.entries, path) != nullptr ||
                                       !views::try_open_beneath(view_, path, O_PATH | O_NOFOLLOW))) {
-        undone.push_back(from_top(path));
+        lists[kUndone].push_back(path);
       }
     }
-    git::Words let_go = listing_.all(Mark::kLetGo);
-    std::ranges::transform(let_go, let_go.begin(), [&](auto& path) { return from_top(path); });
-    write_original(kLetGo, Content::of_text(git::as_records(let_go)), output);
-    write_original(kForced, Content::of_text(git::as_records(forced)), output);
-    write_original(kUndone, Content::of_text(git::as_records(undone)), output);
+    for (auto& [name, paths] : lists) {
+      std::ranges::transform(paths, paths.begin(),
+                             [&](const std::string& path) { return from_top(path); });
+      write_original(name, Content::of_text(git::as_records(paths)), output);
+    }
+    std::set<std::string> found;
+    const Content omissions = Content::of_text(git::as_records(omissions_));
+    find_secrets(secrets, omissions, found);
+    write_original(kOmissions, found.empty() ? omissions : Content(), output);
     buffered.flush();
   }
 
@@ -378,7 +411,8 @@ class Taker {
   std::mutex mutex_;
   std::set<std::string> newly_ignored_;  // work that the workload's own rules hide from git
   std::atomic<bool> ignored_any_ = false;
-  std::atomic<uint64_t> omitted_ = 0;
+  uint64_t omitted_ = 0;
+  git::Words omissions_;
 };
 
 }  // namespace

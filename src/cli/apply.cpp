@@ -42,7 +42,7 @@ std::vector<std::string> paths_in_patch(const TakenWork& work,
   return paths;
 }
 
-void fail_if_refused(const TakenWork& work, const changes::Applied& applied) {
+void fail_if_refused(const TakenWork& work, const changes::Applied& applied, bool reverse) {
   const std::string conflict = applied.conflicts.empty()
                                    ? ""
                                    : "conflict: the run's changes collide with others in " +
@@ -53,8 +53,8 @@ void fail_if_refused(const TakenWork& work, const changes::Applied& applied) {
     sys::fail(
         "{0}; nothing was applied. Restore them, or name the other paths after `--`, or commit "
         "them and merge in that "
-        "directory with `runwax diff {1} | git apply --3way{2}`",
-        conflict, work.operands(),
+        "directory with `runwax diff {1} | git apply --3way{2}{3}`",
+        conflict, work.operands(), reverse ? " --reverse" : "",
         work.set.claim.view.selected.git ? ""
                                          : R"sh( --directory="$(git rev-parse --show-prefix)")sh");
   }
@@ -81,16 +81,25 @@ std::string describe_applied(const TakenWork& work, const changes::Applied& appl
                      options.dry_run ? tried : done, work.shown_tree);
 }
 
-// `git add -A` would leave these behind.
-void tell_of_forced(const changes::Applied& applied, const changes::ApplyOptions& options) {
-  std::vector<std::string> forced = options.originals.list(changes::kForced);
-  std::erase_if(forced, [&](const std::string& path) {
-    return !std::ranges::binary_search(applied.changes, path, {}, &changes::FileChange::path);
-  });
-  if (!forced.empty() && !options.reverse) {
-    print_note("git ignores these, and the run added them all the same; use `git add -f`: " +
-               changes::list_paths(forced));
-  }
+// What a look at the patch does not show.
+void tell_of_surprises(const changes::Applied& applied, const changes::Originals& originals) {
+  const auto tell = [&](std::string_view list, std::string_view words) {
+    std::vector<std::string> paths = originals.list(list);
+    std::erase_if(paths, [&](const std::string& path) {
+      return list != changes::kOnlyCommitted &&
+             !std::ranges::binary_search(applied.changes, path, {}, &changes::FileChange::path);
+    });
+    if (!paths.empty()) {
+      print_note(fmt::format("{}: {}", words, changes::list_paths(paths)));
+    }
+  };
+  tell(changes::kForced,
+       "git ignores these, and the run added them all the same; use `git add -f`");
+  tell(changes::kUncommitted,
+       "the run deleted these, which no commit has as they were; `apply --reverse` brings them "
+       "back");
+  tell(changes::kOnlyCommitted,
+       "only the run's commits have its changes to these, which are not checked out");
 }
 
 }  // namespace
@@ -126,13 +135,14 @@ int apply_verb(const Globals& globals, Arguments& arguments) {
     const bool is_whole =
         (paths.empty() ||
          changes::summarize_stored(work.set.patch.get()).size() == applied.changes.size()) &&
-        (!claim.history.commits || claim.history.commits->elsewhere + claim.omitted == 0);
+        (!claim.history.commits || (claim.history.commits->elsewhere + claim.omitted == 0 &&
+                                    options.originals.list(changes::kOnlyCommitted).empty()));
     if (options.reverse || is_whole) {
       work.note_taken(!options.reverse);
     }
-    tell_of_forced(applied, options);
   }
   if (!options.reverse) {
+    tell_of_surprises(applied, options.originals);
     tell_of_commits(site.data, work.set);
   }
   if (flags.json) {
@@ -144,7 +154,7 @@ int apply_verb(const Globals& globals, Arguments& arguments) {
     report.set("conflicts", json::array(applied.conflicts));
     print_json(report);
   }
-  fail_if_refused(work, applied);
+  fail_if_refused(work, applied, options.reverse);
   print(flags.json ? "" : describe_applied(work, applied, options));
   return 0;
 }

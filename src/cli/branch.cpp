@@ -139,6 +139,10 @@ int branch_verb(const Globals& globals, Arguments& arguments) {
     print_note(*error);
   }
   print(flags.json || !branched.refs.empty() ? "" : "the run left nothing to commit\n");
+  if (const auto& omissions = work.set.claim.omissions; !omissions.empty()) {
+    print_note("the branch may lack these, or name a submodule's commit that is lost: " +
+               changes::list_paths(omissions));
+  }
   if (!branched.in_submodules.empty()) {
     print_note(fmt::format(
         "the branch lacks the changes in submodules, which `runwax apply {}` brings: {}",

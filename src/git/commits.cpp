@@ -1,5 +1,7 @@
 #include "runwax/git/commits.hpp"
 
+#include <set>
+
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/temporary.hpp"
 #include "runwax/sys/text.hpp"
@@ -63,7 +65,25 @@ BundleHeader unbundle(const Git& git, int bundle) {
 }
 
 std::vector<std::vector<ChangedPath>> list_changes(const Git& git, const Words& commits) {
-  return run_diff(git, {"diff-tree", "-m", "--root", "--stdin"}, as_lines(commits));
+  std::vector<Words> families;
+  std::set<std::string> roots;
+  for (const std::string& line :
+       words_of(commits.empty() ? ""
+                                : git.run({"rev-list", "--no-walk", "--parents", "--stdin"},
+                                          as_lines(commits)))) {
+    if (families.emplace_back(words_of(line, ' ')).size() == 1) {
+      roots.insert(line);
+    }
+  }
+  // A stash has its untracked files in a third parent, against which every other file is new.
+  Words lines;
+  for (Words& family : families) {
+    if (family.size() == 4 && roots.contains(family.back())) {
+      family.pop_back();
+    }
+    lines.push_back(sys::join(family, " "));
+  }
+  return run_diff(git, {"diff-tree", "-m", "--root", "--stdin"}, as_lines(lines));
 }
 
 std::vector<ChangedPath> list_changes_between(const Git& git, const std::string& from,

@@ -259,7 +259,7 @@ class ViewLister {
       const auto skipped = skipped_.find(change.path);
       if (skipped != skipped_.end() && skipped->second != change.old_id &&
           !views::try_open_beneath(view_.get(), change.path, O_PATH | O_NOFOLLOW)) {
-        listing_.add(Mark::kLost, change.path);
+        listing_.add(Mark::kOnlyCommitted, change.path);
       }
       const bool can_be_undone =
           skipped != skipped_.end()

@@ -52,14 +52,11 @@ std::string Rewriter::counterpart_of(const std::string& commit) const {
 }
 
 std::map<std::string, std::string> Rewriter::select_filtered(const Words& paths) const {
-  if (filters_.empty() && !needs_filters_) {
-    return {};
-  }
   auto selected = find_filtered(git_, paths, Attributes::kOfIndex);
   selected.merge(find_filtered(host_, paths));
   std::erase_if(selected, [&](const auto& one) {
     const bool is_missing = !sys::contains(filters_, one.second);
-    if (is_missing && needs_filters_) {
+    if (is_missing && (needs_filters_ || one.second.starts_with("git-crypt"))) {
       sys::fail(
           "{} needs the filter {}, which this repository lacks; nothing was made. Unlock the "
           "repository, or install the filter",
@@ -103,22 +100,30 @@ std::string Rewriter::make_tree(const std::string& commit, const std::string& fr
   std::string records;
   std::map<std::string, ChangedPath> files;
   Words paths;
+  Words ids;
   for (const ChangedPath& change : list_changes_between(git_, from, commit)) {
     const std::string path = views::child_path(prefix_, change.path);
     records += index_record(change.new_mode, change.new_id, path);
     if (change.new_mode.starts_with("100")) {
       files[paths.emplace_back(path)] = change;
+      ids.push_back(change.new_id);
+    }
+  }
+  // A blob that the host has is clean already.
+  ids = host_.resolve(ids);
+  Words unknown;
+  for (size_t at = 0; at < ids.size(); ++at) {
+    if (ids[at].empty()) {
+      unknown.push_back(paths[at]);
     }
   }
   git_.run({"update-index", "-z", "--index-info"}, std::exchange(records, ""));
-  for (const auto& [path, filter] : select_filtered(paths)) {
+  for (const auto& [path, filter] : select_filtered(unknown)) {
     const ChangedPath& file = files.at(path);
-    if (host_.resolve({file.new_id})[0].empty()) {  // a blob that the host has is clean already
-      const sys::Fd content = sys::make_memory_file();
-      git_.run_between({"cat-file", "blob", file.new_id}, sys::make_memory_file().get(),
-                       content.get());
-      records += index_record(file.new_mode, clean(path, filter, content.get()), path);
-    }
+    const sys::Fd content = sys::make_memory_file();
+    git_.run_between({"cat-file", "blob", file.new_id}, sys::make_memory_file().get(),
+                     content.get());
+    records += index_record(file.new_mode, clean(path, filter, content.get()), path);
   }
   git_.run({"update-index", "-z", "--index-info"}, records);
   return git_.line({"write-tree", "--missing-ok"});
@@ -165,10 +170,10 @@ void Rewriter::rewrite_commit(const Words& commit_and_parents) {
 
 // A merge may bring an attribute and a path together, so each of these is asked about all paths.
 bool Rewriter::meets_filter(const Words& commits, const Words& paths) const {
-  return (needs_filters_ || !filters_.empty()) &&
+  return !find_filtered(host_, paths).empty() ||
          std::ranges::any_of(commits, [&](const std::string& commit) {
            git_.run({"read-tree", commit});
-           return !select_filtered(paths).empty();
+           return !find_filtered(git_, paths, Attributes::kOfIndex).empty();
          });
 }
 

@@ -124,7 +124,9 @@ changes::RetainedView retain(const plan::Grant& grant, const site::PrivateDirect
           .input = {views::make_baseline(view, std::move(copy.entries), std::move(copy.left_out),
                                          views::ProjectStore(data, host_directory)),
                     copy.base ? json::or_default(copy.base->prefix) : "",
-                    copy.sha256 ? git::kSha256IdSize : git::kSha1IdSize, copy.measurement.bytes},
+                    copy.sha256 ? git::kSha256IdSize : git::kSha1IdSize,
+                    copy.measurement.bytes,
+                    {copy.repositories.dirty_paths.begin(), copy.repositories.dirty_paths.end()}},
           .repositories = std::move(copy.repositories),
           .protect = grant.protect};
 }

@@ -18,6 +18,12 @@ inline constexpr std::string_view kUndone = "/undone";
 inline constexpr std::string_view kLetGo = "/let-go";
 // New files that git on the host ignores.
 inline constexpr std::string_view kForced = "/forced";
+// Deleted files whose content was in no commit.
+inline constexpr std::string_view kUncommitted = "/uncommitted";
+// Those that a commit changed outside a sparse checkout.
+inline constexpr std::string_view kOnlyCommitted = "/only-committed";
+// The first few that are omitted, each with the reason.
+inline constexpr std::string_view kOmissions = "/omissions";
 
 void write_original(std::string_view name, const Content& content, const Sink& output);
 

@@ -31,6 +31,7 @@ struct Claim {
   std::vector<std::string> secrets;  // the names of those that it holds
   receipt::History history;
   receipt::View view;
+  std::vector<std::string> omissions;  // some, from the stored change set and not from a receipt
 };
 
 std::vector<Claim> claims_of(const receipt::StartedRun& run);

@@ -14,6 +14,7 @@ struct Input : views::Baseline {
   std::string prefix;  // of the view in its repository, with which the patch's paths begin
   size_t id_size = kSha1IdSize;
   uint64_t bytes = 0;
+  std::set<std::string> uncommitted;  // the paths that differed from the base commit
 };
 
 struct TakeFiles {

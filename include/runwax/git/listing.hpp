@@ -10,12 +10,13 @@
 namespace runwax::git {
 
 enum class Mark : char {
-  kAnswered = 'r',    // the top of a repository whose files git has listed
-  kUnanswered = 'n',  // of one where git failed
-  kDamaged = 'd',     // of one where git failed at anything
-  kSkipped = 'k',     // in the copy at first, and now only outside a sparse checkout
-  kSeen = 's',        // new, and git tracks it or would add it; or a directory above such a path
-  kTracked = 't',     // new, and in the index
+  kAnswered = 'r',       // the top of a repository whose files git has listed
+  kUnanswered = 'n',     // of one where git failed
+  kDamaged = 'd',        // of one where git failed at anything
+  kSkipped = 'k',        // in the copy at first, and now only outside a sparse checkout
+  kOnlyCommitted = 'o',  // changed by a commit, and outside a sparse checkout
+  kSeen = 's',           // new, and git tracks it or would add it; or a directory above such a path
+  kTracked = 't',        // new, and in the index
   kUnconverted =
       'u',           // holds what the host's filter would have transformed, such as an LFS pointer
   kCommitted = 'c',  // differs between the first commit and the last, and was clean at first

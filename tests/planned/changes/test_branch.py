@@ -87,6 +87,14 @@ def test_a_subdirectorys_bundle_is_searched_whole(checkout):
     assert "secret key" in checkout.failure("diff", "last", "--bundle")
 
 
+def test_a_stash_touches_only_its_own_files(checkout):
+    checkout.commit({"CODEOWNERS": ""})
+    checkout.sh("touch notes; git stash -qu")
+    checkout.call("branch", "last")
+    checkout.sh("touch .envrc; git stash -qu")
+    assert "run code: .envrc;" in checkout.failure("branch", "last")
+
+
 def test_a_hook_that_only_the_users_config_names_counts_too(checkout):
     checkout.sh("git checkout -qb side; mkdir hooks; touch hooks/pre-push; git add -A; "
                 "git commit -qm one; git checkout -q main")

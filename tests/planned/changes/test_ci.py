@@ -203,6 +203,15 @@ def test_a_file_that_git_converts_is_applied(root_engine, user, scratch, monkeyp
         assert (service.directory / "checkout" / name).read_bytes() == b"one\r\ntwo\r\n"
 
 
+def test_a_patch_to_an_encrypted_file_stays_on_the_runner(root_engine, user, scratch):
+    write_files(root_engine.site.project, {".gitattributes": "large.dat filter=git-crypt\n"})
+    service = GitHub(root_engine, user, scratch)
+    service.job("agent").check()
+    service.task, service.run = "edit", 2
+    assert "git-crypt" in service.job("agent").stderr
+    assert os.listdir(service.artifacts) == ["run.jsonl"]
+
+
 def test_another_plan_or_image_and_a_run_that_went_wrong(root_engine, user, scratch):
     service = GitHub(root_engine, user, scratch)
     other = {"RUNWAX_IMAGE": service.image("other", AGENT + "# changed\n")}

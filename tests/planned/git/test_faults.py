@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 
 import pytest
@@ -71,15 +72,17 @@ def test_a_tracked_file_arrives_under_an_ignored_name(checkout):
     ("echo work > secret.key", [], 1),
     ("git init -q lib; cd lib; touch x; git add x; git -c user.name=a -c user.email=a commit -qm x",
      ["lib/x"], 1),
-    ("git init -q lib; touch lib/x lib/y; echo y > lib/.git/info/exclude", ["lib/x"], 1),
+    ("git init -q lib; cd lib; touch x y; mkdir -p .git/info; echo y > .git/info/exclude", ["lib/x"], 1),
     ("git notes add -m note", [], 1),
-    ("echo .trees >> .git/info/exclude; git worktree add -q .trees/fix", [], 0),
-    ("echo .trees >> .git/info/exclude; git worktree add -q .trees/fix; touch .trees/fix/x", [], 1)])
+    ("git worktree add -q .trees/fix", [], 0),
+    ("git worktree add -q .trees/fix; touch .trees/fix/x", [], 1)])
 def test_what_git_does_not_see_is_output_or_is_counted(checkout, script, changed, omitted):
     checkout.rule["hide"] = ["*.key"]
     checkout.commit({})
-    checkout.sh(script.replace("echo y > lib", "mkdir -p lib/.git/info; echo y > lib"))
+    checkout.host("echo .trees > .git/info/exclude")
+    checkout.sh(script)
     assert (checkout.changed(), checkout.summary()["omitted"]) == (changed, omitted)
+    assert bool(re.search(r"to workspace: .+ \(.+\)", checkout.call("diff", "last").stderr)) == omitted
 
 
 def test_a_subdirectory_follows_the_tops_rules_and_shows_nothing_else(anyones):
@@ -134,16 +137,18 @@ def test_branch_encrypts_by_the_attributes_of_each_commit(checkout, scratch):
     assert "lacks; nothing was made" in checkout.failure(
         "branch", "last", "--allow-protected", "--to", scratch / "locked")
     checkout.call("branch", "last", "work", "--allow-protected")
-    assert "PLAIN" not in checkout.host("git cat-file --batch-all-objects --batch")
+    assert not re.findall("PLAIN.*", checkout.host("git cat-file --batch-all-objects --batch"))
     assert checkout.host("git checkout -q work; cat vault/*") == "PLAINER\nPLAINEST\n"
 
 
-def test_a_sparse_checkout_deletes_nothing_and_counts_what_it_leaves_out(checkout):
+def test_a_sparse_checkout_deletes_nothing_and_names_what_it_leaves_out(checkout):
     checkout.commit({"a/x": "old\n", "b/y": "old\n"})
     checkout.sh("git status; git sparse-checkout set a; echo new > a/x; git commit -qam x; test ! -e b")
     assert (checkout.changed(), checkout.summary()["omitted"]) == (["a/x"], 0)
     checkout.sh("echo new > b/y; git commit -qam y; git sparse-checkout set a")
-    assert (checkout.changed(), checkout.summary()["omitted"]) == ([], 1)
+    assert "not checked out: b/y" in checkout.call("apply", "last").stderr
+    spared = json.loads(checkout.call("prune", "--older-than", "0s", "--json").stdout)["unapplied"]
+    assert checkout.last("exit")["run"] in spared
 
 
 def test_nothing_else_of_the_hosts_git_directory_is_in_the_view(anyones):
@@ -283,3 +288,4 @@ def test_an_empty_directory_that_is_ignored_by_nobody_takes_new_files(checkout):
     write_files(checkout.project, {"untracked": ""})
     checkout.sh("touch empty/new; rm untracked")
     assert checkout.changed() == ["empty/new", "untracked"]
+    assert "brings them back: untracked" in checkout.call("apply", "last").stderr
