@@ -76,7 +76,9 @@ Git Rewriter::requiring_filters() const {
 }
 
 std::string Rewriter::clean(const std::string& path, const std::string& filter, int content) const {
-  Git git = requiring_filters();
+  // hash-object reads no attributes from the index, so check-attr must not either.
+  Git git =
+      requiring_filters().with({"GIT_INDEX_FILE=" + make_temporary_directory("index") + "/none"});
   // The host may have another branch checked out, whose attributes say nothing of the path.
   if (find_filtered(git, {path})[path] != filter) {
     const std::string attributes = make_temporary_directory("attributes") + "/all";

@@ -208,7 +208,7 @@ def test_a_patch_to_an_encrypted_file_stays_on_the_runner(root_engine, user, scr
     service = GitHub(root_engine, user, scratch)
     service.job("agent").check()
     service.task, service.run = "edit", 2
-    assert "git-crypt" in service.job("agent").stderr
+    assert "git-crypt" in service.job("agent").stdout
     assert os.listdir(service.artifacts) == ["run.jsonl"]
 
 

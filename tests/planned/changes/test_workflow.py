@@ -137,7 +137,7 @@ def test_git_works_where_the_repository_lies_elsewhere(desk, make):
 def test_git_works_in_the_submodule_of_a_view(desk):
     outer = submodule(desk, desk.site.within / "other").parent
     wanted = printed_tree(desk.run(outer, f"git status >&2 && cd inner && {{ {WORK}; }}").stdout)
-    desk.runtime.call("apply", "last", cwd=outer)
+    desk.runtime.call("apply", "last", "--allow-omitted", cwd=outer)  # its commits stay behind
     assert tree_at(outer / "inner") == wanted
 
 
