@@ -149,7 +149,8 @@ def check_omitted(case):
     lost = case.unconverted() | case.only_staged() | case.self_ignored()
     if case.twin.module not in ("", module_commit(case.host)):
         lost.add(MODULE)
-    assert case.claim["omitted"] == len(lost), lost
+    assert case.claim["omitted"] == len(lost), (
+        lost, case.workspace.call("diff", "last", "--stat", cwd=case.host.top).stderr)
 
 
 def check_other_refs(case, made):
