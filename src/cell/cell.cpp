@@ -117,7 +117,9 @@ void enter_with_namespaces(const Cell& cell) {
 
 void enter_without_namespaces(const Cell& cell) {
   if (landlock::version() == 0) {
-    sys::fail("this host allows neither user namespaces nor Landlock (a gate does without them, with --expect commit:ALIAS)");
+    sys::fail(
+        "this host allows neither user namespaces nor Landlock (a gate does without them, with "
+        "--expect commit:ALIAS)");
   }
   std::string temporary = std::filesystem::temp_directory_path() / "runwax-XXXXXX";
   if (::mkdtemp(temporary.data()) == nullptr) {

@@ -1,6 +1,7 @@
 #include "runwax/changes/gate.hpp"
 
 #include "runwax/cli/operator_verbs.hpp"
+#include "runwax/cli/receipts.hpp"
 #include "runwax/json/value.hpp"
 #include "runwax/sys/text.hpp"
 

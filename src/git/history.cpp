@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runwax/json/codec.hpp"
+#include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/temporary.hpp"
 #include "runwax/views/tree.hpp"

@@ -165,7 +165,8 @@ class Maker {
       const std::string path = std::string(entry.path) + '\0';
       if (intended.contains(entry.path)) {
         write_file(AT_FDCWD, sys::join_path(git.directory, entry.path), "");
-        git.run({"--literal-pathspecs", "add", "--intent-to-add", "--force", "--", path.c_str()});
+        git.run({"--literal-pathspecs", "add", "--intent-to-add", "--force", "--",
+                 std::string(entry.path)});
         continue;
       }
       records.append(entry.record).push_back('\0');

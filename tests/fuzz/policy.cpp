@@ -36,7 +36,7 @@ void check_path_rule(const policy::PathRule& rule) {
     require(!sys::path_within(rule.target, kernels), "no target is the kernel's", rule.target);
   }
   const std::vector<changes::FileChange> workflow{{.path = ".github/workflows/ci.yml"}};
-  require(!changes::protected_paths(workflow, rule.protect).empty(),
+  require(!changes::protected_paths(workflow, {rule.protect}).empty(),
           "no pattern lifts a built-in protection");
 }
 

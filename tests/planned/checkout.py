@@ -43,7 +43,8 @@ class Checkout(Workspace):
         return super().call(*words, **{"env": self.env} | options)
 
     def changed(self) -> list[str]:
-        return [file["path"] for file in json.loads(self.call("diff", "last", "--json").stdout)["files"]]
+        report = json.loads(self.call("diff", "last", "--json").stdout)
+        return [file["path"] for file in report["files"]]
 
     def summary(self) -> Json:
         summary: Json = self.last("exit")["changes"][0]

@@ -29,8 +29,9 @@ void write_original(std::string_view name, const Content& content, const Sink& o
 
 class Originals {
  public:
-  // Borrows the file. Without one, as in a change set of an earlier release, it has nothing.
-  explicit Originals(int file = -1);
+  Originals() = default;
+  // Borrows the file. With -1, as for a change set of an earlier release, it has nothing.
+  explicit Originals(int file);
 
   [[nodiscard]] std::optional<Version> find(const FileChange& change) const;
   [[nodiscard]] Version require(const FileChange& change) const;
@@ -42,7 +43,7 @@ class Originals {
     uint64_t size = 0;
   };
 
-  int file_;
+  int file_ = -1;
   std::map<std::string, Range, std::less<>> ranges_;
 };
 

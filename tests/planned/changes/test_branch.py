@@ -37,7 +37,8 @@ def test_work_on_other_branches_is_kept_and_named(checkout):
     checkout.call("branch", "last", "w")
     checkout.call("branch", "last", "w")
     assert (tree_at(checkout.project), (checkout.project / ".git/index").read_bytes()) == before
-    assert checkout.host("git show w-fix/sum:file w-stash-0:file w-v1:file; git fsck --no-dangling; "
+    assert checkout.host("git show w-fix/sum:file w-stash-0:file w-v1:file; "
+                         "git fsck --no-dangling; "
                          "git log -1 --format=%s w-detached-0").split() == [
         "fixed", "stashed", "fixed", "alone"]
     assert json.loads(checkout.call("prune", "--older-than", "0s", "--json").stdout)["change_sets"]
@@ -68,7 +69,8 @@ def test_a_protected_path_counts_in_any_commit(checkout):
 
 
 @pytest.mark.parametrize("script, path", [
-    ("git rm -q --cached CODEOWNERS; echo CODEOWNERS >> .git/info/exclude; touch new", "CODEOWNERS"),
+    ("git rm -q --cached CODEOWNERS; echo CODEOWNERS >> .git/info/exclude; touch new",
+     "CODEOWNERS"),
     ("touch .env; git add -f .env", ".env"),
     ("mkdir keys; touch keys/one keys/new; git add -f keys; git commit -qm x", "keys/one")])
 def test_a_branch_neither_drops_a_protected_file_nor_covers_an_ignored_one(checkout, script, path):

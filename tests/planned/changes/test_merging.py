@@ -40,15 +40,17 @@ def test_a_merge_is_gits(workspace, scratch):
     write_files(scratch, {"base": LINES})
     workspace.sh("cp /theirs/* .")
     write_files(workspace.project, {name: edited() for name in names})
-    oracle = {name: git(scratch, "merge-file", "-p", workspace.project / name, "base", theirs / name,
-                        check=False) for name in names}
-    clean = [name for name in names if oracle[name].code == 0 and (theirs / name).read_text() != LINES]
+    oracle = {name: git(scratch, "merge-file", "-p", workspace.project / name, "base",
+                        theirs / name, check=False) for name in names}
+    clean = [name for name in names
+             if oracle[name].code == 0 and (theirs / name).read_text() != LINES]
     before = tree_at(workspace.project)
     report = json.loads(workspace.call("apply", "last", "--json", check=False).stdout)
     assert report["conflicts"] == [name for name in names if oracle[name].code]
     assert report["conflicts"] and len(clean) > 20 and tree_at(workspace.project) == before
     workspace.call("apply", "last", "--", *clean)
-    assert [name for name in clean if (workspace.project / name).read_text() != oracle[name].stdout] == []
+    assert [name for name in clean
+            if (workspace.project / name).read_text() != oracle[name].stdout] == []
 
 
 def test_a_mode_and_a_content_are_merged_each_by_itself(workspace):
@@ -71,7 +73,8 @@ def test_reverse_takes_back_every_kind_and_spares_later_edits(workspace):
     assert "in new/deep/file;" in workspace.failure("apply", "last", "--reverse")
     (workspace.project / "new/deep/file").write_text("")
     workspace.call("apply", "last", "--reverse")
-    assert tree_at(workspace.project) == before | {"text": ("f", LINES.replace("20", "mine").encode())}
+    assert tree_at(workspace.project) == before | {
+        "text": ("f", LINES.replace("20", "mine").encode())}
     assert not (workspace.project / "new").exists()
     assert json.loads(workspace.call("prune", "--older-than", "0s", "--json").stdout)["unapplied"]
 

@@ -4,7 +4,8 @@ import pytest
 
 from planned.checkout import Checkout
 
-DAMAGE = ["rm -rf .git", "echo junk > .git/HEAD", "echo junk > .git/index", "echo '[' >> .git/config",
+DAMAGE = ["rm -rf .git", "echo junk > .git/HEAD", "echo junk > .git/index",
+          "echo '[' >> .git/config",
           "echo junk > .git/packed-refs", "echo junk > .git/refs/heads/main", "rm -rf .git/objects",
           "rm .git/index; mkfifo .git/index", "rm -rf .git; echo 'gitdir: /nowhere' > .git",
           "rm -rf .git/refs; ln -s /nowhere .git/refs"]
@@ -35,7 +36,8 @@ def test_what_the_workload_damages_costs_the_commits_at_worst(checkout, damage):
 
 
 def test_a_damaged_index_costs_no_committed_file(checkout):
-    checkout.sh("touch forced.o; git add -f forced.o; git commit -qm x; mkfifo .gitpipe; echo > .git/index")
+    checkout.sh("touch forced.o; git add -f forced.o; git commit -qm x; "
+                "mkfifo .gitpipe; echo > .git/index")
     assert checkout.changed() == ["forced.o"]
 
 

@@ -58,21 +58,25 @@ def test_a_rule_that_lets_go_of_the_hosts_ignored_file_is_protected(checkout, ru
 
 def test_a_tracked_file_arrives_under_an_ignored_name(checkout):
     checkout.commit({".gitignore": "target/\n*.log\n", "a.txt": "one\n"})
-    checkout.sh("mkdir -p src/target; git mv a.txt src/target/; sed -i s/one/two/ src/target/a.txt; "
-                "touch src/target/built forced.log other.log; git add -f forced.log; git commit -qam x")
+    checkout.sh("mkdir -p src/target; git mv a.txt src/target/; "
+                "sed -i s/one/two/ src/target/a.txt; "
+                "touch src/target/built forced.log other.log; "
+                "git add -f forced.log; git commit -qam x")
     assert "`git add -f`: forced.log, src/target/a.txt" in checkout.call("apply", "last").stderr
     assert checkout.changed() == ["a.txt", "forced.log", "src/target/a.txt"]
     assert (checkout.project / "src/target/a.txt").read_text() == "two\n"
 
 
 @pytest.mark.parametrize("script, changed, omitted", [
-    ("mkdir .pytest_cache; echo '*' > .pytest_cache/.gitignore; touch .pytest_cache/CACHEDIR.TAG", [], 0),
+    ("mkdir .pytest_cache; echo '*' > .pytest_cache/.gitignore; touch .pytest_cache/CACHEDIR.TAG",
+     [], 0),
     ("mkdir node_modules; touch node_modules/x; echo node_modules > .gitignore", [".gitignore"], 0),
     ("echo work > notes; echo notes > .gitignore", [".gitignore"], 1),
     ("echo work > secret.key", [], 1),
     ("git init -q lib; cd lib; touch x; git add x; git -c user.name=a -c user.email=a commit -qm x",
      ["lib/x"], 1),
-    ("git init -q lib; cd lib; touch x y; mkdir -p .git/info; echo y > .git/info/exclude", ["lib/x"], 1),
+    ("git init -q lib; cd lib; touch x y; mkdir -p .git/info; echo y > .git/info/exclude",
+     ["lib/x"], 1),
     ("git notes add -m note", [], 1),
     ("git worktree add -q .trees/fix", [], 0),
     ("git worktree add -q .trees/fix; touch .trees/fix/x", [], 1)])
@@ -82,7 +86,8 @@ def test_what_git_does_not_see_is_output_or_is_counted(checkout, script, changed
     checkout.host("echo .trees > .git/info/exclude")
     checkout.sh(script)
     assert (checkout.changed(), checkout.summary()["omitted"]) == (changed, omitted)
-    assert bool(re.search(r"to workspace: .+ \(.+\)", checkout.call("diff", "last").stderr)) == omitted
+    said = checkout.call("diff", "last").stderr
+    assert bool(re.search(r"to workspace: .+ \(.+\)", said)) == omitted
 
 
 def test_a_subdirectory_follows_the_tops_rules_and_shows_nothing_else(anyones):
@@ -95,7 +100,8 @@ def test_a_subdirectory_follows_the_tops_rules_and_shows_nothing_else(anyones):
     assert seen.lines == [".git", "main", "x.log"]
     assert anyones.changed() == ["app/main", "app/new"]
     anyones.call("branch", "last", "work", cwd=anyones.project / "app")
-    assert anyones.host("git log --format=%s --name-only main..work~; git diff --name-only main work"
+    assert anyones.host("git log --format=%s --name-only main..work~; "
+                        "git diff --name-only main work"
                         ).split() == ["two", "app/main", "app/main", "app/new"]
     anyones.save_output(anyones.home / "patch", "diff", "last")
     anyones.host("git status; git apply --3way ~/patch", anyones.project / "app")
@@ -131,7 +137,8 @@ def test_branch_encrypts_by_the_attributes_of_each_commit(checkout, scratch):
     checkout.commit({})
     checkout.host("git crypt init; git checkout -qb feature")
     checkout.commit({"s/.gitattributes": "*.key filter=git-crypt\n", "s/a.key": "old\n"})
-    checkout.sh("echo PLAIN > s/a.key; git commit -qam x; git mv s vault; echo PLAINER > vault/a.key; "
+    checkout.sh("echo PLAIN > s/a.key; git commit -qam x; git mv s vault; "
+                "echo PLAINER > vault/a.key; "
                 "git commit -qam y; echo PLAINEST > vault/b.key")
     checkout.host(f"git checkout -q main; git clone -q . {scratch}/locked")
     assert "lacks; nothing was made" in checkout.failure(
@@ -143,7 +150,8 @@ def test_branch_encrypts_by_the_attributes_of_each_commit(checkout, scratch):
 
 def test_a_sparse_checkout_deletes_nothing_and_names_what_it_leaves_out(checkout):
     checkout.commit({"a/x": "old\n", "b/y": "old\n"})
-    checkout.sh("git status; git sparse-checkout set a; echo new > a/x; git commit -qam x; test ! -e b")
+    checkout.sh("git status; git sparse-checkout set a; echo new > a/x; git commit -qam x; "
+                "test ! -e b")
     assert (checkout.changed(), checkout.summary()["omitted"]) == (["a/x"], 0)
     checkout.sh("echo new > b/y; git commit -qam y; git sparse-checkout set a")
     assert "not checked out: b/y" in checkout.call("apply", "last").stderr
@@ -157,7 +165,8 @@ def test_nothing_else_of_the_hosts_git_directory_is_in_the_view(anyones):
         echo LEAK > kept; git stash -qu; echo https://u:LEAK@example.com/r > .git/FETCH_HEAD
         git update-ref -m 'pull https://u:LEAK@example.com' HEAD HEAD
         git remote add origin https://u:LEAK@example.com/r; git config http.extraHeader LEAK
-        git init -q --bare vendor.git; git -C vendor.git remote add o https://u:LEAK@example.com/r""")
+        git init -q --bare vendor.git
+        git -C vendor.git remote add o https://u:LEAK@example.com/r""")
     assert anyones.host(SEARCH.format("LEAK").replace("/run/runwax", "")).count("\n") == 6
     assert anyones.sh(SEARCH.format("LEAK") + "; git remote get-url origin").lines == [
         "https://example.com/r"]
@@ -189,8 +198,10 @@ def test_a_large_ignored_directory_costs_nothing_and_a_refusal_names_it(checkout
 @pytest.mark.parametrize("access", ["retain", "sealed"])
 def test_a_borrowed_directory_is_used_and_stays_as_it_is(anyones, access):
     anyones.rule.update(borrow=["node_modules"], hide=[".env"], exec=True)
-    anyones.commit({".gitignore": "node_modules\n", "web/node_modules/tool/run": "#!/bin/sh\necho ran",
-                    "web/node_modules/tool/.env": "LEAK", "web/node_modules/tool/.git/config": "LEAK",
+    anyones.commit({".gitignore": "node_modules\n",
+                    "web/node_modules/tool/run": "#!/bin/sh\necho ran",
+                    "web/node_modules/tool/.env": "LEAK",
+                    "web/node_modules/tool/.git/config": "LEAK",
                     "web/main": ""})
     (anyones.project / "web/node_modules/tool/run").chmod(0o755)
     before = tree_at(anyones.project)
@@ -269,7 +280,8 @@ def test_runs_share_one_store_which_prune_tends(checkout):
     def stored():
         return int(execute("du", "-sm", checkout.data).stdout.split()[0])
 
-    running = [checkout.runtime.start(checkout.prepare("sleep 999"), env=checkout.env) for _ in range(4)]
+    running = [checkout.runtime.start(checkout.prepare("sleep 999"), env=checkout.env)
+               for _ in range(4)]
     assert 8 <= stored() < 12  # the baseline and the history, once each
     report = json.loads(checkout.call("prune", "--older-than", "0s", "--json").stdout)
     assert str(checkout.project) in report["stores"] and not os.listdir(checkout.data / "stores")
