@@ -138,7 +138,6 @@ struct Commits {
   Digest digest;  // of their bundle
   uint64_t count = 0;
   uint64_t elsewhere = 0;  // how many of them HEAD did not reach at the end
-  // NOLINTNEXTLINE(readability-identifier-naming): a keyword
   Names protected_;  // the first few such paths that any of them changes
   Names secrets;
   json::IfSet<std::string> root;  // the commit that the view of a subdirectory began with
