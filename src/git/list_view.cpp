@@ -65,6 +65,11 @@ class ViewLister {
       return;
     }
     const auto known = std::ranges::find(repositories_.made, path, &MadeRepository::path);
+    if (known == repositories_.made.end() &&
+        !sys::try_stat(view_.get(), views::child_path(path, ".git"))) {
+      listing_.add(Mark::kUnanswered, path);  // a submodule that is not checked out
+      return;
+    }
     const MadeRepository made =
         known != repositories_.made.end()
             ? *known

@@ -35,6 +35,12 @@ def test_what_the_workload_damages_costs_the_commits_at_worst(checkout, damage):
     assert checkout.host("git show work:file work:new") == "content\nmore\n"
 
 
+def test_a_submodule_that_is_not_checked_out_is_no_damage(checkout):
+    checkout.host("mkdir lib; git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),lib")
+    checkout.sh("touch lib/new")
+    assert checkout.changed() == ["lib/new"] and "git_error" not in checkout.summary()
+
+
 def test_a_damaged_index_costs_no_committed_file(checkout):
     checkout.sh("touch forced.o; git add -f forced.o; git commit -qm x; "
                 "mkfifo .gitpipe; echo > .git/index")
