@@ -1,7 +1,5 @@
 #include "runwax/changes/collector.hpp"
 
-#include "runwax/changes/store.hpp"
-#include "runwax/receipt/record.hpp"
 #include "runwax/sys/temporary.hpp"
 
 namespace runwax::changes {
@@ -13,9 +11,8 @@ constexpr const char* kGitFailed = "git could not bundle the commits of the view
 constexpr const char* kGitFailedAtFiles =
     "a repository of the view is damaged, so the patch may lack files that were added by force";
 
-void sync_stored(int fd) {
-  sys::check(::fsync(fd), "sync a change set");
-}
+// A save is made again every few seconds, so it must stay cheap.
+constexpr uint64_t kMostBytesSaved = uint64_t{8} << 20;
 
 Differ::Inputs inputs_of(std::span<const RetainedView> views) {
   Differ::Inputs inputs;
@@ -27,17 +24,19 @@ Differ::Inputs inputs_of(std::span<const RetainedView> views) {
 
 }  // namespace
 
-Collector::Collector(const site::Directories& directories, std::span<const RetainedView> views,
-                     uint64_t max_bytes, Secrets secrets)
-    : data_(directories.data),
-      views_(views),
+Collector::Collector(const site::Directories& directories, const std::string& run_id,
+                     std::span<const RetainedView> views, uint64_t max_bytes, Secrets secrets)
+    : views_(views),
       secrets_(secrets),
+      files_(directories.data, run_id),
       differ_(inputs_of(views), max_bytes, secrets) {
   for (const RetainedView& view : views) {
-    if (view.mounts) {
-      git_helpers_.try_emplace(view.alias, view,
-                               git::Words{directories.config.path(), data_.path()}, max_bytes,
-                               secrets);
+    for (const Moment moment : {Moment::kEnd, Moment::kLive}) {
+      if (!view.mounts.empty()) {
+        git_helpers_.try_emplace({view.alias, moment}, view, moment,
+                                 git::Words{directories.config.path(), directories.data.path()},
+                                 max_bytes, secrets);
+      }
     }
   }
 }
@@ -47,89 +46,84 @@ void Collector::dismiss() {
   git_helpers_.clear();
 }
 
-void Collector::store(const std::string& run_id, std::vector<receipt::ChangeSummary>& stored,
-                      const Tell& tell) {
+bool Collector::save() {
+  bool is_saved = true;
   for (const RetainedView& view : views_) {
-    const site::PrivateDirectory changes = data_.subdirectory(kChangesDirectory);
-    const site::PrivateDirectory run = changes.subdirectory(run_id);
     try {
-      receipt::ChangeSummary summary = store_view(view, run, tell);
-      for (const int directory : {run.fd(), changes.fd(), data_.fd()}) {
-        sync_stored(directory);
-      }
-      stored.push_back(std::move(summary));
+      const SetFiles files{sys::make_memory_file(), sys::make_memory_file(),
+                           sys::make_memory_file()};
+      files_.save(view.host_directory, take(view, Moment::kLive, files, [](const std::string&) {}),
+                  files);
     } catch (const sys::Error&) {
-      // On a full disk, the exit receipt needs the room.
-      for (const char* ending : {kPatchEnding, kOriginalsEnding, kBundleEnding}) {
-        ::unlinkat(run.fd(), (view.alias + ending).c_str(), 0);
-      }
-      throw;
+      is_saved = false;
     }
-    receipt::Records(data_).try_sync(run_id);
   }
+  return is_saved;
 }
 
-receipt::ChangeSummary Collector::store_view(const RetainedView& view,
-                                             const site::PrivateDirectory& run, const Tell& tell) {
-  receipt::History history;
-  const auto ask_git = [&](const std::function<void()>& ask) {
+bool Collector::store(std::vector<receipt::ChangeSummary>& stored, const Tell& tell) {
+  bool is_whole = true;
+  for (const RetainedView& view : views_) {
     try {
-      ask();
+      const SetFiles files = files_.begin_last(view.alias, view.host_directory);
+      stored.push_back(files_.finish_last(take(view, Moment::kEnd, files, tell), files));
+    } catch (const std::exception& error) {
+      is_whole = false;
+      const auto saved = files_.give_up_last(view.alias);
+      tell(fmt::format("the run's changes could not be stored{}: {}",
+                       saved ? ", but for those saved earlier" : "", error.what()));
+      if (saved) {
+        stored.push_back(*saved);
+      }
+    }
+  }
+  return is_whole;
+}
+
+receipt::ChangeSummary Collector::take(const RetainedView& view, Moment moment,
+                                       const SetFiles& files, const Tell& tell) {
+  receipt::History history;
+  const auto complain = [&](const char* ours, const std::string& gits) {
+    history.git_error = ours;
+    std::set<std::string> found;
+    find_secrets(secrets_, Content::of_text(gits), found);
+    tell(fmt::format("{}: {}{}", view.alias, ours,
+                     found.empty() && !gits.empty() ? ": " + sys::printable(gits) : ""));
+  };
+  const auto ask_git = [&](const std::function<void(GitHelper&)>& ask) {
+    const auto helper = git_helpers_.find({view.alias, moment});
+    try {
+      if (helper == git_helpers_.end()) {
+        sys::fail("its helper has ended");
+      }
+      ask(helper->second);
     } catch (const sys::Error& error) {
-      git_helpers_.erase(view.alias);
-      ::unlinkat(run.fd(), (view.alias + kBundleEnding).c_str(), 0);
-      history.git_error = kGitFailed;
-      std::set<std::string> found;
-      find_secrets(secrets_, Content::of_text(error.what()), found);
-      tell(fmt::format("{}: {}{}", view.alias, kGitFailed,
-                       found.empty() ? std::string(": ") + error.what() : ""));
+      if (helper != git_helpers_.end() && helper->second.is_lost()) {
+        git_helpers_.erase(helper);
+      }
+      complain(kGitFailed, error.what());
     }
   };
-  bool is_whole = true;
+  std::optional<std::string> damage;
   const sys::Fd listing = sys::make_memory_file();
-  if (view.mounts) {
-    ask_git([&] { is_whole = git_helpers_.at(view.alias).list(listing.get()); });
+  if (!view.mounts.empty()) {
+    ask_git([&](GitHelper& helper) { damage = helper.list(listing.get()); });
   }
   // The patch comes first, since it matters most.
-  const Taken taken = store_patch(view, run, listing.get());
-  if (git_helpers_.contains(view.alias) && view.repositories.main() != nullptr) {
-    ask_git([&] { history = store_bundle(view, run); });
+  const TakeFiles given{listing.get(), files.patch.get(), files.originals.get()};
+  const Taken taken =
+      moment == Moment::kEnd
+          ? differ_.take(view.view.get(), given)
+          : differ_.take_live(view.view.get(), given, std::min(kMostBytesSaved, files_.room() / 2));
+  if (view.repositories.main() != nullptr && !history.git_error) {
+    ask_git([&](GitHelper& helper) { history = helper.bundle(files.bundle.get()); });
   }
-  if (!is_whole && !history.git_error) {
-    history.git_error = kGitFailedAtFiles;
+  if (damage && !history.git_error) {
+    complain(kGitFailedAtFiles, *damage);
   }
   return {view.alias,    taken.digest,  taken.files,
           taken.omitted, taken.secrets, json::unless_default(taken.protect),
           {history}};
-}
-
-Taken Collector::store_patch(const RetainedView& view, const site::PrivateDirectory& run,
-                             int listing) {
-  // Quoted as in a patch, because a path need not be UTF-8.
-  const json::Value note = json::object(
-      {{"version", kChangeSetVersion}, {"directory", quote_name(view.host_directory)}});
-  sys::replace_file(run.fd(), view.alias + ".json", json::pretty(note), 0600,
-                    sys::Durability::kSynced);
-  const sys::Fd patch = run.open_file(view.alias + kPatchEnding, O_WRONLY | O_CREAT | O_EXCL);
-  const sys::Fd originals =
-      run.open_file(view.alias + kOriginalsEnding, O_WRONLY | O_CREAT | O_EXCL);
-  Taken taken = differ_.take(view.view.get(), {listing, patch.get(), originals.get()});
-  sync_stored(patch.get());
-  ::fsync(originals.get());  // each is checked when it is used, and the patch does without them
-  return taken;
-}
-
-receipt::History Collector::store_bundle(const RetainedView& view,
-                                         const site::PrivateDirectory& run) {
-  const std::string name = view.alias + kBundleEnding;
-  const sys::Fd file = run.open_file(name, O_RDWR | O_CREAT | O_EXCL);
-  receipt::History history = git_helpers_.at(view.alias).bundle(file.get());
-  if (history.commits) {
-    sync_stored(file.get());
-  } else {
-    ::unlinkat(run.fd(), name.c_str(), 0);
-  }
-  return history;
 }
 
 }  // namespace runwax::changes

@@ -186,6 +186,11 @@ class Judge {
                                          sys::join(claim.secrets, ", "))});
       }
       demand(demand_every_change(claim, request_.tolerance));
+      demand({"incomplete",
+              claim.incomplete
+                  ? fmt::format("the patch of {} was saved before the run's end", claim.alias)
+                  : "",
+              "", "--allow-omitted", request_.tolerance.omitted});
       judge_commits(claim);
     }
   }

@@ -1,5 +1,6 @@
 #include "runwax/changes/git_helper.hpp"
 
+#include <malloc.h>
 #include <sys/prctl.h>
 
 #include "runwax/changes/protected.hpp"
@@ -11,26 +12,20 @@ namespace {
 
 constexpr std::chrono::minutes kTimeToList{10};
 constexpr std::chrono::hours kTimeToBundle{1};
+constexpr std::chrono::seconds kTimeInSave{30};
 constexpr size_t kMaxHistoryBytes = size_t{64} << 10;
+constexpr size_t kMaxComplaintBytes = 1000;
 constexpr size_t kMostPathsNamed = 20;
 constexpr size_t kMaxNamedPathBytes = 256;
 // Beyond the disk limit: a subdirectory's bundle has its first commit too, and objects are packed.
 constexpr uint64_t kGrowthWhenUnpacked = 8;
 
-// Each order is only the descriptor of the file to write.
+// It comes with the descriptor of the file to write.
 struct GitOrder {
   static constexpr int kVersion = 1;
 
-  bool go = true;
+  bool bundles = false;  // otherwise it lists
 };
-
-sys::Fd await_order() {
-  sys::Received order = sys::receive_with_fds(STDIN_FILENO, PIPE_BUF);
-  if (order.fds.empty()) {
-    ::_exit(0);
-  }
-  return std::move(order.fds.front());
-}
 
 Mode mode_in_commit(std::string_view octal) {
   return static_cast<Mode>(sys::parse_number<uint32_t>(octal, 8).value_or(0));
@@ -103,39 +98,77 @@ receipt::History make_history(const RetainedView& view, int bundle, Secrets secr
 
 }  // namespace
 
-GitHelper::GitHelper(const RetainedView& view, const git::Words& private_directories,
+struct GitHelper::Answer {
+  receipt::History history;
+  json::IfSet<std::string> damage;
+  json::IfSet<std::string> failure;
+};
+
+GitHelper::GitHelper(const RetainedView& view, Moment moment, const git::Words& private_directories,
                      uint64_t max_bytes, Secrets secrets)
     : view_(view),
+      moment_(moment),
+      mounts_(view.mounts.at(static_cast<size_t>(moment))),
       secrets_(secrets),
-      process_(std::array{view.mounts->view->get(), view.mounts->shared.get()},
+      process_(std::array{mounts_.view->get(), mounts_.shared.get()},
                [&] { serve(private_directories, max_bytes); }) {}
 
 // This alone runs in the helper.
 void GitHelper::serve(const git::Words& private_directories, uint64_t max_bytes) const {
   ::prctl(PR_SET_NAME, "runwax-git");
-  const sys::Fd listing = await_order();
+  sys::Received order = sys::receive_with_fds(STDIN_FILENO, PIPE_BUF);
   cell::Cell bounds = git::narrow_cell(view_.repositories.program, private_directories);
-  bounds.mounts = {{view_.mounts->view->get(), view_.repositories.view},
-                   {view_.mounts->shared.get(), view_.mounts->shared_target}};
+  bounds.mounts = {{mounts_.view->get(), view_.repositories.view},
+                   {mounts_.shared.get(), mounts_.shared_target}};
   bounds.reads_any_file = true;
   if (max_bytes < UINT64_MAX / kGrowthWhenUnpacked) {
     bounds.file_size = max_bytes * kGrowthWhenUnpacked;
   }
   cell::enter(bounds);
-  const git::Listing listed = git::list_view(view_.repositories, view_.input);
-  sys::write_all(listing.get(), listed.text());
-  cell::reply(listed.all(git::Mark::kDamaged).empty());
-  cell::reply(make_history(view_, await_order().get(), secrets_));
+  const sys::Fd temporary = sys::open_directory(AT_FDCWD, cell::kTemporaryDirectory);
+  for (; !order.bytes.empty(); order = sys::receive_with_fds(STDIN_FILENO, PIPE_BUF)) {
+    Answer answer;
+    try {
+      if (json::deserialize<GitOrder>("the order", order.bytes).bundles) {
+        answer.history = make_history(view_, order.fds.at(0).get(), secrets_);
+      } else {
+        const git::Listing listed = git::list_view(view_.repositories, view_.input);
+        sys::write_all(order.fds.at(0).get(), listed.text());
+        if (!listed.all(git::Mark::kDamaged).empty()) {
+          answer.damage =
+              sys::join(listed.all(git::Mark::kComplaint), "; ").substr(0, kMaxComplaintBytes);
+        }
+      }
+    } catch (const std::exception& error) {
+      answer.failure = error.what();
+    }
+    order.fds.clear();
+    for (const std::string& name : sys::list_directory(temporary.get())) {
+      sys::remove_tree(temporary.get(), name);
+    }
+    ::malloc_trim(0);
+    cell::reply(answer);
+  }
 }
 
-bool GitHelper::list(int listing) {
-  process_.send(GitOrder{}, std::array{listing});
-  return process_.receive<bool>(kTimeToList, kMaxHistoryBytes);
+GitHelper::Answer GitHelper::ask(bool bundles, int file, std::chrono::seconds timeout) {
+  is_lost_ = true;
+  process_.send(GitOrder{bundles}, std::array{file});
+  auto answer =
+      process_.receive<Answer>(moment_ == Moment::kLive ? kTimeInSave : timeout, kMaxHistoryBytes);
+  is_lost_ = false;
+  if (answer.failure) {
+    sys::fail("{}", sys::printable(*answer.failure));
+  }
+  return answer;
+}
+
+std::optional<std::string> GitHelper::list(int listing) {
+  return ask(/*bundles=*/false, listing, kTimeToList).damage;
 }
 
 receipt::History GitHelper::bundle(int file) {
-  process_.send(GitOrder{}, std::array{file});
-  auto history = process_.receive<receipt::History>(kTimeToBundle, kMaxHistoryBytes);
+  receipt::History history = ask(/*bundles=*/true, file, kTimeToBundle).history;
   const auto is_id = [](const json::IfSet<std::string>& id) {
     return !id || git::is_object_id(*id);
   };

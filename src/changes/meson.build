@@ -17,6 +17,7 @@ changes_lib = static_library(
   'present.cpp',
   'protected.cpp',
   'read_patch.cpp',
+  'run_files.cpp',
   'secrets.cpp',
   'show.cpp',
   'store.cpp',

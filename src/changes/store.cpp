@@ -19,11 +19,14 @@
 namespace runwax::changes {
 namespace {
 
+using receipt::kChangesDirectory;
+
 constexpr const char* kOutgoingChanges = "outgoing";
 
 sys::Fd open_claimed(const site::PrivateDirectory& stored, const std::string& name,
                      const digest::Digest& claimed) {
-  sys::Fd file = stored.open_file(name, O_RDONLY);
+  sys::Fd file = stored.try_open_file(saved_name(claimed), O_RDONLY);
+  file = file ? std::move(file) : stored.open_file(name, O_RDONLY);
   if (digest_of_file(file.get()) != claimed) {
     sys::fail("{}/{} is not the {} that the receipt names: it was changed or damaged",
               stored.path(), name, name.substr(name.rfind('.') + 1));
@@ -48,15 +51,16 @@ Claim choose_claim(std::vector<Claim> claims, std::string_view alias, const std:
   sys::fail("run {} has change sets of {}; choose one with --grant", run_id, sys::listed(aliases));
 }
 
-void require_exit(const receipt::Receipt& last) {
-  if (last.event != receipt::Event::kExit) {
+void require_changes(const receipt::Receipt& last,
+                     const std::vector<receipt::ChangeSummary>& changes) {
+  if (last.event != receipt::Event::kExit && changes.empty()) {
     sys::fail(
         "run {0} has no change set: {1}; see `runwax receipt show {0:.12}`, or `runwax receipt "
         "list` for another",
         last.run,
         receipt::ends_run(last.event)
             ? fmt::format("its last receipt is `{}`", receipt::event_name(last.event))
-            : "it has not ended");
+            : "it has not ended, and has saved nothing yet");
   }
 }
 
@@ -98,25 +102,41 @@ void record_projects(const site::PrivateDirectory& data, const site::PrivateDire
 bool holds_unapplied_work(const site::PrivateDirectory& data, const site::PrivateDirectory& stored,
                           const std::string& run_id) {
   const std::vector<std::string> applied = receipt::Records(data).of(run_id).applied;
-  return std::ranges::any_of(aliases_in(stored, kPatchEnding), [&](const std::string& alias) {
-    const auto status = sys::try_stat(stored.fd(), alias + kPatchEnding);
-    return ((status && status->st_size > 0) || sys::try_stat(stored.fd(), alias + kBundleEnding)) &&
+  const auto has_bytes = [&](const std::string& name) {
+    const auto status = sys::try_stat(stored.fd(), name);
+    return status && status->st_size > 0;
+  };
+  const bool has_saves =
+      std::ranges::any_of(aliases_in(stored, kSavedEnding),
+                          [&](const std::string& hex) { return has_bytes(hex + kSavedEnding); });
+  return std::ranges::any_of(aliases_in(stored, ".json"), [&](const std::string& alias) {
+    return (has_saves || has_bytes(alias + kPatchEnding) || has_bytes(alias + kBundleEnding)) &&
            !sys::contains(applied, alias);
   });
+}
+
+// The caller holds the lock. Half removed under its own name, it would look new to the next prune.
+void remove_run_directory(const site::PrivateDirectory& changes, const std::string& run_id) {
+  sys::remove_tree(changes.fd(), kOutgoingChanges);
+  sys::check(::renameat(changes.fd(), run_id.c_str(), changes.fd(), kOutgoingChanges),
+             "remove the change sets of run {}", run_id);
+  sys::remove_tree(changes.fd(), kOutgoingChanges);
 }
 
 }  // namespace
 
 std::vector<Claim> claims_of(const receipt::StartedRun& run) {
   std::vector<Claim> claims;
-  for (const receipt::ChangeSummary& set : run.exit->changes) {
+  for (const receipt::ChangeSummary& set : run.changes) {
     const auto planned = run.keys.plan.permissions.grants.find(set.alias);
     const auto view = std::ranges::find(run.surroundings.grants, set.alias, &receipt::View::alias);
     if (planned == run.keys.plan.permissions.grants.end() ||
         view == run.surroundings.grants.end()) {
       sys::fail("the run has changes to {}, and no such grant", sys::quoted(set.alias));
     }
-    Claim claim{set.alias, set.digest, set.files, set.omitted, {}, set.secrets, set.history, *view};
+    Claim claim{set.alias,   set.digest, set.files,
+                set.omitted, {},         set.secrets,
+                set.history, *view,      set.incomplete.has_value()};
     claim.protect.prefix = view->selected.git ? json::or_default(view->selected.git->prefix) : "";
     for (const auto& patterns : {planned->second.protect, view->protect_linked, set.protect}) {
       std::ranges::copy(json::or_default(patterns), std::back_inserter(claim.protect.patterns));
@@ -128,20 +148,27 @@ std::vector<Claim> claims_of(const receipt::StartedRun& run) {
 
 ChangeSet open_change_set(const site::PrivateDirectory& data,
                           const std::vector<receipt::Receipt>& receipts, std::string_view alias) {
-  require_exit(receipts.back());
-  ChangeSet set{.run_id = receipts.back().run};
-  const auto run = receipt::StartedRun::read(receipts.front(), receipts.back());
-  if (run.exit->changes.empty() &&
-      std::ranges::count(run.surroundings.grants, policy::Access::kRetain, &receipt::View::access) >
-          0) {
+  const receipt::Receipt& last = receipts.back();
+  ChangeSet set{.run_id = last.run};
+  auto run = last.event == receipt::Event::kRefusal
+                 ? receipt::StartedRun()
+                 : receipt::StartedRun::read(receipts.front(), last);
+  if (!receipt::ends_run(last.event)) {
+    run.changes = receipt::read_saved(data, set.run_id);
+  }
+  require_changes(last, run.changes);
+  if (run.changes.empty() && std::ranges::count(run.surroundings.grants, policy::Access::kRetain,
+                                                &receipt::View::access) > 0) {
     sys::fail("run {} has no change set: its changes could not be stored, and its stderr said why",
               set.run_id);
   }
   set.claim = choose_claim(claims_of(run), alias, set.run_id);
   const auto changes = data.try_subdirectory(kChangesDirectory);
   const auto stored = changes ? changes->try_subdirectory(set.run_id) : std::nullopt;
-  if (!stored || !sys::try_stat(stored->fd(), set.claim.alias + kPatchEnding)) {
-    sys::fail("the change set of run {} is gone: it was pruned or removed", set.run_id);
+  if (!stored || (!sys::try_stat(stored->fd(), set.claim.alias + kPatchEnding) &&
+                  !sys::try_stat(stored->fd(), saved_name(set.claim.digest)))) {
+    sys::fail("the change set of run {} is gone: it was {}", set.run_id,
+              receipt::Records(data).of(set.run_id).dropped ? "dropped" : "pruned or removed");
   }
   set.patch = open_claimed(*stored, set.claim.alias + kPatchEnding, set.claim.digest);
   set.originals = stored->try_open_file(set.claim.alias + kOriginalsEnding, O_RDONLY);
@@ -164,6 +191,7 @@ json::Value ChangeSet::to_json(const receipt::RunSummary& run) const {
   report.add("alias", claim.alias);
   report.add("digest", claim.digest.text());
   report.add("omitted", claim.omitted);
+  report.add("incomplete", claim.incomplete);
   report.add("secrets", json::array(claim.secrets));
   report.add("commits",
              claim.history.commits ? json::encode(*claim.history.commits) : json::Value());
@@ -187,7 +215,8 @@ sys::Fd open_host_directory(const ChangeSet& set) {
 
 void remove_changes_if_lost(const site::PrivateDirectory& data, const std::string& run_id) {
   const auto changes = data.try_subdirectory(kChangesDirectory);
-  if (!changes || !sys::try_stat(changes->fd(), run_id)) {
+  if (!changes || !sys::try_stat(changes->fd(), run_id) ||
+      sys::try_stat(changes->fd(), sys::join_path(run_id, receipt::kSavedNote))) {
     return;
   }
   const receipt::Snapshot journal(data);
@@ -223,6 +252,17 @@ void record_projects_of_change_sets(const site::PrivateDirectory& data) {
   }
 }
 
+void drop_change_sets(const site::PrivateDirectory& data, const std::string& run_id) {
+  if (receipt::stage_of(data, run_id) != receipt::Stage::kClosed) {
+    sys::fail("run {:.12} has not ended; stop its container first", run_id);
+  }
+  const site::PrivateDirectory changes = data.locked_subdirectory(kChangesDirectory);
+  if (sys::try_stat(changes.fd(), run_id)) {
+    remove_run_directory(changes, run_id);
+  }
+  receipt::Records(data).note_dropped(run_id);
+}
+
 bool has_change_sets(const site::PrivateDirectory& data, const std::string& run_id) {
   return sys::try_stat(data.fd(), sys::join_path(kChangesDirectory, run_id)).has_value();
 }
@@ -254,10 +294,7 @@ PrunedChangeSets prune_change_sets(const site::PrivateDirectory& data,
     }
     pruned.removed.push_back(run_id);
     if (!options.dry_run) {
-      // Half removed under its own name, it would look new to the next prune.
-      sys::check(::renameat(changes->fd(), run_id.c_str(), changes->fd(), kOutgoingChanges),
-                 "remove the change sets of run {}", run_id);
-      sys::remove_tree(changes->fd(), kOutgoingChanges);
+      remove_run_directory(*changes, run_id);
     }
   }
   return pruned;

@@ -22,13 +22,22 @@ using views::Entry;
 
 constexpr size_t kFilesWorthThreads = 256;
 constexpr size_t kMostOmissionsNamed = 20;
+constexpr uint64_t kSectionBytes = 256;  // of a patch, beside its names and its content
+
+size_t count_path_bytes(const views::Entries& entries) {
+  size_t bytes = 0;
+  for (const Entry& entry : entries) {
+    bytes += entry.path.size();
+  }
+  return bytes;
+}
 
 class Taker {
  public:
-  Taker(const Input& input, int view, git::Listing listing)
-      : baseline_(input), view_(view), listing_(std::move(listing)) {}
+  Taker(const Input& input, int view, const TakeBounds& bounds, git::Listing listing)
+      : baseline_(input), view_(view), bounds_(bounds), listing_(std::move(listing)) {}
 
-  Taken run(uint64_t max_bytes, const TakeFiles& files, Secrets secrets) {
+  Taken run(const TakeFiles& files, Secrets secrets) {
     const views::Entries now = list_view();
     std::vector<Pair> pairs = pair_up(now);
     const views::Entries moved = find_moved_into_ignored(pairs, now);
@@ -38,7 +47,10 @@ class Taker {
     });
     drop_unchanged(pairs);
     drop_unpatchable(pairs);
-    drop_largest(pairs, max_bytes);
+    drop_largest(pairs);
+    if (bounds_.is_live) {
+      hold_still(pairs);
+    }
     for (const std::string& path : newly_ignored_) {
       omit(path, "ignored by a rule of the run's own");
     }
@@ -95,7 +107,14 @@ class Taker {
     if (is_old) {
       make_readable(entry);
     }
-    return is_old || keep_new(entry);
+    return is_old ||
+           (keep_new(entry) && !omit_if(!has_room_for(entry), entry.path, "too many files"));
+  }
+
+  // The input's own entries always have it, so a flood of new ones costs no edit.
+  bool has_room_for(const Entry& entry) {
+    return ++entries_ < views::kMaxEntries &&
+           (path_bytes_ += entry.path.size()) <= views::kMaxTotalPathBytes;
   }
 
   // git decides. Where it has no answer, the rules that the view began with do.
@@ -217,7 +236,7 @@ class Taker {
   // On NFS our capability counts for nothing, and even the owner is bound by the workload's modes.
   // If this fails, so does the read, which says why.
   void make_readable(const std::string& path, mode_t permissions, mode_t needed) const {
-    if ((permissions & needed) != needed) {
+    if ((permissions & needed) != needed && !bounds_.is_live) {
       const sys::Fd handle =
           path == "." ? sys::duplicate(view_) : views::try_open_beneath(view_, path, O_PATH);
       ::chmod(sys::fd_path(handle.get()).c_str(), permissions | needed);
@@ -255,7 +274,39 @@ class Taker {
     return same;
   }
 
-  // Every file is read: a write through a shared mapping can leave all of its times as they were.
+  [[nodiscard]] bool is_unchanged(const Pair& pair) const {
+    if (bounds_.is_live && pair.before->inode == pair.after->inode &&
+        pair.before->has_time(pair.after->modified)) {
+      return true;
+    }
+    try {
+      sys::Fd file;
+      return is_stored_at(pair.before->offset, in_view(pair.after, file).content);
+    } catch (const sys::Error&) {
+      if (!bounds_.is_live) {
+        throw;
+      }
+      return false;
+    }
+  }
+
+  // A patch reads each file more than once.
+  void hold_still(std::vector<Pair>& pairs) {
+    for (Pair& pair : pairs) {
+      try {
+        if (sys::Fd file; pair.after != nullptr) {
+          held_[pair.after] = in_view(pair.after, file).content.text();
+        }
+      } catch (const sys::Error&) {
+        pair.dropped = true;
+        omit(pair.path(), "it was being written");
+      }
+    }
+    std::erase_if(pairs, [](const Pair& pair) { return pair.dropped; });
+  }
+
+  // At the end every file is read: a write through a shared mapping can leave all of its times as
+  // they were.
   void drop_unchanged(std::vector<Pair>& pairs) const {
     std::vector<Pair*> alike;
     uint64_t bytes = 0;
@@ -269,8 +320,7 @@ class Taker {
     views::Progress progress("looking for changes", bytes);
     views::for_each_index(alike.size(), alike.size() >= kFilesWorthThreads, [&](size_t index) {
       Pair& pair = *alike[index];
-      sys::Fd file;
-      pair.dropped = is_stored_at(pair.before->offset, in_view(pair.after, file).content);
+      pair.dropped = is_unchanged(pair);
       progress.advance(pair.after->size);
     });
     std::erase_if(pairs, [](const Pair& pair) { return pair.dropped; });
@@ -288,18 +338,22 @@ class Taker {
     });
   }
 
-  void drop_largest(std::vector<Pair>& pairs, uint64_t bytes_left) {
+  void drop_largest(std::vector<Pair>& pairs) {
+    const bool counts_old = bounds_.room != UINT64_MAX;
+    const auto cost = [&](const Pair* pair) {
+      const uint64_t old = pair->before != nullptr ? pair->before->size : 0;
+      return pair->new_size() + (counts_old ? old + kSectionBytes + 4 * pair->path().size() : 0);
+    };
     std::vector<Pair*> by_size;
     by_size.reserve(pairs.size());
     for (Pair& pair : pairs) {
       by_size.push_back(&pair);
     }
-    std::stable_sort(by_size.begin(), by_size.end(), [](const Pair* one, const Pair* other) {
-      return one->new_size() < other->new_size();
-    });
+    std::ranges::stable_sort(by_size, {}, cost);
+    uint64_t bytes_left = std::min(bounds_.max_bytes, bounds_.room);
     for (Pair* pair : by_size) {
-      pair->dropped = pair->new_size() > bytes_left;
-      bytes_left -= pair->dropped ? 0 : pair->new_size();
+      pair->dropped = cost(pair) > bytes_left;
+      bytes_left -= pair->dropped ? 0 : cost(pair);
     }
     std::erase_if(
         pairs, [&](const Pair& pair) { return omit_if(pair.dropped, pair.path(), "too large"); });
@@ -393,6 +447,9 @@ class Taker {
     if (entry == nullptr) {
       return {};
     }
+    if (const auto held = held_.find(entry); held != held_.end()) {
+      return {mode_of(entry->kind), Content::of_text(held->second)};
+    }
     // A view is nodev, so even an entry that was replaced is harmless to open.
     file = views::try_open_beneath(
         view_, entry->path, O_NOFOLLOW | (entry->is_file() ? O_RDONLY | O_NONBLOCK : O_PATH));
@@ -407,6 +464,10 @@ class Taker {
 
   const Input& baseline_;
   int view_;
+  TakeBounds bounds_;
+  std::map<const Entry*, std::string> held_;  // the content of a live view's changed files
+  std::atomic<size_t> entries_ = baseline_.entries.size();
+  std::atomic<size_t> path_bytes_ = count_path_bytes(baseline_.entries);
   git::Listing listing_;
   std::mutex mutex_;
   std::set<std::string> newly_ignored_;  // work that the workload's own rules hide from git
@@ -417,10 +478,10 @@ class Taker {
 
 }  // namespace
 
-Taken take_changes(const Input& input, int view, uint64_t max_bytes, const TakeFiles& files,
+Taken take_changes(const Input& input, int view, const TakeBounds& bounds, const TakeFiles& files,
                    Secrets secrets) {
   const std::string listing = files.listing < 0 ? "" : git::read_memory_file(files.listing);
-  return Taker(input, view, git::Listing::parse(listing)).run(max_bytes, files, secrets);
+  return Taker(input, view, bounds, git::Listing::parse(listing)).run(files, secrets);
 }
 
 }  // namespace runwax::changes

@@ -75,6 +75,10 @@ ShownRun open_shown(const site::Site& site, const std::string& name, const DiffF
   ShownRun run{summary, changes::open_change_set(site.data, receipts, flags.alias)};
   if (!flags.json) {
     print_note(summary.headline());
+    if (run.set.claim.incomplete) {
+      print_note(
+          "incomplete: these are the changes that were saved last, and not those of the run's end");
+    }
     tell_of_commits(site.data, run.set);
   }
   if (const changes::Demand whole = changes::demand_every_change(run.set.claim, {});

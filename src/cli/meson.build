@@ -37,6 +37,8 @@ operator_cli_lib = static_library(
   'doctor.cpp',
   'host_checks.cpp',
   'key_rotate.cpp',
+  'runs.cpp',
+  'drop.cpp',
   'diff.cpp',
   'apply.cpp',
   'branch.cpp',

@@ -22,6 +22,8 @@ std::vector<Verb> operator_verbs() {
       {"receipt ack", "record that receipts up to an anchor are safe elsewhere", receipt_ack_verb},
       {"key rotate", "change the signing key", key_rotate_verb},
       {"prune", "remove stopped containers, old change sets and acknowledged receipts", prune_verb},
+      {"runs", "list this project's runs, and what became of their changes", runs_verb},
+      {"drop", "throw a run's changes away", drop_verb},
       {"diff", "print what a run changed, as a patch", diff_verb},
       {"apply", "verify a run's changes, and apply all of them or none", apply_verb},
       {"branch", "make a branch of a run's commits, and of what it left uncommitted", branch_verb},

@@ -154,16 +154,6 @@ std::string describe_prune_report(const PruneReport& report, bool dry_run) {
   return text.empty() && !report.failed ? "nothing to prune\n" : text;
 }
 
-sys::Time time_ago(const std::string& duration) {
-  const sys::Time now = std::chrono::system_clock::now();
-  try {
-    return now - std::min(sys::parse_duration(duration),
-                          std::chrono::floor<sys::Duration>(now.time_since_epoch()));
-  } catch (const sys::Error& error) {
-    throw UsageError(fmt::format("--older-than: {}", error.what()));
-  }
-}
-
 }  // namespace
 
 int prune_verb(const Globals& globals, Arguments& arguments) {
@@ -180,7 +170,7 @@ int prune_verb(const Globals& globals, Arguments& arguments) {
   arguments.example("Keep the last 30 days", "runwax prune --older-than 30d");
   arguments.parse();
   if (older_than) {
-    options.before = time_ago(*older_than);
+    options.before = time_ago("--older-than", *older_than);
   }
 
   PruneReport report;

@@ -36,6 +36,16 @@ receipt::Anchor parse_anchor(const std::string& text) {
   return *anchor;
 }
 
+sys::Time time_ago(std::string_view flag, const std::string& duration) {
+  const sys::Time now = std::chrono::system_clock::now();
+  try {
+    return now - std::min(sys::parse_duration(duration),
+                          std::chrono::floor<sys::Duration>(now.time_since_epoch()));
+  } catch (const sys::Error& error) {
+    throw UsageError(fmt::format("{}: {}", flag, error.what()));
+  }
+}
+
 uint64_t parse_limit(const std::optional<int64_t>& limit) {
   if (limit && *limit < 1) {
     throw UsageError("--limit must be 1 or more");

@@ -22,6 +22,18 @@ sys::Fd open_given_tree(const site::Site& site, const std::string& given,
   return tree;
 }
 
+std::vector<changes::Demand> demand_of_end(const receipt::RunSummary& run,
+                                           const changes::Tolerance& tolerance) {
+  if (run.outcome) {
+    return changes::demand_good_end(*run.outcome, tolerance);
+  }
+  if (run.state != "lost") {
+    sys::fail("run {0:.12} has not ended; `runwax diff {0:.12}` shows its changes so far", run.run);
+  }
+  return {{"outcome", "the run was lost, and its changes are the last that were saved", "",
+           "--allow-failure", tolerance.failure}};
+}
+
 }  // namespace
 
 void TakeFlags::declare(Arguments& arguments) {
@@ -45,7 +57,7 @@ TakenWork::TakenWork(const site::Site& site, const TakeFlags& flags, std::string
       site_(site),
       flags_(flags),
       outcome_(std::move(outcome)),
-      unmet_(changes::demand_good_end(*run.summary.outcome, flags.tolerance)) {
+      unmet_(demand_of_end(run.summary, flags.tolerance)) {
   print(flags.json ? "" : run.summary.headline() + "\n");
   if (!set.claim.secrets.empty()) {
     sys::fail(

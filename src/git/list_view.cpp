@@ -79,8 +79,9 @@ class ViewLister {
       try {
         step({repositories_.program, sys::join_path(repositories_.view, path), made});
         return true;
-      } catch (const std::exception&) {
+      } catch (const std::exception& error) {
         listing_.add(Mark::kDamaged, path);
+        listing_.add(Mark::kComplaint, error.what());
         return false;
       }
     };
@@ -190,7 +191,11 @@ class ViewLister {
     for (const std::string& name : names) {
       std::string path = views::child_path(made.path, name);
       const sys::Fd file = views::try_open_regular(view_.get(), path);
-      const auto size = static_cast<uint64_t>(file ? sys::stat_fd(file.get()).st_size : 0);
+      const views::Entry* const old = views::find_entry(baseline_.entries, path);
+      if (!file || (old != nullptr && old->has_time(sys::stat_fd(file.get()).st_mtim))) {
+        continue;
+      }
+      const auto size = static_cast<uint64_t>(sys::stat_fd(file.get()).st_size);
       BlobHasher hasher(size, made.sha256 ? kSha256IdSize : kSha1IdSize);
       views::read_range(file.get(), 0, size, [&](std::string_view bytes) { hasher.update(bytes); });
       std::string id = hasher.finish();

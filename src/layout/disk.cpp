@@ -169,8 +169,9 @@ bool Disk::arm(sys::Fd& writes) const {
   }
   return std::all_of(filesystems_.begin(), filesystems_.end(), [&](const sys::Fd& filesystem) {
     return ::fanotify_mark(writes.get(), FAN_MARK_ADD | FAN_MARK_FILESYSTEM,
-                           FAN_MODIFY | FAN_CREATE | FAN_CLOSE_WRITE | FAN_ONDIR, filesystem.get(),
-                           ".") == 0;
+                           FAN_MODIFY | FAN_CREATE | FAN_DELETE | FAN_MOVE | FAN_ATTRIB |
+                               FAN_CLOSE_WRITE | FAN_ONDIR,
+                           filesystem.get(), ".") == 0;
   });
 }
 

@@ -222,8 +222,9 @@ void Grants::place_copy(const plan::Grant& grant, Layout& layout, receipt::View&
     view.protect_linked =
         changes::protected_by_input(kept.input, grant.source.get(), grant.protect);
     std::ranges::copy(*view.protect_linked, std::back_inserter(kept.protect));
-    if (has_git) {
-      kept.mounts = {&layout.add_helpers_mount(place), clone_shared(), shared_target_of(grant)};
+    while (has_git && kept.mounts.size() < 2) {
+      kept.mounts.push_back(
+          {&layout.add_helpers_mount(place), clone_shared(), shared_target_of(grant)});
     }
   }
 }
@@ -232,15 +233,15 @@ std::vector<int> Grants::descriptors() const {
   std::vector<int> numbers{for_git_ ? for_git_->fd() : -1};
   for (const changes::RetainedView& retained : retained_) {
     numbers.insert(numbers.end(), {retained.view.get(), retained.input.store.get()});
-    if (retained.mounts) {
-      numbers.insert(numbers.end(), {retained.mounts->view->get(), retained.mounts->shared.get()});
+    for (const changes::RetainedView::Mounts& mounts : retained.mounts) {
+      numbers.insert(numbers.end(), {mounts.view->get(), mounts.shared.get()});
     }
   }
   return numbers;
 }
 
 changes::Collector Grants::start_collector(changes::Secrets secrets) const {
-  return {site_, retained_, disk_limit_, secrets};
+  return {site_, run_id_, retained_, disk_limit_, secrets};
 }
 
 void Grants::clear() const {

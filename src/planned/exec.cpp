@@ -12,6 +12,7 @@
 #include "runwax/receipt/marker.hpp"
 #include "runwax/refusal/codes.hpp"
 #include "runwax/supervisor/exec_socket.hpp"
+#include "runwax/sys/log.hpp"
 #include "runwax/views/backing.hpp"
 
 namespace runwax::planned {
@@ -91,6 +92,11 @@ void settle(const runtime::Container& container) {
   }
   if (receipt::stage_of(directories.data, saved.run.id) == receipt::Stage::kClosed) {
     changes::remove_changes_if_lost(directories.data, saved.run.id);
+    if (!receipt::read_saved(directories.data, saved.run.id).empty()) {
+      sys::log_warning(fmt::format(
+          "the run's supervisor did not finish; `runwax diff {:.12}` has the changes that it saved",
+          saved.run.id));
+    }
     ::unlinkat(container.entry().fd(), runtime::kSupervisorLock, 0);
   }
 }

@@ -14,6 +14,7 @@ receipt_lib = static_library(
   'record.cpp',
   'report.cpp',
   'run.cpp',
+  'saved.cpp',
   'segments.cpp',
   'signer.cpp',
   'summary.cpp',

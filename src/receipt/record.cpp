@@ -19,6 +19,8 @@ namespace {
 constexpr const char* kRecordsDirectory = "runs";
 // An empty file for each project that has a record, named by the digest of its path.
 constexpr const char* kProjectsDirectory = "projects";
+// A line that no alias can be.
+constexpr std::string_view kDropped = "/dropped";
 
 struct FirstLine {
   static constexpr int kVersion = 1;
@@ -51,7 +53,9 @@ Record read_record(const site::PrivateDirectory& records, const std::string& run
   Record record{std::move(projects), std::move(arguments)};
   for (const std::string_view line : std::span(lines).subspan(1)) {
     std::erase(record.applied, sys::trim(line));
-    if (!line.starts_with(' ')) {
+    if (line == kDropped) {
+      record.dropped = true;
+    } else if (!line.starts_with(' ')) {
       record.applied.emplace_back(line);
     }
   }
@@ -122,6 +126,12 @@ void Records::note_applied(const std::string& run_id, const std::string& alias,
   if (sys::contains(of(run_id).applied, alias) != applied) {
     sys::write_all(records.open_file(run_id, O_WRONLY | O_APPEND).get(),
                    (applied ? "" : " ") + alias + "\n");
+  }
+}
+
+void Records::note_dropped(const std::string& run_id) const {
+  if (!of(run_id).dropped) {
+    note_applied(run_id, std::string(kDropped), /*applied=*/true);
   }
 }
 

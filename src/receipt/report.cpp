@@ -215,9 +215,10 @@ void add_writable(Page& page, const StartedRun& run) {
   if (!reaches_host && achieved(run, "mount_namespace") && achieved(run, "views")) {
     page.row("the host", "no file");
   }
-  for (const ChangeSummary& set : run.exit ? run.exit->changes : std::vector<ChangeSummary>()) {
+  for (const ChangeSummary& set : run.changes) {
     page.row("changed", fmt::format("{} in {} ({})", sys::counted(set.files, "file"), set.alias,
                                     short_digest(set.digest)));
+    page.row("", set.incomplete ? "INCOMPLETE: saved before the run's end" : "");
     page.row("HAS SECRET", joined(set.secrets));
     if (const auto& commits = set.history.commits) {
       page.row("committed", fmt::format("{} in {} ({})", sys::counted(commits->count, "commit"),

@@ -6,6 +6,7 @@
 
 #include "runwax/receipt/journal.hpp"
 #include "runwax/receipt/marker.hpp"
+#include "runwax/receipt/saved.hpp"
 #include "runwax/sys/log.hpp"
 
 namespace runwax::receipt {
@@ -49,6 +50,17 @@ std::string_view find_disorder(Event event, const RunProgress& progress, bool su
   return supervised || ends_run(event) ? "" : "its supervisor is gone";
 }
 
+std::vector<Subject> with_changes(std::vector<Subject> subjects,
+                                  const std::vector<ChangeSummary>& changes) {
+  for (const ChangeSummary& set : changes) {
+    subjects.push_back({"changes:" + set.alias, set.digest});
+    if (set.history.commits) {
+      subjects.push_back({"commits:" + set.alias, set.history.commits->digest});
+    }
+  }
+  return subjects;
+}
+
 // Whether there was a run to declare lost.
 bool settle_abandoned(const site::Directories& directories, Signer& signer,
                       const std::string& run_id) {
@@ -62,8 +74,11 @@ bool settle_abandoned(const site::Directories& directories, Signer& signer,
     const auto last = marker->last_receipt(journal);
     const bool lost = last && !ends_run(last->event);
     if (lost) {
-      if (!journal.prepare(directories.config, signer, Event::kLost, last->subjects(),
-                           run_fields({run_id, last->anchor.digest}, last->read<AcceptedRun>()))) {
+      const std::vector<ChangeSummary> saved = read_saved(directories.data, run_id);
+      const Lost keys{saved.empty() ? std::nullopt : std::optional(saved)};
+      if (!journal.prepare(
+              directories.config, signer, Event::kLost, with_changes(last->subjects(), saved),
+              run_fields({run_id, last->anchor.digest}, last->read<AcceptedRun>(), keys))) {
         continue;
       }
       journal.commit();
@@ -107,15 +122,9 @@ Anchor append(const site::Directories& directories, Signer& signer, const Run& r
     return sys::Error(
         fmt::format("sign the {} receipt of run {}: {}", event_name(kind), run.id, why));
   };
-  std::vector<Subject> subjects = run.subjects;
-  if (const auto* exit = std::get_if<Exit>(&event)) {
-    for (const ChangeSummary& set : exit->changes) {
-      subjects.push_back({"changes:" + set.alias, set.digest});
-      if (set.history.commits) {
-        subjects.push_back({"commits:" + set.alias, set.history.commits->digest});
-      }
-    }
-  }
+  const auto* exit = std::get_if<Exit>(&event);
+  const std::vector<Subject> subjects =
+      exit != nullptr ? with_changes(run.subjects, exit->changes) : run.subjects;
   Writer journal(directories.data);
   std::optional<Marker> marker;
   RunProgress progress;

@@ -4,6 +4,7 @@
 #include "runwax/receipt/marker.hpp"
 #include "runwax/receipt/record.hpp"
 #include "runwax/receipt/report.hpp"
+#include "runwax/receipt/saved.hpp"
 #include "runwax/sys/text.hpp"
 #include "runwax/sys/wording.hpp"
 
@@ -55,12 +56,15 @@ void RunSummary::add(const Receipt& receipt) {
     command = receipt.read<Exec>().command;
   } else if (receipt.event == Event::kExit) {
     state = "exited";
-    outcome = receipt.read<Exit>().outcome;
+    Exit exit = receipt.read<Exit>();
+    outcome = std::move(exit.outcome);
+    changes = std::move(exit.changes);
   } else if (receipt.event == Event::kRefusal) {
     state = "refused";
     reason = receipt.read<Refused>().reason;
   } else if (receipt.event == Event::kLost) {
     state = "lost";
+    changes = json::or_default(receipt.read<Lost>().changes);
   }
 }
 
@@ -68,6 +72,7 @@ void RunSummary::complete(const site::PrivateDirectory& data) {
   Record record = Records(data).of(run);
   project = record.project();
   applied = std::move(record.applied);
+  dropped = record.dropped;
   // The record is not signed, so its arguments count only if they are those that were.
   if (!command || command == digest::of_words(record.arguments)) {
     std::ranges::transform(record.arguments, record.arguments.begin(), sys::shell_word);
@@ -76,6 +81,7 @@ void RunSummary::complete(const site::PrivateDirectory& data) {
   if (state == "unknown") {
     if (const auto marker = Marker::open(data, run); marker && marker->held()) {
       state = "running";
+      changes = read_saved(data, run);
     }
   }
 }

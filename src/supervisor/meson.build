@@ -6,6 +6,7 @@ supervisor_lib = static_library(
   'hook_call.cpp',
   'masking.cpp',
   'process_digest.cpp',
+  'saver.cpp',
   'session.cpp',
   'stream_pump.cpp',
   'streams.cpp',

@@ -13,6 +13,7 @@
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/log.hpp"
 #include "runwax/sys/socket.hpp"
+#include "saver.hpp"
 #include "watch.hpp"
 
 namespace runwax::supervisor {
@@ -21,6 +22,7 @@ namespace {
 using launch::Signal;
 
 constexpr std::chrono::seconds kTimeToClearUp{10};
+constexpr uint64_t kBytesWorthLastSave = uint64_t{32} << 20;
 
 // What must be opened while `create` is still there.
 struct Handles {
@@ -74,6 +76,7 @@ class Supervisor {
     traffic_ = handover_.egress.finish(result.breach.has_value(), handover_.secrets);
     tell_user(result.failure);
     tell_user(session_.guards_failure());
+    saver_.reset();
     const int exit_code = account(result, emptied);
     collector_.dismiss();
     clear_disk();
@@ -148,6 +151,9 @@ class Supervisor {
       attest();
       if (watch_.begin()) {
         session_.release(handover_.plan.stdin_strategy);
+        if (collector_.has_views()) {
+          saver_.emplace(collector_, handover_.disk, handover_.cgroup);
+        }
       }
       return;
     } catch (const Refusal& refusal) {
@@ -219,15 +225,13 @@ class Supervisor {
     return exit_code;
   }
 
-  bool store_changes(std::vector<receipt::ChangeSummary>& stored) {
-    try {
-      collector_.store(handover_.expected_boundary.run.id, stored,
-                       [&](const std::string& note) { tell_user(note); });
-      return true;
-    } catch (const std::exception& error) {
-      tell_user(fmt::format("the run's changes could not be stored: {}", error.what()));
-      return false;
+  bool store_changes(const WatchResult& result, std::vector<receipt::ChangeSummary>& stored) {
+    // Whoever asked the run to stop may not wait for a large artefact.
+    if (result.usage["disk"] > kBytesWorthLastSave &&
+        (status().signal() || session_.interruption())) {
+      collector_.save();
     }
+    return collector_.store(stored, [&](const std::string& note) { tell_user(note); });
   }
 
   [[nodiscard]] receipt::Outcome outcome(const WatchResult& result, bool clean) const {
@@ -248,7 +252,7 @@ class Supervisor {
       tell_user("processes of the run did not end when they were killed");
     }
     receipt::Exit exit{.usage = result.usage, .lowered = result.lowered, .egress = traffic_};
-    const bool clean = store_changes(exit.changes) && emptied;
+    const bool clean = store_changes(result, exit.changes) && emptied;
     exit.outcome = outcome(result, clean);
     exit.process = handover_.process_digest.finish(session_.pump().input_digest());
     if (handover_.image_stamps.conclude_changed()) {
@@ -256,6 +260,7 @@ class Supervisor {
       exit.image_changed = true;
     }
     receipt::append(handover_.directories, handover_.signer, handover_.expected_boundary.run, exit);
+    collector_.keep_only(exit.changes);
     if (!clean) {
       return messages::kExitUnaccounted;
     }
@@ -272,6 +277,7 @@ class Supervisor {
   SecretTexts secret_texts_;
   Session session_;
   Watch watch_;
+  std::optional<Saver> saver_;
   std::optional<ExecServer> exec_server_;
   std::optional<Refusal> refusal_;
   bool accounted_ = false;

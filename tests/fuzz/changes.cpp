@@ -184,7 +184,7 @@ void check_whole_way(const std::string& creation, const std::string& patch) {
   const sys::Fd file = sys::make_nameless_file(site().data.fd());
   const sys::Fd originals = sys::make_memory_file();
   const changes::Taken taken = changes::take_changes(
-      input, view.get(), UINT32_MAX, {.patch = file.get(), .originals = originals.get()});
+      input, view.get(), {UINT32_MAX}, {.patch = file.get(), .originals = originals.get()});
   const std::string stored = sys::read_file(AT_FDCWD, sys::fd_path(file.get()));
   require(taken.digest == digest::of_bytes(stored) && taken.omitted == 0,
           "the stored patch is whole, and has the digest that is claimed");

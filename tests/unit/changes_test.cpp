@@ -54,7 +54,7 @@ struct Workspace {
 
   std::string changed_paths(uint64_t max_bytes = uint64_t{1} << 20) {
     const sys::Fd patch = nameless_file();
-    taken = take_changes(baseline, view_fd.get(), max_bytes,
+    taken = take_changes(baseline, view_fd.get(), {max_bytes},
                          {.patch = patch.get(), .originals = nameless_file().get()});
     ::lseek(patch.get(), 0, SEEK_SET);
     std::string paths;

@@ -18,18 +18,25 @@ class Differ {
   Differ(Inputs inputs, uint64_t max_bytes, Secrets secrets);
 
   void await_ready();
-  // As `take_changes`.
+  // As `take_changes`, with the smallest changes that fit if the disk fills up.
   Taken take(int view, const TakeFiles& files);
+  // Of a view that the workload is still writing. A failure leaves `take` as it was.
+  Taken take_live(int view, const TakeFiles& files, uint64_t room);
   void dismiss() { processes_.clear(); }
 
  private:
   void serve() const;
-  Taken ask(cell::Helper& process, int view, const TakeFiles& files) const;
+  struct Answer;
+  Answer ask(cell::Helper& process, int view, const TakeFiles& files,
+             const TakeBounds& bounds) const;
 
   Inputs inputs_;
   uint64_t max_bytes_;
   Secrets secrets_;
   std::list<cell::Helper> processes_;
 };
+
+// What a change set may take of the filesystem that holds this file, so that receipts still fit.
+uint64_t room_beside(int file);
 
 }  // namespace runwax::changes

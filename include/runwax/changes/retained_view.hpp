@@ -20,7 +20,7 @@ struct RetainedView {
   Input input;
   git::ViewRepositories repositories;
   std::vector<std::string> protect;  // additions to the protected paths
-  std::optional<Mounts> mounts;      // if the view has a repository
+  std::vector<Mounts> mounts;        // if the view has a repository: for its end, and for saves
 };
 
 }  // namespace runwax::changes

@@ -9,17 +9,22 @@
 
 #include "runwax/changes/protected.hpp"
 #include "runwax/receipt/report.hpp"
+#include "runwax/receipt/saved.hpp"
 #include "runwax/site/directories.hpp"
 
 // Change sets in the data directory: in changes/RUN, a file for each of the endings below, and
 // ALIAS.json for where it belongs.
 namespace runwax::changes {
 
-inline constexpr const char* kChangesDirectory = "changes";
 inline constexpr const char* kPatchEnding = ".patch";
 inline constexpr const char* kOriginalsEnding = ".originals";
 inline constexpr const char* kBundleEnding = ".bundle";
 inline constexpr int kChangeSetVersion = 1;
+// A patch or a bundle that was saved while the run went on is named by its digest.
+inline constexpr const char* kSavedEnding = ".saved";
+inline std::string saved_name(const digest::Digest& digest) {
+  return digest.hex() + kSavedEnding;
+}
 
 // What the receipts of a run say of one change set.
 struct Claim {
@@ -31,6 +36,7 @@ struct Claim {
   std::vector<std::string> secrets;  // the names of those that it holds
   receipt::History history;
   receipt::View view;
+  bool incomplete = false;
   std::vector<std::string> omissions;  // some, from the stored change set and not from a receipt
 };
 
@@ -57,12 +63,15 @@ sys::Fd open_bundle(const site::PrivateDirectory& data, const ChangeSet& set);
 // For reading. Fails if a symlink has appeared in its path, which would lead the patch elsewhere.
 sys::Fd open_host_directory(const ChangeSet& set);
 
-// What a killed supervisor had stored may be cut short, and no receipt names it.
+// What a killed supervisor had stored without a note may be cut short, and no receipt names it.
 void remove_changes_if_lost(const site::PrivateDirectory& data, const std::string& run_id);
 
 // For each change set whose run has no record: an earlier release wrote none, and a power cut may
 // cost one. A failure is a warning.
 void record_projects_of_change_sets(const site::PrivateDirectory& data);
+
+// Fails if the run is still going.
+void drop_change_sets(const site::PrivateDirectory& data, const std::string& run_id);
 
 [[nodiscard]] bool has_change_sets(const site::PrivateDirectory& data, const std::string& run_id);
 

@@ -23,6 +23,14 @@ struct TakeFiles {
   int originals = -1;
 };
 
+struct TakeBounds {
+  // Of new content, since a sparse file or a hard link costs the workload nothing.
+  uint64_t max_bytes = UINT64_MAX;
+  uint64_t room = UINT64_MAX;  // for the old and the new content together
+  // The workload is still writing. Nothing in the view is touched, and times are believed.
+  bool is_live = false;
+};
+
 struct Taken {
   digest::Digest digest;  // of the patch
   uint64_t files = 0;
@@ -32,10 +40,9 @@ struct Taken {
   bool has_originals = true;
 };
 
-// Writes the patch from the baseline to the view, which no process may be writing any more. Nothing
-// in the view is trusted. `max_bytes` bounds the new content, since a sparse file or a hard link
-// costs the workload nothing.
-Taken take_changes(const Input& input, int view, uint64_t max_bytes, const TakeFiles& files,
+// Writes the patch from the baseline to the view, in which nothing is trusted. Where not all
+// changes fit, the small ones come first.
+Taken take_changes(const Input& input, int view, const TakeBounds& bounds, const TakeFiles& files,
                    Secrets secrets = {});
 
 }  // namespace runwax::changes

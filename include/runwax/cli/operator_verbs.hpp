@@ -16,6 +16,8 @@ int receipt_verify_verb(const Globals& globals, Arguments& arguments);
 int receipt_ack_verb(const Globals& globals, Arguments& arguments);
 int key_rotate_verb(const Globals& globals, Arguments& arguments);
 int prune_verb(const Globals& globals, Arguments& arguments);
+int runs_verb(const Globals& globals, Arguments& arguments);
+int drop_verb(const Globals& globals, Arguments& arguments);
 int diff_verb(const Globals& globals, Arguments& arguments);
 int apply_verb(const Globals& globals, Arguments& arguments);
 int branch_verb(const Globals& globals, Arguments& arguments);

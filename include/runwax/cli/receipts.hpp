@@ -6,6 +6,7 @@
 #include "runwax/cli/verb.hpp"
 #include "runwax/receipt/envelope.hpp"
 #include "runwax/site/directories.hpp"
+#include "runwax/sys/units.hpp"
 
 // What the verbs that read the journal share. For `runwax-plan`.
 namespace runwax::cli {
@@ -18,6 +19,8 @@ site::Site open_settled_site(const Globals& globals);
 // Each throws UsageError.
 receipt::Anchor parse_anchor(const std::string& text);
 uint64_t parse_limit(const std::optional<int64_t>& limit);
+
+sys::Time time_ago(std::string_view flag, const std::string& duration);
 
 // The config directory and, if its policy can be read, the data directory. Neither need exist.
 std::vector<std::string> private_directories(const Globals& globals);

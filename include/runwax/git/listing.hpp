@@ -13,6 +13,7 @@ enum class Mark : char {
   kAnswered = 'r',       // the top of a repository whose files git has listed
   kUnanswered = 'n',     // of one where git failed
   kDamaged = 'd',        // of one where git failed at anything
+  kComplaint = 'e',      // no path, but git's words then
   kSkipped = 'k',        // in the copy at first, and now only outside a sparse checkout
   kOnlyCommitted = 'o',  // changed by a commit, and outside a sparse checkout
   kSeen = 's',           // new, and git tracks it or would add it; or a directory above such a path

@@ -138,7 +138,7 @@ struct Commits {
   Digest digest;  // of their bundle
   uint64_t count = 0;
   uint64_t elsewhere = 0;  // how many of them HEAD did not reach at the end
-  Names protected_;  // the first few such paths that any of them changes
+  Names protected_;        // the first few such paths that any of them changes
   Names secrets;
   json::IfSet<std::string> root;  // the commit that the view of a subdirectory began with
 };
@@ -159,6 +159,7 @@ struct ChangeSummary {
   Names secrets;
   json::IfSet<Names> protect;
   json::Inline<History> history;
+  json::IfSet<bool> incomplete;  // it was saved while the run went on
 };
 
 struct Exit {
@@ -173,18 +174,28 @@ struct Exit {
   json::IfSet<bool> image_changed;
 };
 
+struct Lost {
+  json::IfSet<std::vector<ChangeSummary>> changes;  // the last that were saved
+};
+
 // All that the receipts at the two ends of a run say of it.
 struct StartedRun {
   // `last` may be the start too.
   static StartedRun read(const Receipt& first, const Receipt& last) {
-    return {first.read<AcceptedRun>(), first.read<Exec>(), first.read<Surroundings>(),
-            last.event == Event::kExit ? std::optional(last.read<Exit>()) : std::nullopt};
+    StartedRun run{first.read<AcceptedRun>(), first.read<Exec>(), first.read<Surroundings>()};
+    if (last.event == Event::kExit) {
+      run.changes = run.exit.emplace(last.read<Exit>()).changes;
+    } else if (last.event == Event::kLost) {
+      run.changes = json::or_default(last.read<Lost>().changes);
+    }
+    return run;
   }
 
   AcceptedRun keys;
   Exec process;
   Surroundings surroundings;
   std::optional<Exit> exit;
+  std::vector<ChangeSummary> changes;  // of its exit, or those that outlived a lost run
 };
 
 struct Reason {

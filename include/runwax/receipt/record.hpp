@@ -20,6 +20,7 @@ struct Record {
   std::vector<std::string> projects;   // one for each retained grant, if there are any
   std::vector<std::string> arguments;  // empty if they are not known
   std::vector<std::string> applied;    // the aliases of change sets
+  bool dropped = false;
 };
 
 class Records {
@@ -37,6 +38,7 @@ class Records {
   // Leaves a record that is there as it is.
   void add(const std::string& run_id, const Record& record) const;
   void note_applied(const std::string& run_id, const std::string& alias, bool applied) const;
+  void note_dropped(const std::string& run_id) const;
   // `add` does not wait for the disk, since a start would. A failure here must cost no work.
   void try_sync(const std::string& run_id) const;
   void remove(const std::vector<std::string>& run_ids) const;

@@ -37,6 +37,8 @@ struct RunSummary {
   std::string project;
   std::string task;  // its arguments, as a shell would take them
   std::vector<std::string> applied;
+  bool dropped = false;
+  std::vector<ChangeSummary> changes;  // of a running one, those saved so far
 };
 
 // Printable, and cut to about `width` bytes.

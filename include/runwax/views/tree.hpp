@@ -39,6 +39,9 @@ struct Entry {
   uint64_t offset = 0;    // of the content, in a baseline's store
 
   [[nodiscard]] bool is_directory() const { return kind == Kind::kDirectory; }
+  [[nodiscard]] bool has_time(timespec time) const {
+    return modified.tv_sec == time.tv_sec && modified.tv_nsec == time.tv_nsec;
+  }
   [[nodiscard]] bool is_file() const { return kind == Kind::kFile || kind == Kind::kExecutable; }
 };
 

@@ -1,0 +1,178 @@
+#include "runwax/changes/run_files.hpp"
+
+#include <algorithm>
+
+#include "runwax/changes/differ.hpp"
+#include "runwax/changes/store.hpp"
+#include "runwax/receipt/record.hpp"
+#include "runwax/sys/temporary.hpp"
+
+namespace runwax::changes {
+namespace {
+
+constexpr const char* kIncoming = "incoming";
+
+void sync_stored(int fd) {
+  sys::check(::fsync(fd), "sync a change set");
+}
+
+bool is_incomplete(const receipt::ChangeSummary& set) {
+  return set.incomplete.has_value();
+}
+
+}  // namespace
+
+uint64_t RunFiles::room() const {
+  return room_beside(data_.fd());
+}
+
+void RunFiles::prepare(const std::string& alias, const std::string& host_directory) {
+  if (!run_) {
+    const site::PrivateDirectory changes = data_.subdirectory(receipt::kChangesDirectory);
+    site::PrivateDirectory run = changes.subdirectory(run_id_);
+    sync_stored(changes.fd());
+    sync_stored(data_.fd());
+    receipt::Records(data_).try_sync(run_id_);
+    run_.emplace(std::move(run));
+  }
+  if (!prepared_.contains(alias)) {
+    // Quoted as in a patch, because a path need not be UTF-8.
+    const json::Value note =
+        json::object({{"version", kChangeSetVersion}, {"directory", quote_name(host_directory)}});
+    sys::replace_file(run_->fd(), alias + ".json", json::pretty(note), 0600,
+                      sys::Durability::kSynced);
+    prepared_.insert(alias);
+  }
+}
+
+void RunFiles::copy_in(int file, const std::string& name) const {
+  try {
+    const sys::Fd copy = run_->open_file(kIncoming, O_WRONLY | O_CREAT | O_TRUNC);
+    views::read_range(file, 0, UINT64_MAX,
+                      [&](std::string_view bytes) { sys::write_all(copy.get(), bytes); });
+    sync_stored(copy.get());
+    sys::check(::renameat(run_->fd(), kIncoming, run_->fd(), name.c_str()), "save a change set");
+  } catch (const sys::Error&) {
+    ::unlinkat(run_->fd(), kIncoming, 0);
+    throw;
+  }
+}
+
+std::vector<receipt::ChangeSummary> RunFiles::all_saved() const {
+  std::vector<receipt::ChangeSummary> sets;
+  for (const auto& [alias, set] : saved_) {
+    sets.push_back(set);
+  }
+  return sets;
+}
+
+void RunFiles::note(const receipt::ChangeSummary& set) {
+  std::vector<receipt::ChangeSummary> sets = all_saved();
+  std::erase_if(sets, [&](const receipt::ChangeSummary& old) { return old.alias == set.alias; });
+  sets.push_back(set);
+  receipt::write_saved(*run_, sets);
+  saved_[set.alias] = set;
+}
+
+// Where git fails, the commits that it bundled last are better than none.
+void RunFiles::keep_saved_commits(receipt::ChangeSummary& set) const {
+  const auto earlier = saved_.find(set.alias);
+  if (set.history.git_error && !set.history.commits && earlier != saved_.end()) {
+    set.history.head = earlier->second.history.head;
+    set.history.commits = earlier->second.history.commits;
+  }
+}
+
+void RunFiles::save(const std::string& host_directory, receipt::ChangeSummary set,
+                    const SetFiles& files) {
+  keep_saved_commits(set);
+  const auto earlier = saved_.find(set.alias);
+  if (earlier != saved_.end() &&
+      json::dump(json::encode(earlier->second)) == json::dump(json::encode(set))) {
+    return;
+  }
+  prepare(set.alias, host_directory);
+  const auto copy_if_new = [&](const sys::Fd& file, const digest::Digest& digest) {
+    if (!sys::try_stat(run_->fd(), saved_name(digest))) {
+      copy_in(file.get(), saved_name(digest));
+    }
+  };
+  copy_if_new(files.patch, set.digest);
+  copy_in(files.originals.get(), set.alias + kOriginalsEnding);
+  if (set.history.commits &&
+      static_cast<uint64_t>(sys::stat_fd(files.bundle.get()).st_size) <= room()) {
+    copy_if_new(files.bundle, set.history.commits->digest);
+  } else if (set.history.commits) {
+    set.history = {{.git_error = "the disk has no room for the run's last commits"}};
+    keep_saved_commits(set);
+  }
+  // A reader may have the earlier note.
+  std::vector<receipt::ChangeSummary> needed = all_saved();
+  note(set);
+  needed.push_back(std::move(set));
+  remove_saves_but(needed);
+}
+
+SetFiles RunFiles::begin_last(const std::string& alias, const std::string& host_directory) {
+  prepare(alias, host_directory);
+  const auto make = [&](const std::string& name) {
+    return run_->open_file(name, O_RDWR | O_CREAT | O_TRUNC);
+  };
+  return {make(alias + kPatchEnding), make(kIncoming), make(alias + kBundleEnding)};
+}
+
+receipt::ChangeSummary RunFiles::finish_last(receipt::ChangeSummary set, const SetFiles& files) {
+  sync_stored(files.patch.get());
+  ::fsync(
+      files.originals.get());  // each is checked when it is used, and the patch does without them
+  sys::check(::renameat(run_->fd(), kIncoming, run_->fd(), (set.alias + kOriginalsEnding).c_str()),
+             "store a change set");
+  if (set.history.commits) {
+    sync_stored(files.bundle.get());
+  } else {
+    ::unlinkat(run_->fd(), (set.alias + kBundleEnding).c_str(), 0);
+  }
+  keep_saved_commits(set);
+  note(set);  // in case the exit receipt cannot be signed
+  return set;
+}
+
+std::optional<receipt::ChangeSummary> RunFiles::give_up_last(const std::string& alias) {
+  // On a full disk, the exit receipt needs the room.
+  for (const std::string& name :
+       {alias + kPatchEnding, alias + kBundleEnding, std::string(kIncoming)}) {
+    ::unlinkat(run_ ? run_->fd() : -1, name.c_str(), 0);
+  }
+  if (!saved_.contains(alias)) {
+    return std::nullopt;
+  }
+  saved_.at(alias).incomplete = true;
+  return saved_.at(alias);
+}
+
+void RunFiles::remove_saves_but(const std::vector<receipt::ChangeSummary>& sets) const {
+  for (const std::string& name : sys::list_directory(run_->fd())) {
+    if (name.ends_with(kSavedEnding) &&
+        std::ranges::none_of(sets, [&](const receipt::ChangeSummary& set) {
+          return name == saved_name(set.digest) ||
+                 (set.history.commits && name == saved_name(set.history.commits->digest));
+        })) {
+      ::unlinkat(run_->fd(), name.c_str(), 0);
+    }
+  }
+}
+
+void RunFiles::keep_only(const std::vector<receipt::ChangeSummary>& sets) {
+  if (!run_) {
+    return;
+  }
+  ::unlinkat(run_->fd(), receipt::kSavedNote, 0);
+  remove_saves_but(sets);
+  // The last save is often the same as the end.
+  for (const receipt::ChangeSummary& set :
+       std::ranges::any_of(sets, is_incomplete) ? std::vector<receipt::ChangeSummary>() : sets) {
+    ::unlinkat(run_->fd(), saved_name(set.digest).c_str(), 0);
+  }
+}
+
+}  // namespace runwax::changes

@@ -1,0 +1,140 @@
+"""Changes are saved while a run goes on, and outlive whatever kills it."""
+
+import json
+import os
+
+import pytest
+
+from harness import execute, wait_until
+from planned.checkout import Checkout
+from planned.workspace import Workspace, tree_at
+from released.mishaps import kill_supervisor
+
+
+@pytest.fixture(params=["runtime", "rootless_runtime"])
+def checkout(request, bundle):
+    made = Checkout(request.getfixturevalue(request.param), bundle)
+    made.commit({"gone": "old\n"})
+    return made
+
+
+@pytest.fixture
+def workspace(runtime, bundle):
+    return Workspace(runtime, bundle)
+
+
+def start(workspace, script):
+    bundle = workspace.prepare(f"set -e; {script}; exec sleep 999")
+    return workspace.runtime.start(bundle, env=getattr(workspace, "env", None))
+
+
+def saved(workspace):
+    result = workspace.call("diff", "last", "--json", check=False)
+    return json.loads(result.stdout) if result.code == 0 else {"files": [], "commits": None}
+
+
+def await_saved(workspace, *paths):
+    wait_until(lambda: [file["path"] for file in saved(workspace)["files"]] == list(paths),
+               f"a save of {paths}")
+
+
+def test_a_lost_run_has_its_edits_and_its_commits(checkout):
+    container = start(checkout, "git checkout -qb side; touch aside; git add aside; git commit -qm x; "
+                                "git checkout -q main; echo more >> file; sleep 3; rm gone")
+    await_saved(checkout, "file", "gone")
+    assert saved(checkout)["incomplete"]
+    assert "has not ended" in checkout.failure("apply", "last")
+    assert "has not ended" in checkout.failure("drop", "last")
+    [run] = json.loads(checkout.call("runs", "--json").stdout)
+    assert (run["state"], run["files"]) == ("running", 2)
+    kill_supervisor(container)
+    assert "has the changes that it saved" in checkout.runtime.call("delete", container.id).stderr
+    assert json.loads(checkout.call("prune", "--older-than", "0s", "--json").stdout)["unapplied"]
+    [changes] = checkout.last("lost")["changes"]
+    assert changes["incomplete"] and changes["files"] == 2
+    assert "incomplete" in checkout.call("diff", "last").stderr
+    assert checkout.gate("--allow-any-input", "--allow-failure", "--allow-omitted").code == 1
+    assert "--allow-failure" in checkout.failure("apply", "last")
+    checkout.call("branch", "last", "work", "--allow-failure")
+    checkout.call("apply", "last", "--allow-failure")
+    assert tree_at(checkout.project) == {"file": ("f", b"content\nmore\n")}
+    assert checkout.host("git log -1 --format=%s work-side") == "x\n"
+
+
+def test_a_save_takes_small_edits_first_and_leaves_the_view_alone(workspace):
+    container = start(workspace, "head -c 20000000 /dev/urandom > large; echo x > closed; chmod 0 closed")
+    await_saved(workspace, "closed")
+    assert saved(workspace)["omitted"] == 1
+    assert os.stat(f"/proc/{container.pid}/root/workspace/closed").st_mode & 0o777 == 0
+    workspace.runtime.call("kill", container.id, "TERM")
+    container.wait()
+    report = saved(workspace)
+    assert (len(report["files"]), report["omitted"], report["incomplete"]) == (2, 0, False)
+    assert sorted(path.suffix for path in workspace.data.glob("changes/*/*")) == [
+        ".json", ".originals", ".patch"]
+
+
+def test_files_that_never_rest_give_a_patch_that_applies(workspace):
+    container = start(workspace, "echo more >> file; while :; do seq $RANDOM > busy; "
+                                 "mkdir -p d/e; touch d/e/$RANDOM; rm -r d; done")
+    wait_until(lambda: saved(workspace)["files"], "a save")
+    kill_supervisor(container)
+    workspace.call("apply", "last", "--allow-failure", "--allow-omitted")
+    assert (workspace.project / "file").read_text() == "content\nmore\n"
+
+
+def test_a_saved_secret_is_not_shown(workspace):
+    workspace.add_secret("key", b"sk-made-up-0123456789", env="KEY")
+    workspace.runtime.start(workspace.prepare("echo $KEY > file; sleep 999", plan_secrets="key"))
+    wait_until(lambda: saved(workspace).get("secrets"), "a save")
+    assert "secret key" in workspace.failure("diff", "last")
+
+
+def test_work_waits_for_a_key_that_is_mended(workspace):
+    container = start(workspace, "trap 'echo last > file; exit 0' TERM; echo ready; "
+                                 "while :; do sleep 0.05; done")
+    wait_until(lambda: "ready" in container.stdout, "the workload")
+    (workspace.config / "signing.key").chmod(0o640)
+    workspace.runtime.call("kill", container.id, "TERM")
+    assert container.wait() == 125
+    workspace.runtime.call("delete", container.id, check=False)
+    workspace.call("prune", "--older-than", "0s", "--unapplied", check=False)
+    (workspace.config / "signing.key").chmod(0o600)
+    workspace.call("apply", "last", "--allow-failure")
+    assert (workspace.project / "file").read_text() == "last\n"
+
+
+def test_a_nearly_full_disk_takes_the_edit_and_counts_the_artefact(workspace):
+    disk = workspace.data / "changes"
+    disk.mkdir(mode=0o700, exist_ok=True)
+    execute("mount", "-t", "tmpfs", "-o", "size=8M,mode=700", "none", disk)
+    try:
+        workspace.sh("echo more >> file; head -c 10000000 /dev/urandom > artefact")
+        assert "artefact (too large)" in workspace.failure("apply", "last")
+        workspace.call("apply", "last", "--allow-omitted")
+    finally:
+        execute("umount", "--lazy", disk)
+    assert tree_at(workspace.project) == {"file": ("f", b"content\nmore\n")}
+
+
+def test_runs_says_what_became_of_each_and_drop_keeps_the_receipts(workspace, scratch):
+    for name in ("taken", "unwanted", "waiting"):
+        workspace.sh(f"touch {name}", plan_label=name)
+    workspace.call("apply", "taken")
+    assert "no run matches" in workspace.failure("drop", "waiting", "slip")
+    workspace.call("drop", "unwanted")
+    assert "it was dropped" in workspace.failure("diff", "unwanted")
+    workspace.call("receipt", "show", "unwanted")
+    other = workspace.within / "other"
+    other.mkdir()
+    workspace.mount["source"] = str(other)
+    workspace.sh("true")
+
+    def states(*words, **options):
+        return [run["state"] for run in
+                json.loads(workspace.call("runs", "--json", *words, **options).stdout)]
+
+    assert states() == states("--since", "1h") == ["applied", "dropped", "new"]
+    assert len(states("--all")) == len(states(cwd=scratch)) == 4 and states("--since", "0s") == []
+    assert workspace.call("runs").lines[1].split()[2:] == (
+        "applied 1 exited with 0 sh -c 'touch taken'".split())
