@@ -39,8 +39,9 @@ def await_saved(workspace, *paths):
 
 
 def test_a_lost_run_has_its_edits_and_its_commits(checkout):
-    container = start(checkout, "git checkout -qb side; touch aside; git add aside; git commit -qm x; "
-                                "git checkout -q main; echo more >> file; sleep 3; rm gone")
+    container = start(checkout, "git checkout -qb side; touch aside; git add aside; "
+                                "git commit -qm x; git checkout -q main; echo more >> file; "
+                                "sleep 3; rm gone")
     await_saved(checkout, "file", "gone")
     assert saved(checkout)["incomplete"]
     assert "has not ended" in checkout.failure("apply", "last")
@@ -62,7 +63,8 @@ def test_a_lost_run_has_its_edits_and_its_commits(checkout):
 
 
 def test_a_save_takes_small_edits_first_and_leaves_the_view_alone(workspace):
-    container = start(workspace, "head -c 20000000 /dev/urandom > large; echo x > closed; chmod 0 closed")
+    container = start(workspace, "head -c 20000000 /dev/urandom > large; "
+                                 "echo x > closed; chmod 0 closed")
     await_saved(workspace, "closed")
     assert saved(workspace)["omitted"] == 1
     assert os.stat(f"/proc/{container.pid}/root/workspace/closed").st_mode & 0o777 == 0
@@ -115,6 +117,15 @@ def test_a_nearly_full_disk_takes_the_edit_and_counts_the_artefact(workspace):
     finally:
         execute("umount", "--lazy", disk)
     assert tree_at(workspace.project) == {"file": ("f", b"content\nmore\n")}
+
+
+@pytest.mark.long
+def test_a_flood_of_new_files_costs_no_edit(workspace):
+    workspace.sh("echo more >> file; d=$(printf %0200d 0); for i in $(seq 19); "
+                 "do mkdir $d; cd $d; done; seq 26000 | xargs touch")
+    [changes] = workspace.last("exit")["changes"]
+    assert changes["omitted"] > 0 and changes["files"] + changes["omitted"] == 26001
+    assert "incomplete" not in changes
 
 
 def test_runs_says_what_became_of_each_and_drop_keeps_the_receipts(workspace, scratch):

@@ -15,6 +15,8 @@ from planned.workspace import Workspace
 
 # All that the three directories hold while there is no container, change sets aside.
 _STORE = re.compile(r"data/stores(/\w{64}(/(project|baseline-[\w-]+(\.index)?))?)?")
+# A receipt names these, unless the supervisor was killed as it tidied up.
+_SAVES = re.compile(r"data/changes/\w{32}/(saved\.note|\w{64}\.saved|incoming|\.replacing)")
 _LASTING = re.compile(r"""
     config/(policy\.json|signing\.key|signing\.pub|retired-\w+\.pub)
   | data/(layout|changes|open-runs|scratch|applying(/lock)?)
@@ -58,7 +60,8 @@ def stray_files(site: Site, runs_with_changes: Sequence[str] = ()) -> list[str]:
     names = (str(path.relative_to(site.runtime.directory))
              for top in (site.config, site.data, site.runtime.root) for path in top.rglob("*"))
     return [name for name in names if name not in change_sets and not _LASTING.fullmatch(name)
-            and not _STORE.fullmatch(name)]
+            and not _STORE.fullmatch(name)
+            and not (_SAVES.fullmatch(name) and name.split("/")[2] in runs_with_changes)]
 
 
 class History:

@@ -134,6 +134,9 @@ class Lives:
             assert not self.mark.exists(), "it ran before its receipt was on the disk"
         if self.lines:
             self.site.call("receipt", "verify", "--anchor", stored.anchor_of(self.lines[-1]))
+        if receipts and receipts[-1]["event"] == "lost" and "changes" in receipts[-1]:
+            self.runs_with_changes.append(receipts[-1]["run"])
+            assert "incomplete" in self.site.call("diff", receipts[-1]["run"]).stderr
         if receipts and receipts[-1]["event"] == "exit":
             self.runs_with_changes.append(receipts[-1]["run"])
             patch = self.site.call("diff", receipts[-1]["run"]).stdout
