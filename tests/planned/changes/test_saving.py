@@ -122,9 +122,9 @@ def test_a_nearly_full_disk_takes_the_edit_and_counts_the_artefact(workspace):
 @pytest.mark.long
 def test_a_flood_of_new_files_costs_no_edit(workspace):
     workspace.sh("echo more >> file; d=$(printf %0200d 0); for i in $(seq 19); "
-                 "do mkdir $d; cd $d; done; seq 26000 | xargs touch")
+                 "do mkdir $d; cd $d; done; seq 27000 | xargs touch")
     [changes] = workspace.last("exit")["changes"]
-    assert changes["omitted"] > 0 and changes["files"] + changes["omitted"] == 26001
+    assert changes["omitted"] > 0 and changes["files"] + changes["omitted"] == 27001
     assert "incomplete" not in changes
 
 

@@ -16,7 +16,7 @@ from planned.workspace import Workspace
 # All that the three directories hold while there is no container, change sets aside.
 _STORE = re.compile(r"data/stores(/\w{64}(/(project|baseline-[\w-]+(\.index)?))?)?")
 # A receipt names these, unless the supervisor was killed as it tidied up.
-_SAVES = re.compile(r"data/changes/\w{32}/(saved\.note|\w{64}\.saved|incoming|\.replacing)")
+_SAVES = re.compile(r"data/changes/\w{32}/(saved\.note|\w{64}\.saved|incoming|\.replacement\.tmp)")
 _LASTING = re.compile(r"""
     config/(policy\.json|signing\.key|signing\.pub|retired-\w+\.pub)
   | data/(layout|changes|open-runs|scratch|applying(/lock)?)
