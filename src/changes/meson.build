@@ -24,6 +24,7 @@ changes_lib = static_library(
   'take.cpp',
   'transaction.cpp',
   'unseen.cpp',
+  'view_walk.cpp',
   'write_patch.cpp',
   include_directories: headers,
   dependencies: libgit2_headers,

@@ -133,7 +133,11 @@ receipt::ChangeSummary RunFiles::finish_last(receipt::ChangeSummary set, const S
     ::unlinkat(run_->fd(), (set.alias + kBundleEnding).c_str(), 0);
   }
   keep_saved_commits(set);
-  note(set);  // in case the exit receipt cannot be signed
+  sync_stored(run_->fd());
+  try {
+    note(set);                   // in case the exit receipt cannot be signed
+  } catch (const sys::Error&) {  // NOLINT(bugprone-empty-catch): the receipt does without it
+  }
   return set;
 }
 
@@ -167,11 +171,15 @@ void RunFiles::keep_only(const std::vector<receipt::ChangeSummary>& sets) {
     return;
   }
   ::unlinkat(run_->fd(), receipt::kSavedNote, 0);
-  remove_saves_but(sets);
+  try {
+    remove_saves_but(sets);
+  } catch (const sys::Error&) {  // NOLINT(bugprone-empty-catch): they go with the change set
+  }
   // The last save is often the same as the end.
-  for (const receipt::ChangeSummary& set :
-       std::ranges::any_of(sets, is_incomplete) ? std::vector<receipt::ChangeSummary>() : sets) {
-    ::unlinkat(run_->fd(), saved_name(set.digest).c_str(), 0);
+  if (std::ranges::none_of(sets, is_incomplete)) {
+    for (const receipt::ChangeSummary& set : sets) {
+      ::unlinkat(run_->fd(), saved_name(set.digest).c_str(), 0);
+    }
   }
 }
 

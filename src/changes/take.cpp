@@ -1,18 +1,14 @@
 #include "runwax/changes/take.hpp"
 
 #include <algorithm>
-#include <atomic>
-#include <mutex>
-#include <unordered_set>
 
-#include "build_output.hpp"
-#include "pair.hpp"
 #include "runwax/changes/originals.hpp"
 #include "runwax/git/program.hpp"
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/text.hpp"
 #include "runwax/views/work.hpp"
+#include "view_walk.hpp"
 
 namespace runwax::changes {
 namespace {
@@ -21,16 +17,7 @@ using git::Mark;
 using views::Entry;
 
 constexpr size_t kFilesWorthThreads = 256;
-constexpr size_t kMostOmissionsNamed = 20;
 constexpr uint64_t kSectionBytes = 256;  // of a patch, beside its names and its content
-
-size_t count_path_bytes(const views::Entries& entries) {
-  size_t bytes = 0;
-  for (const Entry& entry : entries) {
-    bytes += entry.path.size();
-  }
-  return bytes;
-}
 
 class Taker {
  public:
@@ -38,10 +25,8 @@ class Taker {
       : baseline_(input), view_(view), bounds_(bounds), listing_(std::move(listing)) {}
 
   Taken run(const TakeFiles& files, Secrets secrets) {
-    const views::Entries now = list_view();
-    std::vector<Pair> pairs = pair_up(now);
-    const views::Entries moved = find_moved_into_ignored(pairs, now);
-    add_new(pairs, moved);
+    Walked walked = walk_view(baseline_, view_, listing_, bounds_.is_live, omissions_);
+    std::vector<Pair>& pairs = walked.pairs;
     std::erase_if(pairs, [&](const Pair& pair) {
       return pair.after == nullptr && listing_.has(Mark::kSkipped, pair.path());
     });
@@ -51,15 +36,12 @@ class Taker {
     if (bounds_.is_live) {
       hold_still(pairs);
     }
-    for (const std::string& path : newly_ignored_) {
-      omit(path, "ignored by a rule of the run's own");
-    }
     for (const std::string& path : listing_.all(Mark::kLost)) {
-      omit(path.empty() ? "notes or other refs" : path, "only the view's git had it");
+      omissions_.add(path.empty() ? "notes or other refs" : path, "only the view's git had it");
     }
     Taken taken{.digest = write_patch(pairs, files.patch),
                 .files = pairs.size(),
-                .omitted = omitted_,
+                .omitted = omissions_.count(),
                 .secrets = secrets_in(pairs, secrets)};
     // Otherwise a path may hold a value, and the change set passes nowhere anyway.
     if (taken.secrets.empty()) {
@@ -74,192 +56,6 @@ class Taker {
   }
 
  private:
-  void omit(const std::string& path, std::string_view reason) {
-    const std::scoped_lock lock(mutex_);
-    if (++omitted_ <= kMostOmissionsNamed) {
-      omissions_.push_back(fmt::format("{} ({})", path, reason));
-    }
-  }
-
-  bool omit_if(bool is_omitted, const std::string& path, std::string_view reason) {
-    if (is_omitted) {
-      omit(path, reason);
-    }
-    return is_omitted;
-  }
-
-  views::Entries list_view() {
-    make_readable(".", sys::stat_fd(view_).st_mode & ALLPERMS, S_IRUSR | S_IXUSR);
-    return views::list_tree(
-        view_, {.label = "the view",
-                .cross_mounts = false,
-                .keep = [&](const Entry& entry) { return keep(entry); },
-                .too_deep = [&](const Entry& entry) { omit(entry.path, "too deep"); }});
-  }
-
-  bool keep(const Entry& entry) {
-    if (views::name_of(entry.path) == ".git") {
-      omit_if(is_unknown_history(entry), entry.path, "the commits of a new repository");
-      return false;
-    }
-    const Entry* const old = views::find_entry(baseline_.entries, entry.path);
-    const bool is_old = old != nullptr && old->is_directory() == entry.is_directory();
-    if (is_old) {
-      make_readable(entry);
-    }
-    return is_old ||
-           (keep_new(entry) && !omit_if(!has_room_for(entry), entry.path, "too many files"));
-  }
-
-  // The input's own entries always have it, so a flood of new ones costs no edit.
-  bool has_room_for(const Entry& entry) {
-    return ++entries_ < views::kMaxEntries &&
-           (path_bytes_ += entry.path.size()) <= views::kMaxTotalPathBytes;
-  }
-
-  // git decides. Where it has no answer, the rules that the view began with do.
-  bool keep_new(const Entry& entry) {
-    const bool is_answered = listing_.answers_for(entry.path);
-    const bool is_seen = is_answered && listing_.has(Mark::kSeen, entry.path);
-    if (baseline_.copied_ignored.contains(entry.path)) {
-      omit_if(listing_.has(Mark::kTracked, entry.path), entry.path,
-              "an ignored file of the host's");
-      return false;
-    }
-    if (!is_seen && baseline_.ignored.exclude(entry.path, entry.is_directory())) {
-      ignored_any_ = true;
-      return false;
-    }
-    // It could replace a file that the workload never saw. It is work all the same, so it counts.
-    if (baseline_.hidden.match(entry.path, entry.is_directory())) {
-      omit_if(!is_as_on_the_host(entry.path), entry.path, "hidden");
-      return false;
-    }
-    make_readable(entry);
-    if (is_seen) {
-      return true;
-    }
-    if (is_marked_as_output(baseline_, view_, entry) ||
-        (is_answered && is_named_as_output(entry))) {
-      ignored_any_ = true;
-      return false;
-    }
-    if (!is_answered || entry.is_directory()) {
-      return true;
-    }
-    const std::scoped_lock lock(mutex_);
-    ignored_any_ = true;
-    newly_ignored_.insert(entry.path);
-    return false;
-  }
-
-  // Commits in a repository that the workload began where git was not asked.
-  [[nodiscard]] bool is_unknown_history(const Entry& git) const {
-    const std::string_view top = views::parent_of(git.path);
-    const sys::Fd branches =
-        views::try_open_beneath(view_, git.path + "/refs/heads", O_RDONLY | O_DIRECTORY);
-    return !listing_.has(Mark::kAnswered, top) && !listing_.has(Mark::kUnanswered, top) &&
-           !baseline_.repositories.contains(std::string(top)) && branches &&
-           (!sys::list_directory(branches.get()).empty() ||
-            views::try_open_regular(view_, git.path + "/packed-refs"));
-  }
-
-  [[nodiscard]] bool is_as_on_the_host(const std::string& hidden_path) const {
-    const auto known = baseline_.hidden_files.find(hidden_path);
-    return known != baseline_.hidden_files.end() &&
-           known->second == views::digest_of_small_file(view_, hidden_path);
-  }
-
-  // A moved file is not new. Without these, renaming a directory would delete its ignored files.
-  [[nodiscard]] views::Entries find_moved_into_ignored(const std::vector<Pair>& pairs,
-                                                       const views::Entries& now) {
-    std::unordered_set<uint64_t> inodes;
-    for (const Pair& pair : pairs) {
-      if (pair.after == nullptr) {
-        inodes.insert(pair.before->inode);
-      }
-    }
-    if (inodes.empty() || !ignored_any_) {
-      return {};
-    }
-    const auto leads_to_moved = [&](const Entry& entry) {
-      const bool wanted = entry.is_directory() ||
-                          (inodes.contains(entry.inode) &&
-                           views::find_entry(now, entry.path) == nullptr && !born_later(entry));
-      if (!wanted || views::name_of(entry.path) == ".git") {
-        return false;
-      }
-      if (baseline_.hidden.match(entry.path, entry.is_directory())) {
-        // Otherwise it has been counted.
-        omit_if(!entry.is_directory() && baseline_.ignored.exclude(entry.path, false), entry.path,
-                "hidden");
-        return false;
-      }
-      make_readable(entry);
-      return !baseline_.copied_ignored.contains(entry.path);
-    };
-    views::Entries found = views::list_tree(view_, {.label = "the view",
-                                                    .cross_mounts = false,
-                                                    .keep = leads_to_moved,
-                                                    .too_deep = [](const Entry&) {}});
-    std::erase_if(found, [](const Entry& entry) { return entry.is_directory(); });
-    for (const Entry& entry : found) {
-      newly_ignored_.erase(entry.path);
-    }
-    return found;
-  }
-
-  // A disk's filesystem gives a deleted file's inode to the next new one.
-  [[nodiscard]] bool born_later(const Entry& entry) const {
-    struct statx status{};
-    return ::statx(view_, entry.path.c_str(), AT_SYMLINK_NOFOLLOW, STATX_BTIME, &status) == 0 &&
-           (status.stx_mask & STATX_BTIME) != 0 &&
-           std::pair<int64_t, int64_t>(status.stx_btime.tv_sec, status.stx_btime.tv_nsec) >
-               std::pair<int64_t, int64_t>(baseline_.filled.tv_sec, baseline_.filled.tv_nsec);
-  }
-
-  static void add_new(std::vector<Pair>& pairs, const views::Entries& entries) {
-    for (const Entry& entry : entries) {
-      pairs.push_back({.after = &entry});
-    }
-    std::inplace_merge(
-        pairs.begin(), pairs.end() - std::ssize(entries), pairs.end(),
-        [](const Pair& one, const Pair& other) { return one.path() < other.path(); });
-  }
-
-  void make_readable(const Entry& entry) const {
-    if (entry.kind != views::Kind::kSymlink) {
-      make_readable(entry.path, entry.permissions, S_IRUSR | (entry.is_directory() ? S_IXUSR : 0));
-    }
-  }
-
-  // On NFS our capability counts for nothing, and even the owner is bound by the workload's modes.
-  // If this fails, so does the read, which says why.
-  void make_readable(const std::string& path, mode_t permissions, mode_t needed) const {
-    if ((permissions & needed) != needed && !bounds_.is_live) {
-      const sys::Fd handle =
-          path == "." ? sys::duplicate(view_) : views::try_open_beneath(view_, path, O_PATH);
-      ::chmod(sys::fd_path(handle.get()).c_str(), permissions | needed);
-    }
-  }
-
-  [[nodiscard]] std::vector<Pair> pair_up(const views::Entries& now) const {
-    std::vector<Pair> pairs;
-    auto before = baseline_.entries.begin();
-    auto after = now.begin();
-    const auto take = [](auto& entry) { return (entry++)->is_directory() ? nullptr : &entry[-1]; };
-    while (before != baseline_.entries.end() || after != now.end()) {
-      const bool has_before =
-          before != baseline_.entries.end() && (after == now.end() || before->path <= after->path);
-      const bool has_after = after != now.end() && (!has_before || before->path == after->path);
-      const Pair pair{has_before ? take(before) : nullptr, has_after ? take(after) : nullptr};
-      if (pair.before != nullptr || pair.after != nullptr) {
-        pairs.push_back(pair);
-      }
-    }
-    return pairs;
-  }
-
   // Comparing is several times quicker than hashing.
   [[nodiscard]] bool is_stored_at(uint64_t offset, const Content& content) const {
     bool same = true;
@@ -299,7 +95,7 @@ class Taker {
         }
       } catch (const sys::Error&) {
         pair.dropped = true;
-        omit(pair.path(), "it was being written");
+        omissions_.add(pair.path(), "it was being written");
       }
     }
     std::erase_if(pairs, [](const Pair& pair) { return pair.dropped; });
@@ -331,10 +127,10 @@ class Taker {
       const auto refused = [&](const Entry* entry) {
         return entry != nullptr && !can_be_patched(from_top(entry->path), mode_of(entry->kind));
       };
-      return omit_if(refused(pair.before) || refused(pair.after), pair.path(),
-                     "a path that git refuses") ||
-             omit_if(listing_.has(Mark::kUnconverted, pair.path()), pair.path(),
-                     "a version that only the host's filter can read");
+      return omissions_.add_if(refused(pair.before) || refused(pair.after), pair.path(),
+                               "a path that git refuses") ||
+             omissions_.add_if(listing_.has(Mark::kUnconverted, pair.path()), pair.path(),
+                               "a version that only the host's filter can read");
     });
   }
 
@@ -355,8 +151,9 @@ class Taker {
       pair->dropped = cost(pair) > bytes_left;
       bytes_left -= pair->dropped ? 0 : cost(pair);
     }
-    std::erase_if(
-        pairs, [&](const Pair& pair) { return omit_if(pair.dropped, pair.path(), "too large"); });
+    std::erase_if(pairs, [&](const Pair& pair) {
+      return omissions_.add_if(pair.dropped, pair.path(), "too large");
+    });
   }
 
   [[nodiscard]] digest::Digest write_patch(const std::vector<Pair>& pairs, int patch) const {
@@ -411,7 +208,7 @@ class Taker {
       write_original(name, Content::of_text(git::as_records(paths)), output);
     }
     std::set<std::string> found;
-    const Content omissions = Content::of_text(git::as_records(omissions_));
+    const Content omissions = Content::of_text(git::as_records(omissions_.named()));
     find_secrets(secrets, omissions, found);
     write_original(kOmissions, found.empty() ? omissions : Content(), output);
     buffered.flush();
@@ -466,14 +263,8 @@ class Taker {
   int view_;
   TakeBounds bounds_;
   std::map<const Entry*, std::string> held_;  // the content of a live view's changed files
-  std::atomic<size_t> entries_ = baseline_.entries.size();
-  std::atomic<size_t> path_bytes_ = count_path_bytes(baseline_.entries);
   git::Listing listing_;
-  std::mutex mutex_;
-  std::set<std::string> newly_ignored_;  // work that the workload's own rules hide from git
-  std::atomic<bool> ignored_any_ = false;
-  uint64_t omitted_ = 0;
-  git::Words omissions_;
+  Omissions omissions_;
 };
 
 }  // namespace
