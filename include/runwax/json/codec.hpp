@@ -198,7 +198,8 @@ void decode_into(const Node& node, Type& value, Text text) {
     value = decode_text<Type>(node);
   } else if constexpr (Optional<Type>) {
     if (value.reset(); node) {
-      decode_into(node, value.emplace(), text);
+      // Not emplace(), which clang refuses for a nested struct that has default values.
+      decode_into(node, value.emplace(typename Type::value_type()), text);
     }
   } else if constexpr (requires { value.begin(); }) {
     decode_items(node, value = {}, text);

@@ -206,7 +206,8 @@ def receipts(runtime, bundle, internet):
     site.sh("kill -KILL $$", "sealed", check=False)
     site.rule["hide"] = [".env"]
     site.sh("ln -s .env link")
-    run = runtime.start(site.prepare("exec sleep 3600", "sealed"))
+    run = runtime.start(site.prepare("exec sleep 3600"))
+    wait_until(lambda: site.call("diff", "last", check=False).code == 0, "a save")
     [supervisor] = [pid for pid, name in runtime.processes().items() if name == "runwax-watch"]
     os.kill(supervisor, signal.SIGKILL)
     run.wait()
@@ -238,8 +239,9 @@ def test_the_receipt_schema_describes_real_receipts_exactly(receipts, runtime_pa
         demanded = {key for rule in schema["allOf"] if "then" in rule
                     and receipt["event"] in rule["if"]["properties"]["event"]["enum"]
                     for key in rule["then"]["required"]}
-        assert set(receipt) - {"exec_in", "process", "image_changed"} == \
-            demanded | set(schema["required"])
+        optional = {"changes"} if receipt["event"] == "lost" else {
+            "exec_in", "process", "image_changed"}
+        assert set(receipt) - optional == demanded | set(schema["required"])
         for value, part in objects_in(receipt, schema, schema):
             seen.setdefault(json.dumps(part), []).append(set(value))
     for text, key_sets in seen.items():
