@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from harness import IMAGE, Podman, Result, linux
-from harness.process import Word
+from harness.process import Word, is_alive
 from planned.policy_site import Site, plan
 
 Annotations = dict[str, str]
@@ -24,7 +24,7 @@ def processes_of(guard: int) -> Processes:
     """Of a container whose monitor has no other."""
     monitor = int(linux.status(guard)["PPid"])
     [supervisor] = [pid for pid in linux.children(monitor)
-                    if linux.status(pid)["Name"] == "runwax-watch"]
+                    if is_alive(pid) and linux.status(pid)["Name"] == "runwax-watch"]
     return Processes(monitor, supervisor, guard, min(linux.children(guard)))
 
 
