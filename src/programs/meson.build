@@ -33,12 +33,19 @@ runwax_plan = executable(
   install_dir: helper_dir,
 )
 
+signer_libraries = [signer_lib, receipt_lib, site_lib, digest_lib, state_lib, json_lib, sys_lib]
+if get_option('fuzz')
+  # The sanitizers keep functions that the linker would otherwise drop.
+  signer_libraries += plan_libraries
+  signer_dependencies = plan_dependencies
+endif
+
 # No other program may link `signer_lib`.
 runwax_signer = executable(
   'runwax-signer',
   'runwax_signer.cpp',
   include_directories: headers,
-  link_with: [signer_lib, receipt_lib, site_lib, digest_lib, state_lib, json_lib, sys_lib],
+  link_with: signer_libraries,
   dependencies: signer_dependencies,
   link_args: helper_link_args,
   install: true,
