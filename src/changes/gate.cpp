@@ -7,6 +7,7 @@
 #include "runwax/changes/show.hpp"
 #include "runwax/changes/store.hpp"
 #include "runwax/policy/reading.hpp"
+#include "runwax/receipt/amendments.hpp"
 #include "runwax/receipt/verify.hpp"
 #include "runwax/sys/text.hpp"
 #include "runwax/sys/wording.hpp"
@@ -24,6 +25,7 @@ struct ExportedRun {
   std::vector<receipt::Receipt> ends;  // the start and the exit
   receipt::StartedRun said;
   uint64_t execs = 0;
+  receipt::Amendments amendments;
   std::string key_file;
 };
 
@@ -32,6 +34,7 @@ ExportedRun read_exported_run(const GateRequest& request) {
   ExportedRun run;
   receipt::for_each_exported(request.export_path, [&](receipt::Receipt one) {
     verifier.add(one);
+    run.amendments.add(one);
     run.execs += one.event == receipt::Event::kExec ? 1 : 0;
     if (run.ends.size() == 2) {
       run.ends.pop_back();
@@ -58,16 +61,16 @@ class Judge {
         findings_(findings) {}
 
   void judge_all() {
-    for (const Demand& one : demand_good_end(exit_.outcome, request_.tolerance)) {
+    for (Demand& one : demand_good_end(exit_.outcome, request_.tolerance)) {
+      if (one.check == "limits" && run_.amendments.wall_limit()) {
+        one.otherwise += ", once the wall limit was extended";
+      }
       demand(one);
     }
     judge_controls();
     demand({"exec", run_.execs == 0 ? "" : fmt::format("the run was entered {} times", run_.execs),
             "nobody entered the run", "--allow-exec", request_.allow_exec});
-    if (!exit_.egress.complete) {
-      demand({"egress", "the relay died, so what the run reached is not known", "",
-              "--allow-unknown-egress", request_.allow_unknown_egress});
-    }
+    judge_reach();
     if (exit_.image_changed.has_value()) {
       findings_.push_back(
           {"image", false,
@@ -100,6 +103,22 @@ class Judge {
                                        one.allowed ? "allows it" : "would allow it")});
     } else if (!one.otherwise.empty()) {
       findings_.push_back({one.check, true, one.otherwise});
+    }
+  }
+
+  void judge_reach() {
+    if (!run_.amendments.empty()) {
+      demand({"amended", "the run went beyond its plan: " + run_.amendments.describe(), "",
+              "--allow-amended", request_.allow_amended});
+    }
+    // The plan's digest covers these, so they are named and not judged.
+    for (const plan::PublishedPort& port :
+         json::or_default(run_.said.keys.plan.permissions.publish)) {
+      findings_.push_back({"publish", true, "data could leave by " + port.describe()});
+    }
+    if (!exit_.egress.complete) {
+      demand({"egress", "the relay died, so what the run reached is not known", "",
+              "--allow-unknown-egress", request_.allow_unknown_egress});
     }
   }
 

@@ -17,6 +17,8 @@ void declare_allowances(Arguments& arguments, changes::GateRequest& request) {
   arguments.flag("--allow-nested-sandbox", request.allow_nested_sandbox,
                  "pass a run that gave up Landlock for nested-sandbox");
   arguments.flag("--allow-exec", request.allow_exec, "pass a run that was entered with exec");
+  arguments.flag("--allow-amended", request.allow_amended,
+                 "pass a run that `allow` or `extend` widened");
   arguments.flag("--allow-protected", request.allow_protected,
                  "pass a patch that touches a protected path");
   arguments.flag("--allow-omitted", request.tolerance.omitted,

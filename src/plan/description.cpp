@@ -1,5 +1,6 @@
 #include "runwax/plan/plan.hpp"
 #include "runwax/policy/reading.hpp"
+#include "runwax/sys/text.hpp"
 
 namespace runwax::plan {
 namespace {
@@ -88,6 +89,31 @@ json::Value with_sorted_keys(const json::Value& value) {
 }
 
 }  // namespace
+
+PublishedPort PublishedPort::parse(std::string_view text) {
+  const size_t colon = text.find(':');
+  const auto host = sys::parse_number<uint16_t>(text.substr(0, colon));
+  const auto run = sys::parse_number<uint16_t>(text.substr(colon + 1));
+  if (!host || !run || *host == 0 || *run == 0) {
+    sys::fail(
+        "{} is not PORT or HOST:RUN, with ports from 1 to 65535 (the host's address is always "
+        "its loopback)",
+        sys::quoted(text));
+  }
+  return {*host, *run};
+}
+
+PublishedPort PublishedPort::from_json(const json::Node& stored) {
+  return parse(stored.string());
+}
+
+json::Value PublishedPort::to_json() const {
+  return fmt::format("{}:{}", host, run);
+}
+
+std::string PublishedPort::describe() const {
+  return fmt::format("port {} of the run, as the host's localhost:{}", run, host);
+}
 
 bool Description::writes_to_host() const {
   return std::ranges::any_of(permissions.grants, [](const auto& grant) {

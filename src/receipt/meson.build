@@ -1,5 +1,6 @@
 receipt_lib = static_library(
   'receipt',
+  'amendments.cpp',
   'base64.cpp',
   'envelope.cpp',
   'fleet.cpp',

@@ -104,6 +104,7 @@ bool achieved(const StartedRun& run, std::string_view name) {
 void add_identity(Page& page, const RunSummary& summary, const AnyRun& keys) {
   page.heading(fmt::format("Run {}: {}", summary.run, summary.result()));
   page.row("why", summary.reason ? summary.reason->message : "");
+  page.row("AMENDED", summary.amendments.describe());
   page.row("project", summary.project);
   page.row("task", short_task(summary.task, kLongestTaskShown));
   page.row("applied", joined(summary.applied));
@@ -270,6 +271,13 @@ std::string explain_failure(const Traffic::Missed& failed) {
   return failed.reason == "proxy" ? "the proxy was out of reach, or refused" : failed.reason;
 }
 
+void add_cut(Page& page, const std::optional<uint64_t>& cut) {
+  if (cut) {
+    page.row("CUT",
+             sys::counted(*cut, "connection") + " at the run's end, with bytes still to send");
+  }
+}
+
 void add_traffic(Page& page, const Traffic& traffic) {
   page.row("reached",
            traffic.complete ? "" : "NOT KNOWN: the relay failed, and its counts are lost");
@@ -278,6 +286,13 @@ void add_traffic(Page& page, const Traffic& traffic) {
              fmt::format("{}: {}, {} sent, {} received", describe_destination(one.name, one.port),
                          sys::counted(one.connections, "connection"), about_size(one.bytes_sent),
                          about_size(one.bytes_received)));
+    add_cut(page, one.cut);
+  }
+  for (const Traffic::Served& one : json::or_default(traffic.served)) {
+    page.row("served", fmt::format("port {}: {}, {} sent, {} received", one.port,
+                                   sys::counted(one.connections, "connection"),
+                                   about_size(one.bytes_sent), about_size(one.bytes_received)));
+    add_cut(page, one.cut);
   }
   const auto add = [&](std::string_view title, const Traffic::Missed& one, const std::string& why) {
     page.row(title, fmt::format("{}, {}: {}", describe_destination(one.name, one.port),
@@ -294,37 +309,53 @@ void add_traffic(Page& page, const Traffic& traffic) {
   }
 }
 
-void add_reachable(Page& page, const StartedRun& run) {
+void add_reachable(Page& page, const StartedRun& run, const Amendments& amendments) {
   page.heading("Could reach");
   const auto& egress = run.keys.plan.permissions.egress;
+  const auto published = json::or_default(run.keys.plan.permissions.publish);
+  const bool has_way_out = !egress.empty() || !amendments.rules().empty() || !published.empty();
   if (!achieved(run, "network_namespace")) {
     page.row("network", "NOT CONFINED");
-  } else if (egress.empty()) {
+  } else if (!has_way_out) {
     page.row("network", "nothing but its own loopback");
   }
   for (const auto& [name, rules] : egress) {
     page.row(name, joined(rules));
   }
-  if (const auto& proxy = run.surroundings.proxy) {
+  page.row("AMENDED", joined(amendments.rules()));
+  for (const plan::PublishedPort& port : published) {
+    page.row("published", port.describe());
+  }
+  auto proxy = run.surroundings.proxy;
+  for (const Amend& one : amendments.all()) {
+    if (one.proxy) {
+      proxy = *one.proxy;
+    }
+  }
+  if (proxy) {
     page.row("by way of", proxy->resolves_names
                               ? "a proxy that resolves the names, so their addresses went unchecked"
                               : "a proxy");
   }
   if (run.exit) {
     add_traffic(page, run.exit->egress);
-  } else if (!egress.empty()) {
+  } else if (has_way_out) {
     page.row("reached", "NOT KNOWN: the run has no exit receipt");
   }
 }
 
-void add_usage(Page& page, const StartedRun& run) {
+void add_usage(Page& page, const StartedRun& run, const Amendments& amendments) {
   page.heading(run.exit ? "Used" : "Could use");
   const Exit exit = json::or_default(run.exit);
   for (const policy::LimitRow& row : policy::kLimits) {
     const auto used = exit.usage[row];
     std::string text = used ? about_amount(row, *used) : "";
     if (const auto limit = run.keys.plan.permissions.limits[row]) {
-      text += (used ? " of " : "limit ") + about_amount(row, *limit);
+      text += used ? " of " : "limit ";
+      if (const auto extended = row.name == "wall" ? amendments.wall_limit() : std::nullopt) {
+        text += sys::format_duration(*extended) + ", AMENDED from ";
+      }
+      text += about_amount(row, *limit);
       text += achieved(run, row.control()) ? "" : ", NOT ENFORCED";
       if (const auto lowered = exit.lowered[row]) {
         text += ", lowered by the engine to " + about_amount(row, *lowered);
@@ -364,8 +395,8 @@ std::string describe_run(const RunSummary& summary, const std::vector<Receipt>& 
     add_execs(page, receipts, run.process.user);
     add_readable(page, run);
     add_writable(page, run);
-    add_reachable(page, run);
-    add_usage(page, run);
+    add_reachable(page, run, summary.amendments);
+    add_usage(page, run, summary.amendments);
     add_controls(page, run);
   }
   page.heading(fmt::format("Verified {}, up to {}", sys::counted(receipts.size(), "receipt"),

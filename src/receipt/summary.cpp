@@ -52,6 +52,7 @@ void RunSummary::add(const Receipt& receipt) {
     label = json::or_default(json::or_default(keys.plan).label);
     time = receipt.time;
   }
+  amendments.add(receipt);
   if (receipt.event == Event::kStart) {
     command = receipt.read<Exec>().command;
   } else if (receipt.event == Event::kExit) {
@@ -87,16 +88,17 @@ void RunSummary::complete(const site::PrivateDirectory& data) {
 }
 
 std::string RunSummary::result() const {
+  const std::string amended = amendments.empty() ? "" : ", amended";
   if (outcome) {
-    return describe_outcome(*outcome);
+    return describe_outcome(*outcome) + amended;
   }
   if (reason) {
     return fmt::format("refused [{}]", reason->code);
   }
   if (state == "lost") {
-    return "lost: nobody saw its end";
+    return "lost: nobody saw its end" + amended;
   }
-  return state == "running" ? state : "no end is recorded";
+  return (state == "running" ? state : "no end is recorded") + amended;
 }
 
 std::string RunSummary::headline() const {
@@ -115,6 +117,7 @@ json::Value RunSummary::to_json() const {
                        {"state", state},
                        {"outcome", json::encode(outcome)},
                        {"reason", json::encode(reason)},
+                       {"amendments", json::encode(amendments.all())},
                        {"project", text_or_null(project)},
                        {"task", text_or_null(task)},
                        {"applied", json::array(applied)}});

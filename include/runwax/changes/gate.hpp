@@ -20,6 +20,7 @@ struct GateRequest {
   bool allow_missing_controls = false;
   bool allow_nested_sandbox = false;
   bool allow_exec = false;
+  bool allow_amended = false;
   bool allow_protected = false;
   bool allow_unknown_egress = false;
   bool allow_any_input = false;

@@ -27,6 +27,20 @@ struct GrantDescription {
   json::IfSet<std::vector<std::string>> borrow;
 };
 
+// A port of the run that the host's loopback leads to. In JSON it is "HOST:RUN".
+struct PublishedPort {
+  // Also takes one number for both.
+  static PublishedPort parse(std::string_view text);
+  static PublishedPort from_json(const json::Node& stored);
+  [[nodiscard]] json::Value to_json() const;
+  // Such as "port 3000 of the run, as the host's localhost:8080".
+  [[nodiscard]] std::string describe() const;
+  auto operator<=>(const PublishedPort&) const = default;
+
+  uint16_t host = 0;
+  uint16_t run = 0;
+};
+
 // What the description shares with the canonical form. Pinned digests outlive a release, so a new
 // member here, or in a grant, must be a `json::IfSet`.
 struct Permissions {
@@ -43,6 +57,7 @@ struct Permissions {
   policy::Images images;
   std::vector<std::string> allow;
   std::vector<std::string> optional_controls;
+  json::IfSet<std::vector<PublishedPort>> publish;
 };
 
 struct Description {

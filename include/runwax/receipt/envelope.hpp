@@ -17,10 +17,10 @@ namespace runwax::receipt {
 
 inline constexpr size_t kMaxReceiptBytes = size_t{4} << 20;
 
-enum class Event : uint8_t { kStart, kExec, kExit, kRefusal, kLost, kRotate, kPrune };
+enum class Event : uint8_t { kStart, kExec, kExit, kRefusal, kLost, kRotate, kPrune, kAmend };
 
-constexpr std::array<std::string_view, 7> names_in_json(Event /*unused*/) {
-  return {"start", "exec", "exit", "refusal", "lost", "rotate", "prune"};
+constexpr std::array<std::string_view, 8> names_in_json(Event /*unused*/) {
+  return {"start", "exec", "exit", "refusal", "lost", "rotate", "prune", "amend"};
 }
 
 std::string_view event_name(Event event);

@@ -119,6 +119,15 @@ struct Start {
   json::Inline<Surroundings> surroundings;
 };
 
+// The key's owner widens a live run, in one of two ways. It takes effect once this is stored.
+struct Amend {
+  static constexpr Event kEvent = Event::kAmend;
+
+  json::IfSet<std::string> allowed;         // an egress rule
+  json::IfSet<Surroundings::Proxy> proxy;   // if connections under that rule go through one
+  json::IfSet<policy::Seconds> wall_limit;  // the new one
+};
+
 struct Outcome {
   // The causes beside the names of limits.
   static constexpr std::string_view kExited = "exited";

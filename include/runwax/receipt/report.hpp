@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "runwax/receipt/amendments.hpp"
 #include "runwax/receipt/events.hpp"
-
 #include "runwax/site/directories.hpp"
 
 // Runs as people read them, for the operator's verbs.
@@ -33,6 +33,7 @@ struct RunSummary {
   std::string state = "unknown";  // or running, exited, refused, lost
   std::optional<Outcome> outcome;
   std::optional<Reason> reason;
+  Amendments amendments;
   std::optional<Digest> command;  // of its arguments, once it has started
   std::string project;
   std::string task;  // its arguments, as a shell would take them

@@ -43,12 +43,12 @@ class OpenRun {
   sys::Fd marker_;
 };
 
-using RunEvent = std::variant<Start, Exec, Exit, Refused>;
+using RunEvent = std::variant<Start, Exec, Amend, Exit, Refused>;
 
 // Signs and syncs one receipt of an open run, from any process. Its subjects are the run's, and
 // an exit's change sets.
-// Fails unless the order holds: one start; exec and exit only after it, and a refusal only
-// before it; nothing after an end; no start or exec once the supervisor is dead.
+// Fails unless the order holds: one start; exec, amend and exit only after it, and a refusal only
+// before it; nothing after an end; nothing but an end once the supervisor is dead.
 Anchor append(const site::Directories& directories, Signer& signer, const Run& run,
               const RunEvent& event);
 

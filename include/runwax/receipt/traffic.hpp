@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "runwax/json/codec.hpp"
+
 // What a run reached on the network, and what it did not: the `egress` of an exit receipt. The
 // relay counts it, the supervisor has it signed, and the operator's verbs read it.
 namespace runwax::receipt {
@@ -16,6 +18,16 @@ struct Traffic {
     uint64_t connections = 0;
     uint64_t bytes_sent = 0;
     uint64_t bytes_received = 0;
+    json::IfSet<uint64_t> cut;  // connections closed at the run's end with bytes still to go out
+  };
+
+  // From the host to a published port.
+  struct Served {
+    uint16_t port = 0;  // the run's
+    uint64_t connections = 0;
+    uint64_t bytes_sent = 0;  // by the workload
+    uint64_t bytes_received = 0;
+    json::IfSet<uint64_t> cut;
   };
 
   struct Missed {
@@ -30,6 +42,7 @@ struct Traffic {
   std::vector<Missed> failed;   // though the plan allowed them
   uint64_t unlisted = 0;        // attempts for which those two lists had no room
   bool complete = false;        // false if the relay failed, and its counts are lost
+  json::IfSet<std::vector<Served>> served;
 };
 
 }  // namespace runwax::receipt
