@@ -1,5 +1,6 @@
 #include "runwax/cell/helper.hpp"
 
+#include <malloc.h>
 #include <sys/socket.h>
 
 #include "runwax/sys/file.hpp"
@@ -59,11 +60,16 @@ void Helper::send_line(std::string_view line, std::span<const int> fds) {
   }
 }
 
+bool Helper::replies_by(sys::Clock::time_point deadline) const {
+  return !unread_.empty() || sys::first_readable({channel_.get()}, deadline) >= 0;
+}
+
 std::string Helper::read_line(std::chrono::milliseconds timeout, size_t max_bytes) {
   const auto deadline = sys::Clock::now() + timeout;
-  std::string line;
+  std::string line = std::exchange(unread_, {});
   std::array<char, 4096> piece{};
-  while (!line.ends_with('\n')) {
+  size_t searched = 0;
+  while (line.find('\n', searched) == std::string::npos) {
     if (line.size() > max_bytes || sys::first_readable({channel_.get()}, deadline) < 0) {
       sys::fail("its reply is too {}", line.size() > max_bytes ? "long" : "late");
     }
@@ -71,8 +77,12 @@ std::string Helper::read_line(std::chrono::milliseconds timeout, size_t max_byte
     if (size <= 0) {
       sys::fail("it has ended");
     }
+    searched = line.size();
     line.append(piece.data(), static_cast<size_t>(size));
   }
+  const size_t end = line.find('\n', searched) + 1;
+  unread_ = line.substr(end);
+  line.resize(end);
   return line;
 }
 
@@ -85,8 +95,19 @@ int reply_to_failure(const std::function<void()>& body) {
     body();
     return 0;
   } catch (const std::exception& error) {
-    write_reply(json::serialize(Reply<bool>{.error = error.what()}));
+    const auto* ours = dynamic_cast<const sys::Error*>(&error);
+    write_reply(json::serialize(Reply<bool>{
+        .error = error.what(), .code = json::unless_default(ours != nullptr ? ours->code() : 0)}));
     return 1;
+  }
+}
+
+void serve(const std::function<void(const std::string& order, std::span<const sys::Fd> fds)>& job) {
+  for (sys::Received order;
+       !(order = sys::receive_with_fds(STDIN_FILENO, PIPE_BUF)).bytes.empty();) {
+    reply_to_failure([&] { job(order.bytes, order.fds); });
+    order.fds.clear();
+    ::malloc_trim(0);
   }
 }
 

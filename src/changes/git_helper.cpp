@@ -1,18 +1,20 @@
 #include "runwax/changes/git_helper.hpp"
 
-#include <malloc.h>
 #include <sys/prctl.h>
 
 #include "runwax/changes/protected.hpp"
+#include "runwax/changes/set_files.hpp"
 #include "runwax/git/commits.hpp"
-#include "runwax/sys/socket.hpp"
+#include "runwax/sys/temporary.hpp"
 
 namespace runwax::changes {
 namespace {
 
 constexpr std::chrono::minutes kTimeToList{10};
 constexpr std::chrono::hours kTimeToBundle{1};
-constexpr std::chrono::seconds kTimeInSave{30};
+constexpr std::chrono::seconds kPatienceForListing{3};
+constexpr std::chrono::seconds kPatienceForBundle{1};
+constexpr std::chrono::seconds kTimeToFinishReply{5};
 constexpr size_t kMaxHistoryBytes = size_t{64} << 10;
 constexpr size_t kMaxComplaintBytes = 1000;
 constexpr size_t kMostPathsNamed = 20;
@@ -25,6 +27,7 @@ struct GitOrder {
   static constexpr int kVersion = 1;
 
   bool bundles = false;  // otherwise it lists
+  json::IfSet<digest::Digest> unless_work;
 };
 
 Mode mode_in_commit(std::string_view octal) {
@@ -70,8 +73,9 @@ std::vector<std::string> find_secrets_in_bundle(const git::Bundled& bundled, int
   return {found.begin(), found.end()};
 }
 
-receipt::History make_history(const RetainedView& view, int bundle, Secrets secrets) {
-  const git::Bundled bundled = git::bundle_commits(view.repositories, bundle);
+receipt::History make_history(const RetainedView& view, const git::Work& work, int bundle,
+                              Secrets secrets) {
+  const git::Bundled bundled = git::bundle_commits(view.repositories, work, bundle);
   const std::string& first = view.repositories.main()->head;
   receipt::History history{.head = json::unless_default(bundled.head == first ? "" : bundled.head)};
   if (!bundled.git) {
@@ -96,71 +100,95 @@ receipt::History make_history(const RetainedView& view, int bundle, Secrets secr
   return history;
 }
 
+json::IfSet<digest::Digest> digest_of(const git::Work& work) {
+  return work ? std::optional(digest::of_bytes(json::dump(json::encode(*work)))) : std::nullopt;
+}
+
+json::IfSet<std::string> damage_in(const git::Listing& listing) {
+  if (listing.all(git::Mark::kDamaged).empty()) {
+    return std::nullopt;
+  }
+  return sys::join(listing.all(git::Mark::kComplaint), "; ").substr(0, kMaxComplaintBytes);
+}
+
+void empty_temporary_directory() {
+  const sys::Fd temporary = sys::open_directory(AT_FDCWD, cell::kTemporaryDirectory);
+  for (const std::string& name : sys::list_directory(temporary.get())) {
+    sys::remove_tree(temporary.get(), name);
+  }
+}
+
 }  // namespace
 
 struct GitHelper::Answer {
-  receipt::History history;
   json::IfSet<std::string> damage;
-  json::IfSet<std::string> failure;
+  json::IfSet<receipt::History> history;  // unless no ref has moved
+  json::IfSet<digest::Digest> work;
 };
 
-GitHelper::GitHelper(const RetainedView& view, Moment moment, const git::Words& private_directories,
+GitHelper::GitHelper(const RetainedView& view, const git::Words& private_directories,
                      uint64_t max_bytes, Secrets secrets)
-    : view_(view),
-      moment_(moment),
-      mounts_(view.mounts.at(static_cast<size_t>(moment))),
-      secrets_(secrets),
-      process_(std::array{mounts_.view->get(), mounts_.shared.get()},
-               [&] { serve(private_directories, max_bytes); }) {}
+    : view_(view), secrets_(secrets) {
+  for (const RetainedView::Mounts& mounts : view.mounts) {
+    processes_.emplace_back(std::array{mounts.view->get(), mounts.shared.get()},
+                            [&] { serve(mounts, private_directories, max_bytes); });
+  }
+}
 
-// This alone runs in the helper.
-void GitHelper::serve(const git::Words& private_directories, uint64_t max_bytes) const {
+// This alone runs in a helper.
+void GitHelper::serve(const RetainedView::Mounts& mounts, const git::Words& private_directories,
+                      uint64_t max_bytes) const {
   ::prctl(PR_SET_NAME, "runwax-git");
-  sys::Received order = sys::receive_with_fds(STDIN_FILENO, PIPE_BUF);
+  sys::first_readable({STDIN_FILENO});
   cell::Cell bounds = git::narrow_cell(view_.repositories.program, private_directories);
-  bounds.mounts = {{mounts_.view->get(), view_.repositories.view},
-                   {mounts_.shared.get(), mounts_.shared_target}};
+  bounds.mounts = {{mounts.view->get(), view_.repositories.view},
+                   {mounts.shared.get(), mounts.shared_target}};
   bounds.reads_any_file = true;
   if (max_bytes < UINT64_MAX / kGrowthWhenUnpacked) {
     bounds.file_size = max_bytes * kGrowthWhenUnpacked;
   }
   cell::enter(bounds);
-  const sys::Fd temporary = sys::open_directory(AT_FDCWD, cell::kTemporaryDirectory);
-  for (; !order.bytes.empty(); order = sys::receive_with_fds(STDIN_FILENO, PIPE_BUF)) {
-    Answer answer;
-    try {
-      if (json::deserialize<GitOrder>("the order", order.bytes).bundles) {
-        answer.history = make_history(view_, order.fds.at(0).get(), secrets_);
-      } else {
-        const git::Listing listed = git::list_view(view_.repositories, view_.input);
-        sys::write_all(order.fds.at(0).get(), listed.text());
-        if (!listed.all(git::Mark::kDamaged).empty()) {
-          answer.damage =
-              sys::join(listed.all(git::Mark::kComplaint), "; ").substr(0, kMaxComplaintBytes);
-        }
-      }
-    } catch (const std::exception& error) {
-      answer.failure = error.what();
+  git::Work last_listed;
+  cell::serve([&](const std::string& line, std::span<const sys::Fd> fds) {
+    const auto order = json::deserialize<GitOrder>("the order", line);
+    const git::Work work = std::exchange(last_listed, {});
+    Answer answer{.work = digest_of(work)};
+    empty_temporary_directory();  // of a job that failed
+    if (!order.bundles) {
+      git::ListedView listed = git::list_view(view_.repositories, view_.input);
+      sys::write_all(fds[0].get(), listed.listing.text());
+      answer.damage = damage_in(listed.listing);
+      last_listed = std::move(listed.work);
+    } else if (view_.repositories.main() != nullptr &&
+               (!work || *answer.work != json::or_default(order.unless_work))) {
+      answer.history = make_history(view_, work, fds[0].get(), secrets_);
     }
-    order.fds.clear();
-    for (const std::string& name : sys::list_directory(temporary.get())) {
-      sys::remove_tree(temporary.get(), name);
-    }
-    ::malloc_trim(0);
+    empty_temporary_directory();
     cell::reply(answer);
-  }
+  });
 }
 
 GitHelper::Answer GitHelper::ask(bool bundles, int file, std::chrono::seconds timeout) {
-  is_lost_ = true;
-  process_.send(GitOrder{bundles}, std::array{file});
-  auto answer =
-      process_.receive<Answer>(moment_ == Moment::kLive ? kTimeInSave : timeout, kMaxHistoryBytes);
-  is_lost_ = false;
-  if (answer.failure) {
-    sys::fail("{}", sys::printable(*answer.failure));
+  std::string failure = "its helper has ended";
+  for (; !processes_.empty(); processes_.pop_front()) {
+    if (processes_.size() == 1) {
+      catch_up(timeout);
+      if (processes_.empty() || is_behind()) {
+        break;
+      }
+    }
+    empty_file(file);
+    processes_.front().send(GitOrder{bundles}, std::array{file});
+    try {
+      return processes_.front().receive<Answer>(timeout, kMaxHistoryBytes);
+    } catch (const sys::Error& error) {
+      if (!processes_.front().is_lost()) {
+        throw;
+      }
+      failure = error.what();
+    }
   }
-  return answer;
+  throw sys::Error(failure);
 }
 
 std::optional<std::string> GitHelper::list(int listing) {
@@ -168,7 +196,10 @@ std::optional<std::string> GitHelper::list(int listing) {
 }
 
 receipt::History GitHelper::bundle(int file) {
-  receipt::History history = ask(/*bundles=*/true, file, kTimeToBundle).history;
+  return checked(json::or_default(ask(/*bundles=*/true, file, kTimeToBundle).history), file);
+}
+
+receipt::History GitHelper::checked(receipt::History history, int bundle) const {
   const auto is_id = [](const json::IfSet<std::string>& id) {
     return !id || git::is_object_id(*id);
   };
@@ -178,9 +209,66 @@ receipt::History GitHelper::bundle(int file) {
   }
   if (history.commits) {
     require_known(secrets_, history.commits->secrets);
-    history.commits->digest = digest_of_file(file);
+    history.commits->digest = digest_of_file(bundle);
   }
   return history;
+}
+
+GitHelper::Answer GitHelper::receive_owed() {
+  owed_ = owed_ == Owed::kListingAndBundle ? Owed::kBundle : Owed::kNothing;
+  try {
+    return processes_.back().receive<Answer>(kTimeToFinishReply, kMaxHistoryBytes);
+  } catch (const sys::Error&) {
+    if (processes_.back().is_lost()) {
+      processes_.pop_back();
+      owed_ = Owed::kNothing;
+    }
+    throw;
+  }
+}
+
+// A listing that comes late is of no use.
+void GitHelper::catch_up(std::chrono::milliseconds patience) {
+  const auto deadline = sys::Clock::now() + patience;
+  while (is_behind() && processes_.back().replies_by(deadline)) {
+    try {
+      if (const Answer answer = receive_owed(); !is_behind() && answer.history) {
+        const receipt::History history = checked(*answer.history, unfinished_.get());
+        finished_ = {std::move(unfinished_), history, answer.work};
+      }
+    } catch (const sys::Error& error) {
+      if (!is_behind()) {
+        finished_ = {.failure = error.what()};
+      }
+    }
+  }
+}
+
+std::optional<std::string> GitHelper::list_live(int listing) {
+  catch_up({});
+  while (!is_behind() && !processes_.empty()) {
+    const size_t count = processes_.size();
+    unfinished_ = sys::make_memory_file();
+    processes_.back().send(GitOrder{}, std::array{listing});
+    processes_.back().send(GitOrder{true, finished_.work}, std::array{unfinished_.get()});
+    owed_ = Owed::kListingAndBundle;
+    try {
+      if (processes_.back().replies_by(sys::Clock::now() + kPatienceForListing)) {
+        return receive_owed().damage;
+      }
+    } catch (const sys::Error&) {
+      if (processes_.size() == count) {
+        throw;
+      }
+      empty_file(listing);
+    }
+  }
+  sys::fail("its helper {}", is_behind() ? "is slow" : "has ended");
+}
+
+const GitHelper::LiveBundle& GitHelper::live_bundle() {
+  catch_up(kPatienceForBundle);
+  return finished_;
 }
 
 }  // namespace runwax::changes

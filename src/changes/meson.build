@@ -19,6 +19,7 @@ changes_lib = static_library(
   'read_patch.cpp',
   'run_files.cpp',
   'secrets.cpp',
+  'set_files.cpp',
   'show.cpp',
   'store.cpp',
   'take.cpp',

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 
-#include "runwax/changes/differ.hpp"
-#include "runwax/changes/store.hpp"
+#include "runwax/changes/set_files.hpp"
+#include "runwax/git/names.hpp"
 #include "runwax/receipt/record.hpp"
 #include "runwax/sys/temporary.hpp"
+#include "runwax/views/tree.hpp"
 
 namespace runwax::changes {
 namespace {
@@ -16,14 +17,10 @@ void sync_stored(int fd) {
   sys::check(::fsync(fd), "sync a change set");
 }
 
-bool is_incomplete(const receipt::ChangeSummary& set) {
-  return set.incomplete.has_value();
-}
-
 }  // namespace
 
 uint64_t RunFiles::room() const {
-  return room_beside(data_.fd());
+  return room_beside(run_ ? run_->fd() : data_.fd());
 }
 
 void RunFiles::prepare(const std::string& alias, const std::string& host_directory) {
@@ -37,9 +34,9 @@ void RunFiles::prepare(const std::string& alias, const std::string& host_directo
   }
   if (!prepared_.contains(alias)) {
     // Quoted as in a patch, because a path need not be UTF-8.
-    const json::Value note =
-        json::object({{"version", kChangeSetVersion}, {"directory", quote_name(host_directory)}});
-    sys::replace_file(run_->fd(), alias + ".json", json::pretty(note), 0600,
+    const json::Value note = json::object(
+        {{"version", kChangeSetVersion}, {"directory", git::quote_name(host_directory)}});
+    sys::replace_file(run_->fd(), SetNames(alias).place, json::pretty(note), 0600,
                       sys::Durability::kSynced);
     prepared_.insert(alias);
   }
@@ -92,25 +89,33 @@ void RunFiles::save(const std::string& host_directory, receipt::ChangeSummary se
     return;
   }
   prepare(set.alias, host_directory);
-  const auto copy_if_new = [&](const sys::Fd& file, const digest::Digest& digest) {
-    if (!sys::try_stat(run_->fd(), saved_name(digest))) {
-      copy_in(file.get(), saved_name(digest));
-    }
+  const auto is_new = [&](const digest::Digest& digest) {
+    return !sys::try_stat(run_->fd(), saved_name(digest));
   };
-  copy_if_new(files.patch, set.digest);
-  copy_in(files.originals.get(), set.alias + kOriginalsEnding);
-  if (set.history.commits &&
-      static_cast<uint64_t>(sys::stat_fd(files.bundle.get()).st_size) <= room()) {
-    copy_if_new(files.bundle, set.history.commits->digest);
-  } else if (set.history.commits) {
+  if (is_new(set.digest)) {
+    copy_in(files.patch.get(), saved_name(set.digest));
+  }
+  copy_in(files.originals.get(), SetNames(set.alias).originals);
+  const bool has_new_commits = set.history.commits && is_new(set.history.commits->digest);
+  const bool do_commits_wait =
+      has_new_commits && static_cast<uint64_t>(sys::stat_fd(files.bundle.get()).st_size) > room();
+  if (do_commits_wait) {
     set.history = {{.git_error = "the disk has no room for the run's last commits"}};
     keep_saved_commits(set);
+  } else if (has_new_commits) {
+    copy_in(files.bundle.get(), saved_name(set.history.commits->digest));
   }
   // A reader may have the earlier note.
   std::vector<receipt::ChangeSummary> needed = all_saved();
   note(set);
   needed.push_back(std::move(set));
   remove_saves_but(needed);
+  if (do_commits_wait) {
+    sys::fail_with(ENOSPC, "save the commits");
+  }
+  if (has_new_commits) {
+    empty_file(files.bundle.get());
+  }
 }
 
 SetFiles RunFiles::begin_last(const std::string& alias, const std::string& host_directory) {
@@ -118,46 +123,47 @@ SetFiles RunFiles::begin_last(const std::string& alias, const std::string& host_
   const auto make = [&](const std::string& name) {
     return run_->open_file(name, O_RDWR | O_CREAT | O_TRUNC);
   };
-  return {make(alias + kPatchEnding), make(kIncoming), make(alias + kBundleEnding)};
+  const SetNames names(alias);
+  return {make(names.patch), make(kIncoming), make(names.bundle)};
 }
 
 receipt::ChangeSummary RunFiles::finish_last(receipt::ChangeSummary set, const SetFiles& files) {
+  const SetNames names(set.alias);
   sync_stored(files.patch.get());
-  ::fsync(
-      files.originals.get());  // each is checked when it is used, and the patch does without them
-  sys::check(::renameat(run_->fd(), kIncoming, run_->fd(), (set.alias + kOriginalsEnding).c_str()),
-             "store a change set");
+  // Each original is checked when it is used, and the patch does without them.
+  ::fsync(files.originals.get());
   if (set.history.commits) {
     sync_stored(files.bundle.get());
   } else {
-    ::unlinkat(run_->fd(), (set.alias + kBundleEnding).c_str(), 0);
+    ::unlinkat(run_->fd(), names.bundle.c_str(), 0);
   }
+  sys::check(::renameat(run_->fd(), kIncoming, run_->fd(), names.originals.c_str()),
+             "store a change set");
   keep_saved_commits(set);
   sync_stored(run_->fd());
-  try {
-    note(set);                   // in case the exit receipt cannot be signed
-  } catch (const sys::Error&) {  // NOLINT(bugprone-empty-catch): the receipt does without it
-  }
+  note(set);  // in case the exit receipt cannot be signed
   return set;
 }
 
-std::optional<receipt::ChangeSummary> RunFiles::give_up_last(const std::string& alias) {
-  // On a full disk, the exit receipt needs the room.
-  for (const std::string& name :
-       {alias + kPatchEnding, alias + kBundleEnding, std::string(kIncoming)}) {
+void RunFiles::give_up_last(const std::string& alias) {
+  const SetNames names(alias);
+  for (const std::string& name : {names.patch, names.bundle, std::string(kIncoming)}) {
     ::unlinkat(run_ ? run_->fd() : -1, name.c_str(), 0);
   }
+}
+
+std::optional<receipt::ChangeSummary> RunFiles::last_saved(const std::string& alias) const {
   if (!saved_.contains(alias)) {
     return std::nullopt;
   }
-  saved_.at(alias).incomplete = true;
-  return saved_.at(alias);
+  receipt::ChangeSummary set = saved_.at(alias);
+  set.incomplete = true;
+  return set;
 }
 
 void RunFiles::remove_saves_but(const std::vector<receipt::ChangeSummary>& sets) const {
-  for (const std::string& name : sys::list_directory(run_->fd())) {
-    if (name.ends_with(kSavedEnding) &&
-        std::ranges::none_of(sets, [&](const receipt::ChangeSummary& set) {
+  for (const std::string& name : list_saved_names(*run_)) {
+    if (std::ranges::none_of(sets, [&](const receipt::ChangeSummary& set) {
           return name == saved_name(set.digest) ||
                  (set.history.commits && name == saved_name(set.history.commits->digest));
         })) {
@@ -166,20 +172,21 @@ void RunFiles::remove_saves_but(const std::vector<receipt::ChangeSummary>& sets)
   }
 }
 
-void RunFiles::keep_only(const std::vector<receipt::ChangeSummary>& sets) {
+void RunFiles::keep_only(std::vector<receipt::ChangeSummary> sets) {
   if (!run_) {
     return;
   }
-  ::unlinkat(run_->fd(), receipt::kSavedNote, 0);
+  receipt::remove_saved(*run_);
   try {
+    // The last save is often the same as the end, whose files have names of their own.
+    for (receipt::ChangeSummary& set : sets) {
+      set.digest = set.incomplete ? set.digest : digest::Digest();
+      if (sys::try_stat(run_->fd(), SetNames(set.alias).bundle)) {
+        set.history.commits.reset();
+      }
+    }
     remove_saves_but(sets);
   } catch (const sys::Error&) {  // NOLINT(bugprone-empty-catch): they go with the change set
-  }
-  // The last save is often the same as the end.
-  if (std::ranges::none_of(sets, is_incomplete)) {
-    for (const receipt::ChangeSummary& set : sets) {
-      ::unlinkat(run_->fd(), saved_name(set.digest).c_str(), 0);
-    }
   }
 }
 

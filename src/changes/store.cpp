@@ -7,6 +7,7 @@
 #include <cstdio>
 
 #include "runwax/changes/originals.hpp"
+#include "runwax/changes/set_files.hpp"
 #include "runwax/receipt/journal.hpp"
 #include "runwax/receipt/record.hpp"
 #include "runwax/receipt/run.hpp"
@@ -65,7 +66,7 @@ void require_changes(const receipt::Receipt& last,
 }
 
 std::string read_host_directory(const site::PrivateDirectory& stored, const std::string& alias) {
-  const std::string name = alias + ".json";
+  const std::string name = SetNames(alias).place;
   const json::Document note(stored.path() + "/" + name,
                             sys::read_all(stored.open_file(name, O_RDONLY).get()));
   if (note.root()["version"].number<int>() != kChangeSetVersion) {
@@ -75,22 +76,10 @@ std::string read_host_directory(const site::PrivateDirectory& stored, const std:
   return directory.starts_with('"') ? take_quoted_name(directory) : std::string(directory);
 }
 
-// Sorted, of the files in a run's directory that end in `suffix`.
-std::vector<std::string> aliases_in(const site::PrivateDirectory& stored, std::string_view suffix) {
-  std::vector<std::string> aliases;
-  for (const std::string& name : sys::list_directory(stored.fd())) {
-    if (name.ends_with(suffix)) {
-      aliases.push_back(name.substr(0, name.size() - suffix.size()));
-    }
-  }
-  std::sort(aliases.begin(), aliases.end());
-  return aliases;
-}
-
 void record_projects(const site::PrivateDirectory& data, const site::PrivateDirectory& stored,
                      const std::string& run_id) {
   std::vector<std::string> projects;
-  for (const std::string& alias : aliases_in(stored, ".json")) {
+  for (const std::string& alias : list_aliases(stored)) {
     projects.push_back(read_host_directory(stored, alias));
   }
   std::erase(projects, "");
@@ -106,11 +95,10 @@ bool holds_unapplied_work(const site::PrivateDirectory& data, const site::Privat
     const auto status = sys::try_stat(stored.fd(), name);
     return status && status->st_size > 0;
   };
-  const bool has_saves =
-      std::ranges::any_of(aliases_in(stored, kSavedEnding),
-                          [&](const std::string& hex) { return has_bytes(hex + kSavedEnding); });
-  return std::ranges::any_of(aliases_in(stored, ".json"), [&](const std::string& alias) {
-    return (has_saves || has_bytes(alias + kPatchEnding) || has_bytes(alias + kBundleEnding)) &&
+  const bool has_saves = std::ranges::any_of(list_saved_names(stored), has_bytes);
+  return std::ranges::any_of(list_aliases(stored), [&](const std::string& alias) {
+    const SetNames names(alias);
+    return (has_saves || has_bytes(names.patch) || has_bytes(names.bundle)) &&
            !sys::contains(applied, alias);
   });
 }
@@ -163,15 +151,16 @@ ChangeSet open_change_set(const site::PrivateDirectory& data,
               set.run_id);
   }
   set.claim = choose_claim(claims_of(run), alias, set.run_id);
+  const SetNames names(set.claim.alias);
   const auto changes = data.try_subdirectory(kChangesDirectory);
   const auto stored = changes ? changes->try_subdirectory(set.run_id) : std::nullopt;
-  if (!stored || (!sys::try_stat(stored->fd(), set.claim.alias + kPatchEnding) &&
+  if (!stored || (!sys::try_stat(stored->fd(), names.patch) &&
                   !sys::try_stat(stored->fd(), saved_name(set.claim.digest)))) {
     sys::fail("the change set of run {} is gone: it was {}", set.run_id,
               receipt::Records(data).of(set.run_id).dropped ? "dropped" : "pruned or removed");
   }
-  set.patch = open_claimed(*stored, set.claim.alias + kPatchEnding, set.claim.digest);
-  set.originals = stored->try_open_file(set.claim.alias + kOriginalsEnding, O_RDONLY);
+  set.patch = open_claimed(*stored, names.patch, set.claim.digest);
+  set.originals = stored->try_open_file(names.originals, O_RDONLY);
   if (set.claim.omitted > 0) {
     set.claim.omissions = Originals(set.originals.get()).list(kOmissions);
   }
@@ -182,7 +171,7 @@ ChangeSet open_change_set(const site::PrivateDirectory& data,
 sys::Fd open_bundle(const site::PrivateDirectory& data, const ChangeSet& set) {
   const auto& commits = set.claim.history.commits;
   return commits ? open_claimed(data.subdirectory(kChangesDirectory).subdirectory(set.run_id),
-                                set.claim.alias + kBundleEnding, commits->digest)
+                                SetNames(set.claim.alias).bundle, commits->digest)
                  : sys::Fd();
 }
 
@@ -215,8 +204,7 @@ sys::Fd open_host_directory(const ChangeSet& set) {
 
 void remove_changes_if_lost(const site::PrivateDirectory& data, const std::string& run_id) {
   const auto changes = data.try_subdirectory(kChangesDirectory);
-  if (!changes || !sys::try_stat(changes->fd(), run_id) ||
-      sys::try_stat(changes->fd(), sys::join_path(run_id, receipt::kSavedNote))) {
+  if (!changes || !sys::try_stat(changes->fd(), run_id) || receipt::has_saved(*changes, run_id)) {
     return;
   }
   const receipt::Snapshot journal(data);

@@ -32,7 +32,7 @@ class Taker {
     });
     drop_unchanged(pairs);
     drop_unpatchable(pairs);
-    drop_largest(pairs);
+    const uint64_t room = drop_largest(pairs);
     if (bounds_.is_live) {
       hold_still(pairs);
     }
@@ -42,7 +42,8 @@ class Taker {
     Taken taken{.digest = write_patch(pairs, files.patch),
                 .files = pairs.size(),
                 .omitted = omissions_.count(),
-                .secrets = secrets_in(pairs, secrets)};
+                .secrets = secrets_in(pairs, secrets),
+                .room = room};
     // Otherwise a path may hold a value, and the change set passes nowhere anyway.
     if (taken.secrets.empty()) {
       taken.protect = protect_unseen(baseline_, listing_, view_, pairs);
@@ -134,7 +135,8 @@ class Taker {
     });
   }
 
-  void drop_largest(std::vector<Pair>& pairs) {
+  // Gives the cost of those that stay.
+  uint64_t drop_largest(std::vector<Pair>& pairs) {
     const bool counts_old = bounds_.room != UINT64_MAX;
     const auto cost = [&](const Pair* pair) {
       const uint64_t old = pair->before != nullptr ? pair->before->size : 0;
@@ -146,7 +148,8 @@ class Taker {
       by_size.push_back(&pair);
     }
     std::ranges::stable_sort(by_size, {}, cost);
-    uint64_t bytes_left = std::min(bounds_.max_bytes, bounds_.room);
+    const uint64_t most = std::min(bounds_.max_bytes, bounds_.room);
+    uint64_t bytes_left = most;
     for (Pair* pair : by_size) {
       pair->dropped = cost(pair) > bytes_left;
       bytes_left -= pair->dropped ? 0 : cost(pair);
@@ -154,6 +157,7 @@ class Taker {
     std::erase_if(pairs, [&](const Pair& pair) {
       return omissions_.add_if(pair.dropped, pair.path(), "too large");
     });
+    return most - bytes_left;
   }
 
   [[nodiscard]] digest::Digest write_patch(const std::vector<Pair>& pairs, int patch) const {

@@ -59,10 +59,11 @@ void write_bundle(const Git& git, const MadeRepository& made, const std::vector<
 
 }  // namespace
 
-Bundled bundle_commits(const ViewRepositories& repositories, int bundle) {
+Bundled bundle_commits(const ViewRepositories& repositories, const Work& work, int bundle) {
   const MadeRepository& made = *repositories.main();
-  const LeftRepository left(repositories.program, repositories.view, made);
-  std::vector<Ref> refs = left.list_work();
+  const LeftRepository left(repositories.program, repositories.view, made,
+                            work ? Fifos::kRuledOut : Fifos::kUnknown);
+  std::vector<Ref> refs = work ? *work : left.list_work();
   Bundled bundled{.head = refs[0].id.empty() ? made.head : refs[0].id};
   const std::string old = as_lines(made.tips, "^");
   const Git git = left.for_objects();

@@ -40,7 +40,7 @@ void require_no_fifo(const std::string& directory) {
 }  // namespace
 
 LeftRepository::LeftRepository(std::string program, std::string worktree,
-                               const MadeRepository& made)
+                               const MadeRepository& made, Fifos fifos)
     : program_(std::move(program)), worktree_(std::move(worktree)), made_(made) {
   constexpr std::string_view kPointer = "gitdir: ";
   const std::string pointer = read_first_line(worktree_, ".git");
@@ -49,7 +49,9 @@ LeftRepository::LeftRepository(std::string program, std::string worktree,
   if (!exists(left_ + "/.")) {
     sys::fail("{} is gone", left_);
   }
-  require_no_fifo(left_);
+  if (fifos == Fifos::kUnknown) {
+    require_no_fifo(left_);
+  }
 }
 
 bool LeftRepository::is_linked_worktree() const {
@@ -128,17 +130,6 @@ Words LeftRepository::list_detached(const Git& git) const {
   return ids;
 }
 
-std::string LeftRepository::list_other_refs() const {
-  const Words known{"heads",    "tags",   "stash",     "remotes",
-                    "original", "bisect", "rewritten", "replace"};
-  std::string ids;
-  for (const Ref& ref :
-       parse_refs(for_refs().run({"for-each-ref", "--format=%(objectname) %(refname)"}))) {
-    ids += sys::contains(known, words_of(ref.name, '/').at(1)) ? "" : ref.id + "\n";
-  }
-  return ids;
-}
-
 std::map<std::string, std::string> LeftRepository::list_worktrees(
     const std::vector<Ref>& refs) const {
   std::map<std::string, std::string> worktrees;
@@ -157,7 +148,26 @@ std::map<std::string, std::string> LeftRepository::list_worktrees(
 
 std::vector<Ref> LeftRepository::list_work() const {
   const Git git = for_refs();
-  std::vector<Ref> refs = parse_refs(list_refs(git, {"refs/heads", "refs/tags", "refs/stash"}));
+  return complete_work(git, parse_refs(list_refs(git, {"refs/heads", "refs/tags", "refs/stash"})));
+}
+
+std::vector<Ref> LeftRepository::list_work(std::string& others) const {
+  const Words own{"heads", "tags", "stash"};
+  const Words copies{"remotes", "original", "bisect", "rewritten", "replace"};
+  const Git git = for_refs();
+  std::vector<Ref> work;
+  for (Ref& ref : parse_refs(list_refs(git, {"refs"}))) {
+    const Words parts = words_of(ref.name, '/');
+    if (parts.size() < 2 || sys::contains(own, parts[1])) {
+      work.push_back(std::move(ref));
+    } else if (!sys::contains(copies, parts[1])) {
+      others += ref.id + "\n";
+    }
+  }
+  return complete_work(git, std::move(work));
+}
+
+std::vector<Ref> LeftRepository::complete_work(const Git& git, std::vector<Ref> refs) const {
   const bool has_stash =
       std::erase_if(refs, [](const Ref& ref) { return ref.name == "refs/stash"; });
   std::erase_if(refs, [](const Ref& ref) {

@@ -9,10 +9,13 @@
 // ours, and so never reads that repository's config or hooks. This runs in a cell.
 namespace runwax::git {
 
+enum class Fifos : bool { kUnknown, kRuledOut };
+
 class LeftRepository {
  public:
   // `made` is how it began, and must outlive this.
-  LeftRepository(std::string program, std::string worktree, const MadeRepository& made);
+  LeftRepository(std::string program, std::string worktree, const MadeRepository& made,
+                 Fifos fifos = Fifos::kUnknown);
 
   // Has the index and the ignore rules.
   [[nodiscard]] Git for_files() const;
@@ -25,8 +28,9 @@ class LeftRepository {
 
   // HEAD first, then the branches, the tags, the stashes, and what was left on a detached HEAD.
   [[nodiscard]] std::vector<Ref> list_work() const;
-  // Lines with the ids of the refs that are neither those nor copies of others.
-  [[nodiscard]] std::string list_other_refs() const;
+  // The same, and adds to `others` a line with the id of each ref that is neither one of those nor
+  // a copy of another.
+  [[nodiscard]] std::vector<Ref> list_work(std::string& others) const;
   // The paths of its linked worktrees, each with its commit. `refs` are from `list_work`.
   [[nodiscard]] std::map<std::string, std::string> list_worktrees(
       const std::vector<Ref>& refs) const;
@@ -36,6 +40,7 @@ class LeftRepository {
  private:
   [[nodiscard]] std::string make_directory(const Words& alternates) const;
   [[nodiscard]] std::string make_directory_with(const Words& names) const;
+  [[nodiscard]] std::vector<Ref> complete_work(const Git& git, std::vector<Ref> refs) const;
   [[nodiscard]] Words list_detached(const Git& git) const;
 
   std::string program_;

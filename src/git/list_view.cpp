@@ -14,16 +14,17 @@ namespace {
 
 constexpr size_t kMaxRepositoriesListed = 1000;
 
-// git would wait at one for ever.
-bool has_fifo_for_rules(const std::string& view) {
+// git would wait at one for ever. `LeftRepository` looks through the main repository's .git.
+bool has_fifo_for_rules(const ViewRepositories& repositories) {
   std::error_code unread;
-  std::filesystem::recursive_directory_iterator at(view, unread);
+  std::filesystem::recursive_directory_iterator at(repositories.view, unread);
   for (; at != std::filesystem::end(at); at.increment(unread)) {
-    if (static_cast<size_t>(at.depth()) >= views::kMaxDepth) {
+    const auto name = at->path().filename();
+    if (static_cast<size_t>(at.depth()) >= views::kMaxDepth ||
+        (at.depth() == 0 && name == ".git" && repositories.main() != nullptr)) {
       at.disable_recursion_pending();
     }
-    if (const auto name = at->path().filename();
-        (name == ".gitignore" || name == ".gitattributes") && at->is_fifo(unread)) {
+    if ((name == ".gitignore" || name == ".gitattributes") && at->is_fifo(unread)) {
       return true;
     }
   }
@@ -45,17 +46,17 @@ class ViewLister {
   ViewLister(const ViewRepositories& repositories, const views::Baseline& baseline)
       : repositories_(repositories),
         baseline_(baseline),
-        is_safe_(!has_fifo_for_rules(repositories.view)) {
+        is_safe_(!has_fifo_for_rules(repositories)) {
     for (const MadeRepository& made : repositories.made) {
       old_tips_ += as_lines(made.tips, "^");
     }
   }
 
-  Listing run() {
+  ListedView run() {
     for (const MadeRepository& made : repositories_.made) {
       add_repository(made.path);
     }
-    return std::move(listing_);
+    return {std::move(listing_), std::move(work_)};
   }
 
  private:
@@ -75,9 +76,12 @@ class ViewLister {
             ? *known
             : MadeRepository{.path = path, .sha256 = repositories_.made.front().sha256};
     Words nested;
+    std::optional<LeftRepository> opened;
     const auto attempt = [&](const std::function<void(const LeftRepository&)>& step) {
       try {
-        step({repositories_.program, sys::join_path(repositories_.view, path), made});
+        step(opened ? *opened
+                    : opened.emplace(repositories_.program,
+                                     sys::join_path(repositories_.view, path), made));
         return true;
       } catch (const std::exception& error) {
         listing_.add(Mark::kDamaged, path);
@@ -222,16 +226,17 @@ class ViewLister {
       return;
     }
     const Git git = left.for_objects();
-    const std::vector<Ref> refs = left.list_work();
+    std::string others;
+    const std::vector<Ref> refs = left.list_work(others);
     std::string carried = old_tips_;
     if (made.path.empty()) {
+      work_ = refs;
       add_committed(
           list_changes_between(git, made.head, refs[0].id.empty() ? made.head : refs[0].id));
       if (!skipped_.empty() && !refs[0].id.empty()) {
         add_only_staged(left.for_files(), refs[0].id);
       }
     }
-    std::string others = left.list_other_refs();
     for (const Ref& ref : refs) {
       if (!ref.id.empty()) {
         (made.path.empty() ? carried.append("^") : others).append(ref.id + "\n");
@@ -303,11 +308,12 @@ class ViewLister {
   std::set<std::string> dirty_{repositories_.dirty_paths.begin(), repositories_.dirty_paths.end()};
   std::map<std::string, std::string> skipped_;  // as a sparse checkout does, each with its blob
   Listing listing_;
+  Work work_;
 };
 
 }  // namespace
 
-Listing list_view(const ViewRepositories& repositories, const views::Baseline& baseline) {
+ListedView list_view(const ViewRepositories& repositories, const views::Baseline& baseline) {
   return ViewLister(repositories, baseline).run();
 }
 

@@ -102,6 +102,10 @@ class Guard {
       require_unless_gone(::kill(-1, SIGKILL), "end the run's processes");
       return;
     }
+    if (order->kind == messages::Link::kLeaveIfAsked) {
+      leaves_if_asked_ = true;
+      return;
+    }
     if (order->kind == messages::Link::kRelease) {
       release();
     }
@@ -136,6 +140,9 @@ class Guard {
     signalfd_siginfo info{};
     sys::check(::read(signals, &info, sizeof info), "read a signal");
     const auto signal = static_cast<int>(info.ssi_signo);
+    if (leaves_if_asked_ && sys::contains(kStopRequests, signal)) {
+      leave(messages::kExitUnaccounted);
+    }
     // Whoever sent it: the kernel merges its own into one that the engine has passed on.
     const bool resized = signal == SIGWINCH && post_.terminal >= 0;
     if (resized) {
@@ -193,6 +200,7 @@ class Guard {
   bool released_ = false;
   bool sweeping_ = false;
   bool interrupted_ = false;
+  bool leaves_if_asked_ = false;
 };
 
 void await_partner(int partner) {

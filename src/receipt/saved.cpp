@@ -5,6 +5,8 @@
 namespace runwax::receipt {
 namespace {
 
+constexpr const char* kSavedNote = "saved.note";
+
 struct SavedNote {
   static constexpr int kVersion = 1;
 
@@ -33,6 +35,14 @@ std::vector<ChangeSummary> read_saved(const site::PrivateDirectory& data,
 void write_saved(const site::PrivateDirectory& run, const std::vector<ChangeSummary>& changes) {
   sys::replace_under_lock(run.fd(), kSavedNote, json::serialize(SavedNote{changes}), 0600,
                           sys::Durability::kSynced);
+}
+
+void remove_saved(const site::PrivateDirectory& run) {
+  ::unlinkat(run.fd(), kSavedNote, 0);
+}
+
+bool has_saved(const site::PrivateDirectory& changes, const std::string& run_id) {
+  return sys::try_stat(changes.fd(), run_id + "/" + kSavedNote).has_value();
 }
 
 }  // namespace runwax::receipt

@@ -16,8 +16,11 @@ constexpr sys::Clock::duration kMostBetweenSaves = 6s;
 
 }  // namespace
 
-Saver::Saver(changes::Collector& collector, const layout::Disk& disk, const cgroup::Cgroup& cgroup)
-    : collector_(collector), disk_(disk), cgroup_(cgroup), thread_([this] { keep_saving(); }) {}
+Saver::Saver(changes::Collector& collector, const layout::Disk& disk, const cgroup::Cgroup& cgroup,
+             changes::Collector::Tell tell)
+    : collector_(collector), disk_(disk), cgroup_(cgroup), tell_(std::move(tell)), thread_([this] {
+        keep_saving();
+      }) {}
 
 Saver::~Saver() {
   stopped_.raise();
@@ -36,7 +39,7 @@ void Saver::keep_saving() {
       const bool is_armed = disk_.arm(writes);
       const auto cpu_time = is_armed ? std::nullopt : cgroup_.usage().cpu_time;
       if (!cpu_time || cpu_time != cpu_time_saved) {
-        const bool is_saved = collector_.save();
+        const bool is_saved = collector_.save(tell_);
         cpu_time_saved = is_saved ? cpu_time : std::nullopt;
         waits_for_write = is_armed && is_saved;
       }

@@ -353,6 +353,15 @@ digest::Digest StreamPump::input_digest() {
   return shared_->input_hash.hasher.finish();
 }
 
+void StreamPump::say(const std::string& note) {
+  const Outlet& errors = shared_->outlets[shared_->outlets[1].to ? 1 : 0];
+  std::thread([to = sys::duplicate(errors.to.get()),
+               lines = as_lines(Masker(shared_->secrets).finish(note),
+                                static_cast<bool>(shared_->terminal))] {
+    write_fully(to.get(), lines);
+  }).detach();
+}
+
 void StreamPump::stop() {
   for (Outlet& outlet : shared_->outlets) {
     outlet.stop(shared_->counter);

@@ -22,6 +22,7 @@ namespace {
 using launch::Signal;
 
 constexpr std::chrono::seconds kTimeToClearUp{10};
+constexpr std::chrono::seconds kPauseForDisk{1};
 constexpr uint64_t kBytesWorthLastSave = uint64_t{32} << 20;
 
 // What must be opened while `create` is still there.
@@ -80,15 +81,10 @@ class Supervisor {
     const int exit_code = account(result, emptied);
     collector_.dismiss();
     clear_disk();
-    if (accounted_) {
-      ::unlinkat(handover_.container.entry().fd(), runtime::kSupervisorLock, 0);
+    if (!is_delivering_) {
+      end_container(exit_code, accounted_,
+                    result.breach ? sys::Clock::now() : watch_.end_of_time());
     }
-    is_delivering_ = true;
-    session_.deliver(note_, result.breach ? sys::Clock::now() : watch_.end_of_time());
-    if (refusal_) {
-      session_.tell(messages::Link::kRefuse, 0, refusal_->what());
-    }
-    session_.tell(messages::Link::kExit, exit_code);
     handover_.signer.stop();
     if (!emptied &&
         sys::first_readable({handles_.guard.get()}, sys::Clock::now() + kTimeToClearUp) < 0) {
@@ -149,10 +145,12 @@ class Supervisor {
   void attest_and_release() {
     try {
       attest();
+      is_attested_ = true;
       if (watch_.begin()) {
         session_.release(handover_.plan.stdin_strategy);
         if (collector_.has_views()) {
-          saver_.emplace(collector_, handover_.disk, handover_.cgroup);
+          saver_.emplace(collector_, handover_.disk, handover_.cgroup,
+                         [this](const std::string& note) { session_.pump().say(note); });
         }
       }
       return;
@@ -179,6 +177,41 @@ class Supervisor {
 
   void tell_user(std::string_view line) { note_.append(line).append("\n"); }
 
+  void end_container(int exit_code, bool is_cared_for, sys::Deadline deadline) {
+    if (is_cared_for) {
+      ::unlinkat(handover_.container.entry().fd(), runtime::kSupervisorLock, 0);
+    }
+    is_delivering_ = true;
+    session_.deliver(note_, deadline);
+    if (refusal_) {
+      session_.tell(messages::Link::kRefuse, 0, refusal_->what());
+    }
+    session_.tell(messages::Link::kExit, exit_code);
+  }
+
+  // The container waits with the work, so that it can still end well. Once it is stopped or its
+  // time is up, the work waits in this process alone, and the container can be deleted.
+  void wait_for_disk(const std::string& obstacle) {
+    if (!std::exchange(has_waited_, true)) {
+      session_.pump().say(
+          fmt::format("the run's changes cannot be stored yet: {}\nthey wait, even if the "
+                      "container is removed, "
+                      "until {} has room and can be written",
+                      obstacle, handover_.directories.data.path()));
+      session_.tell(messages::Link::kLeaveIfAsked);
+    }
+    const sys::Deadline end = watch_.end_of_time();
+    const bool guard_has_ended = sys::first_readable({is_delivering_ ? -1 : handles_.guard.get()},
+                                                     sys::Clock::now() + kPauseForDisk) >= 0;
+    if (!is_delivering_ && (guard_has_ended || (end && sys::Clock::now() >= *end))) {
+      end_container(messages::kExitUnaccounted, /*is_cared_for=*/true, sys::Clock::now());
+      handles_.lock.reset();
+    }
+    if (sys::stat_fd(open_run_.fd()).st_nlink == 0) {
+      sys::fail("the data directory has been removed");
+    }
+  }
+
   void clear_disk() {
     try {
       handover_.grants.clear();
@@ -192,8 +225,9 @@ class Supervisor {
   int account(const WatchResult& result, bool emptied) {
     int exit_code = messages::kExitUnaccounted;
     try {
-      exit_code =
-          stage() == receipt::Stage::kStarted ? sign_exit(result, emptied) : sign_refusal(result);
+      // The work is stored even if the journal cannot be read now.
+      exit_code = is_attested_ || stage() == receipt::Stage::kStarted ? sign_exit(result, emptied)
+                                                                      : sign_refusal(result);
       open_run_.close(handover_.directories.data);
       accounted_ = true;
     } catch (const std::exception& error) {
@@ -229,9 +263,11 @@ class Supervisor {
     // Whoever asked the run to stop may not wait for a large artefact.
     if (result.usage["disk"] > kBytesWorthLastSave &&
         (status().signal() || session_.interruption())) {
-      collector_.save();
+      collector_.save([](const std::string&) {});
     }
-    return collector_.store(stored, [&](const std::string& note) { tell_user(note); });
+    return collector_.store(
+        stored, [&](const std::string& note) { tell_user(note); },
+        [&](const std::string& obstacle) { wait_for_disk(obstacle); });
   }
 
   [[nodiscard]] receipt::Outcome outcome(const WatchResult& result, bool clean) const {
@@ -252,13 +288,13 @@ class Supervisor {
       tell_user("processes of the run did not end when they were killed");
     }
     receipt::Exit exit{.usage = result.usage, .lowered = result.lowered, .egress = traffic_};
-    const bool clean = store_changes(result, exit.changes) && emptied;
-    exit.outcome = outcome(result, clean);
     exit.process = handover_.process_digest.finish(session_.pump().input_digest());
     if (handover_.image_stamps.conclude_changed()) {
       tell_user("the image's files were changed from outside after they were measured");
       exit.image_changed = true;
     }
+    const bool clean = store_changes(result, exit.changes) && emptied;
+    exit.outcome = outcome(result, clean);
     receipt::append(handover_.directories, handover_.signer, handover_.expected_boundary.run, exit);
     collector_.keep_only(exit.changes);
     if (!clean) {
@@ -280,9 +316,11 @@ class Supervisor {
   std::optional<Saver> saver_;
   std::optional<ExecServer> exec_server_;
   std::optional<Refusal> refusal_;
+  bool is_attested_ = false;
   bool accounted_ = false;
   receipt::Traffic traffic_;
   std::string note_;  // for the run's stderr
+  bool has_waited_ = false;
   bool is_delivering_ = false;
 };
 

@@ -18,6 +18,7 @@ struct Reply {
 
   json::IfSet<Result> result;
   json::IfSet<std::string> error;
+  json::IfSet<int> code;  // the errno behind the error
 };
 
 // The parent's side. The child is killed when this goes.
@@ -34,16 +35,25 @@ class Helper {
     send_line(json::serialize(order) + '\n', fds);
   }
 
-  // Fails if the helper does, or if its reply is late, malformed, or too long to be stored.
+  // Fails as the helper's job did, with its errno. If the helper has ended, or its reply is late,
+  // malformed, or too long to be stored, the helper is lost too.
   template <typename Result>
   Result receive(std::chrono::milliseconds timeout, size_t max_bytes) {
+    is_lost_ = true;
     const auto reply = json::deserialize<Reply<Result>>("its reply", read_line(timeout, max_bytes));
     // Our escapes may be longer than those that it chose.
-    if (!reply.result || json::serialize(reply).size() > max_bytes) {
-      sys::fail("{}", sys::printable(reply.error.value_or("it does not reply as it should")));
+    is_lost_ = (!reply.result && !reply.error) || json::serialize(reply).size() > max_bytes;
+    if (is_lost_ || !reply.result) {
+      throw sys::Error(sys::printable(reply.error.value_or("it does not reply as it should")),
+                       reply.code.value_or(0));
     }
     return *reply.result;
   }
+
+  // Whether `receive` has something to go on by then. Unlike that, this never gives the helper up.
+  [[nodiscard]] bool replies_by(sys::Clock::time_point deadline) const;
+  // No reply of a lost helper could be matched with its order.
+  [[nodiscard]] bool is_lost() const { return is_lost_; }
 
   // Its first reply, `true`, says that it is in its cell.
   void await_ready();
@@ -56,6 +66,8 @@ class Helper {
 
   sys::Fd channel_;
   pid_t pid_ = -1;
+  std::string unread_;  // what came behind the last reply
+  bool is_lost_ = false;
 };
 
 // The helper's side.
@@ -68,6 +80,9 @@ void reply(Result result) {
 
 // Runs `body`, makes a reply of its failure, and gives the exit code.
 int reply_to_failure(const std::function<void()>& body);
+
+// Has `job` reply to each order, until the parent has gone. A job's failure is its reply.
+void serve(const std::function<void(const std::string& order, std::span<const sys::Fd> fds)>& job);
 
 // Runs `job` in a new cell, and gives the texts that it returns. The caller has one thread.
 std::vector<std::string> run_for_texts(const Cell& cell, std::vector<int> kept,

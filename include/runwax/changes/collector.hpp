@@ -19,24 +19,38 @@ class Collector {
   [[nodiscard]] bool has_views() const { return !views_.empty(); }
   void await_ready() { differ_.await_ready(); }
   // While the workload runs: the smallest changes, and the commits. False if that is worth another
-  // try.
-  bool save();
-  // Once nothing runs in the container. Durable on return. Where that fails, it says why and gives
-  // what was saved last. git's failure costs only the commits.
-  bool store(std::vector<receipt::ChangeSummary>& stored, const Tell& tell);
+  // try. Tells when saves have stopped, and when they go on.
+  bool save(const Tell& tell);
+
+  // Lets a moment pass. It is called for as long as the data directory cannot take the work.
+  using Wait = std::function<void(const std::string& obstacle)>;
+  // Once nothing runs in the container. Durable on return. If the differ fails, it says why and
+  // gives what was saved last. git's failure costs only the commits.
+  bool store(std::vector<receipt::ChangeSummary>& stored, const Tell& tell, const Wait& wait);
   // Once a receipt names these.
   void keep_only(const std::vector<receipt::ChangeSummary>& stored) { files_.keep_only(stored); }
   void dismiss();
 
  private:
-  receipt::ChangeSummary take(const RetainedView& view, Moment moment, const SetFiles& files,
-                              const Tell& tell);
+  std::optional<std::string> try_save_view(const RetainedView& view, const Tell& tell);
+  void save_view(const RetainedView& view, const Tell& tell);
+  void note_trouble(const std::string& trouble, bool is_certain, const Tell& tell);
+  std::optional<receipt::ChangeSummary> store_view(const RetainedView& view, const Tell& tell);
+  receipt::ChangeSummary take_last(const RetainedView& view, const SetFiles& files,
+                                   const Tell& tell);
+  void await_room(const std::string& obstacle, const Wait& wait);
+  [[nodiscard]] uint64_t least_room(const RetainedView& view) const;
 
   std::span<const RetainedView> views_;
   Secrets secrets_;
   RunFiles files_;
   Differ differ_;
-  std::map<std::pair<std::string, Moment>, GitHelper> git_helpers_;  // by alias
+  std::map<std::string, GitHelper> git_helpers_;  // both by alias
+  std::map<std::string, uint64_t> room_saved_;
+  sys::Deadline failing_since_;
+  int waits_between_tries_ = 0;
+  bool has_told_of_trouble_ = false;
+  std::set<std::string> without_git_;  // the aliases of which that has been told
 };
 
 }  // namespace runwax::changes

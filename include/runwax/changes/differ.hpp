@@ -18,25 +18,25 @@ class Differ {
   Differ(Inputs inputs, uint64_t max_bytes, Secrets secrets);
 
   void await_ready();
-  // As `take_changes`, with the smallest changes that fit if the disk fills up.
-  Taken take(int view, const TakeFiles& files);
-  // Of a view that the workload is still writing. A failure leaves `take` as it was.
-  Taken take_live(int view, const TakeFiles& files, uint64_t room);
+  // As `take_changes`, with the smallest changes that fit if the disk fills up. Fails with ENOSPC
+  // if those would be less than `least_room`.
+  Taken take(int view, const TakeFiles& files, uint64_t least_room);
+  // Of a view that the workload is still writing. Calls `overdue` if that takes too long.
+  Taken take_live(int view, const TakeFiles& files, uint64_t room,
+                  const std::function<void()>& overdue);
+  [[nodiscard]] bool has_ended() const { return processes_.empty(); }
   void dismiss() { processes_.clear(); }
 
  private:
   void serve() const;
-  struct Answer;
-  Answer ask(cell::Helper& process, int view, const TakeFiles& files,
-             const TakeBounds& bounds) const;
+  Taken ask(int view, const TakeFiles& files, const TakeBounds& bounds,
+            const std::function<void()>& overdue = {});
+  [[nodiscard]] std::chrono::seconds time_for(int view, const TakeBounds& bounds) const;
 
   Inputs inputs_;
   uint64_t max_bytes_;
   Secrets secrets_;
   std::list<cell::Helper> processes_;
 };
-
-// What a change set may take of the filesystem that holds this file, so that receipts still fit.
-uint64_t room_beside(int file);
 
 }  // namespace runwax::changes

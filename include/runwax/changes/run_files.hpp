@@ -25,16 +25,18 @@ class RunFiles {
 
   // What a change set may take.
   [[nodiscard]] uint64_t room() const;
-  // Copies the files, unless the last save is the same.
+  // Copies the files, unless the last save is the same. Empties the bundle, which is needed only
+  // once.
   void save(const std::string& host_directory, receipt::ChangeSummary set, const SetFiles& files);
 
   // Empty files for the change set of the run's end.
   SetFiles begin_last(const std::string& alias, const std::string& host_directory);
   receipt::ChangeSummary finish_last(receipt::ChangeSummary set, const SetFiles& files);
-  // Gives what was saved last.
-  std::optional<receipt::ChangeSummary> give_up_last(const std::string& alias);
+  void give_up_last(const std::string& alias);
+  // Marked as incomplete.
+  [[nodiscard]] std::optional<receipt::ChangeSummary> last_saved(const std::string& alias) const;
   // Removes the note, and each saved file that none of these needs.
-  void keep_only(const std::vector<receipt::ChangeSummary>& sets);
+  void keep_only(std::vector<receipt::ChangeSummary> sets);
 
  private:
   void prepare(const std::string& alias, const std::string& host_directory);

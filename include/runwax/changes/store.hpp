@@ -12,19 +12,9 @@
 #include "runwax/receipt/saved.hpp"
 #include "runwax/site/directories.hpp"
 
-// Change sets in the data directory: in changes/RUN, a file for each of the endings below, and
-// ALIAS.json for where it belongs.
+// Finds the change sets in the data directory, and removes them. For the verbs; set_files.hpp has
+// the names of their files.
 namespace runwax::changes {
-
-inline constexpr const char* kPatchEnding = ".patch";
-inline constexpr const char* kOriginalsEnding = ".originals";
-inline constexpr const char* kBundleEnding = ".bundle";
-inline constexpr int kChangeSetVersion = 1;
-// A patch or a bundle that was saved while the run went on is named by its digest.
-inline constexpr const char* kSavedEnding = ".saved";
-inline std::string saved_name(const digest::Digest& digest) {
-  return digest.hex() + kSavedEnding;
-}
 
 // What the receipts of a run say of one change set.
 struct Claim {

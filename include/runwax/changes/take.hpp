@@ -38,6 +38,7 @@ struct Taken {
   std::vector<std::string> secrets;  // in a changed file or its path, before or after
   std::vector<std::string> protect;  // additions to the protected paths
   bool has_originals = true;
+  uint64_t room = 0;  // how much of `TakeBounds::room` it takes
 };
 
 // Writes the patch from the baseline to the view, in which nothing is trusted. Where not all

@@ -5,6 +5,7 @@
 
 #include "runwax/git/listing.hpp"
 #include "runwax/git/made_repository.hpp"
+#include "runwax/git/survey.hpp"
 
 // Asks git what a workload left in a view. This runs in a cell that has the view, and the objects
 // that it began with, where the workload had them.
@@ -25,8 +26,15 @@ struct ViewRepositories {
   Words dirty_paths;  // those that differed from the base commit
 };
 
-// A repository at which git fails is marked so.
-Listing list_view(const ViewRepositories& repositories, const views::Baseline& baseline);
+// The refs of the main repository that lead to work, if git could list them.
+using Work = std::optional<std::vector<Ref>>;
+
+struct ListedView {
+  Listing listing;  // a repository at which git fails is marked so
+  Work work;
+};
+
+ListedView list_view(const ViewRepositories& repositories, const views::Baseline& baseline);
 
 struct Bundled {
   std::string head;
@@ -39,6 +47,7 @@ struct Bundled {
 };
 
 // Of the main repository. Writes nothing if the workload made no commit.
-Bundled bundle_commits(const ViewRepositories& repositories, int bundle);
+// `work` is from the listing just before, if there was one.
+Bundled bundle_commits(const ViewRepositories& repositories, const Work& work, int bundle);
 
 }  // namespace runwax::git

@@ -25,6 +25,7 @@ enum class Link : uint32_t {
   kRefuse = 8,  // text: what `start` or `exec` fails with
   kExit = 9,    // value: the guard's exit code
   kKillAll = 12,
+  kLeaveIfAsked = 20,  // the workload has ended, and a signal to stop now ends the guard
 
   // Between `exec` and the supervisor.
   kBoundary = 10,  // see `Boundary`

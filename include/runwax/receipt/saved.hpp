@@ -10,12 +10,14 @@
 namespace runwax::receipt {
 
 inline constexpr const char* kChangesDirectory = "changes";
-inline constexpr const char* kSavedNote = "saved.note";
 
 // Each is marked as incomplete. Empty if the run has no such note.
 std::vector<ChangeSummary> read_saved(const site::PrivateDirectory& data,
                                       const std::string& run_id);
 // Durable on return.
 void write_saved(const site::PrivateDirectory& run, const std::vector<ChangeSummary>& changes);
+void remove_saved(const site::PrivateDirectory& run);
+// `changes` is the directory of all runs' change sets.
+bool has_saved(const site::PrivateDirectory& changes, const std::string& run_id);
 
 }  // namespace runwax::receipt

@@ -62,6 +62,9 @@ class StreamPump {
   // Of all that the engine has sent to stdin. For one call, once nothing is left to read it.
   [[nodiscard]] digest::Digest input_digest();
 
+  // Before `deliver`, from any thread: writes the lines of `note` as stderr, and does not wait.
+  void say(const std::string& note);
+
   // Takes and counts the output that is there now, and no more.
   void stop();
   // After `stop`: writes what is left, and then the lines of `note` as stderr. Closes the streams.

@@ -6,6 +6,7 @@ import os
 import pytest
 
 from harness import execute, wait_until
+from planned.changes.saves import await_saved, saved
 from planned.checkout import Checkout
 from planned.workspace import Workspace, tree_at
 from released.mishaps import kill_supervisor
@@ -26,16 +27,6 @@ def workspace(runtime, bundle):
 def start(workspace, script):
     bundle = workspace.prepare(f"set -e; {script}; exec sleep 999")
     return workspace.runtime.start(bundle, env=getattr(workspace, "env", None))
-
-
-def saved(workspace):
-    result = workspace.call("diff", "last", "--json", check=False)
-    return json.loads(result.stdout) if result.code == 0 else {"files": [], "commits": None}
-
-
-def await_saved(workspace, *paths):
-    wait_until(lambda: [file["path"] for file in saved(workspace)["files"]] == list(paths),
-               f"a save of {paths}")
 
 
 def test_a_lost_run_has_its_edits_and_its_commits(checkout):
@@ -90,20 +81,6 @@ def test_a_saved_secret_is_not_shown(workspace):
     workspace.runtime.start(workspace.prepare("echo $KEY > file; sleep 999", plan_secrets="key"))
     wait_until(lambda: saved(workspace).get("secrets"), "a save")
     assert "secret key" in workspace.failure("diff", "last")
-
-
-def test_work_waits_for_a_key_that_is_mended(workspace):
-    container = start(workspace, "trap 'echo last > file; exit 0' TERM; echo ready; "
-                                 "while :; do sleep 0.05; done")
-    wait_until(lambda: "ready" in container.stdout, "the workload")
-    (workspace.config / "signing.key").chmod(0o640)
-    workspace.runtime.call("kill", container.id, "TERM")
-    assert container.wait() == 125
-    workspace.runtime.call("delete", container.id, check=False)
-    workspace.call("prune", "--older-than", "0s", "--unapplied", check=False)
-    (workspace.config / "signing.key").chmod(0o600)
-    workspace.call("apply", "last", "--allow-failure")
-    assert (workspace.project / "file").read_text() == "last\n"
 
 
 def test_a_nearly_full_disk_takes_the_edit_and_counts_the_artefact(workspace):

@@ -287,12 +287,12 @@ def test_a_run_whose_last_receipt_cannot_be_signed_fails_and_is_lost(site, job):
     assert site.events() == ["start", "lost"]
 
 
-def test_a_failed_clean_up_fails_a_run_that_exited_well(site, job):
+def test_a_run_waits_for_a_data_directory_that_is_read_only(site, job):
     site.add_path("work", source=site.project, access=["retain"])
     container = site.create(job.annotate(plan(grant_work="retain")).sh("echo x >/work/new"))
     (site.data / "changes").mkdir(mode=0o700, exist_ok=True)
     execute("mount", "--bind", "-o", "ro", site.data / "changes", site.data / "changes")
-    assert container.start().wait() == 125
-    assert "changes could not be stored" in container.stderr
-    assert site.last("exit")["outcome"] == {
-        "cause": "cleanup_failed", "exit_code": 0, "signal": None, "limits_hit": []}
+    container.start()
+    wait_until(lambda: "read-only file system" in container.stderr)
+    execute("mount", "-o", "remount,bind,rw", site.data / "changes")
+    assert container.wait() == 0 and site.last("exit")["changes"][0]["files"] == 1

@@ -1,8 +1,10 @@
 """A disk has no room, then one block or inode, then two, and so on until the work succeeds."""
 
+import contextlib
 import itertools
 import json
 import os
+import threading
 
 import pytest
 
@@ -54,12 +56,25 @@ def run_with_room(witnessed, disk, room, unit, moment):
         if moment == "start" and stop.call == ("start", "set_tid_address", 1):
             fill()
 
+    def relieve_if_the_run_waits():
+        errors = witnessed.runtime.directory / "trial.err"
+        while not has_ended.wait(0.02):
+            with contextlib.suppress(FileNotFoundError):
+                if "cannot be stored yet" in errors.read_text():
+                    disk.relieve()
+
+    (witnessed.runtime.directory / "trial.err").unlink()
+    has_ended = threading.Event()
+    operator = threading.Thread(target=relieve_if_the_run_waits)
+    operator.start()
     if moment == "create":
         fill()
     try:
         return witnessed.attempt(["set_tid_address"], fill_as_start_begins,
                                  before_exit=fill if moment == "exit" else lambda: None)
     finally:
+        has_ended.set()
+        operator.join()
         disk.relieve()
 
 
@@ -81,6 +96,8 @@ def test_a_run_is_refused_or_correct(request, bundle, internet, caller, director
             trial = run_with_room(witnessed, disk, room, unit, moment)
             verdict = witnessed.judge(trial)
             assert_nothing_lost(before, witnessed.data)
+            if verdict == "whole" and CAUSE in trial.message:
+                troubled.add(moment)
             if verdict == "whole":
                 break
             assert CAUSE in trial.message and room < MOST_ROOM, (moment, room, trial.message)
