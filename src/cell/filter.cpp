@@ -95,7 +95,7 @@ void load_filter(const Cell& cell, Namespaces namespaces) {
       allow("socket", {is(0, family)});
     }
     allow("socket", {is(0, AF_NETLINK), is(2, NETLINK_ROUTE)});
-    for (const int request : {FIONREAD, SIOCGIFINDEX}) {
+    for (const int request : {FIONREAD, TIOCOUTQ, SIOCGIFINDEX}) {
       allow("ioctl", {is(1, request)});
     }
   }

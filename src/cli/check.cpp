@@ -212,6 +212,9 @@ void add_plan_rows(const plan::Plan& plan, std::vector<std::vector<std::string>>
                                          policy::access_name(grant.access), grant.target)});
   }
   rows.push_back({"egress", sys::listed(policy::names_of(plan.egress))});
+  for (const plan::PublishedPort& port : plan.publish) {
+    rows.push_back({"publish", port.describe()});
+  }
   rows.push_back({"secrets", sys::listed(policy::names_of(plan.secrets))});
 }
 

@@ -2,6 +2,9 @@
 
 #include <netinet/in.h>
 
+#include <algorithm>
+#include <set>
+
 #include "runwax/sys/error.hpp"
 
 namespace runwax::egress {
@@ -13,6 +16,10 @@ constexpr uint32_t kBlockSize = uint32_t{1} << kAliasBlockBits;
 static_assert((policy::kMaxEgressRules + 1) * kBlockSize <= uint32_t{1} << 22,
               "the blocks must fit into 127.64.0.0/10");
 
+uint32_t block_of(uint32_t alias) {
+  return alias & ~(kBlockSize - 1);
+}
+
 bool rule_covers(const EgressRule& rule, std::string_view name) {
   if (rule.kind != EgressRule::Kind::kSuffix) {
     return name == rule.host;
@@ -23,26 +30,49 @@ bool rule_covers(const EgressRule& rule, std::string_view name) {
 
 }  // namespace
 
-Allowlist::Allowlist(std::vector<EgressRule> rules) : rules_(std::move(rules)) {
-  if (rules_.size() > policy::kMaxEgressRules) {
-    sys::fail("there are more than the limit of {} egress rules", policy::kMaxEgressRules);
-  }
-  for (const EgressRule& rule : rules_) {
-    const bool is_suffix = rule.kind == EgressRule::Kind::kSuffix;
-    if (is_suffix ? !suffixes_.contains(rule.host) : !aliases_.contains(rule.host)) {
-      add_host(rule);
-    }
+Allowlist::Allowlist(const std::vector<EgressRule>& rules) {
+  for (const EgressRule& rule : rules) {
+    std::ranges::copy(add(rule), std::back_inserter(endpoints_));
   }
 }
 
-void Allowlist::add_host(const EgressRule& rule) {
+std::vector<AllowedEndpoint> Allowlist::add(const EgressRule& rule) {
+  if (rules_.size() == policy::kMaxEgressRules) {
+    sys::fail("there are more than the limit of {} egress rules", policy::kMaxEgressRules);
+  }
+  std::vector<AllowedEndpoint> opened = known_places(rules_.emplace_back(rule));
+  const bool is_suffix = rule.kind == EgressRule::Kind::kSuffix;
+  if (is_suffix ? !suffixes_.contains(rule.host) : !aliases_.contains(rule.host)) {
+    std::ranges::copy(add_host(rule), std::back_inserter(opened));
+  }
+  return opened;
+}
+
+std::vector<AllowedEndpoint> Allowlist::known_places(const EgressRule& rule) const {
+  std::vector<AllowedEndpoint> places;
+  std::set<uint32_t> whole_blocks;
+  for (const auto& [suffix, block] : suffixes_) {
+    if (rule_covers(rule, "*." + suffix)) {
+      whole_blocks.insert(block_of(block.first));
+      places.push_back({{Address::from_ipv4(block_of(block.first)), rule.port}, /*is_block=*/true});
+    }
+  }
+  for (const auto& [name, alias] : aliases_) {
+    if (rule_covers(rule, name) && !whole_blocks.contains(block_of(alias.ipv4()))) {
+      places.push_back({{alias, rule.port}});
+    }
+  }
+  return places;
+}
+
+std::vector<AllowedEndpoint> Allowlist::add_host(const EgressRule& rule) {
   // The first block is the resolver's. Some programs take an address that ends in 0 for a network.
   const uint32_t first = kResolverAddress + ++blocks_ * kBlockSize;
   AllowedEndpoint endpoint{{Address::from_ipv4(first)}};
   std::string example = rule.host;
   if (rule.kind == EgressRule::Kind::kSuffix) {
     suffixes_[rule.host] = {first};
-    endpoint = {{Address::from_ipv4(first & ~(kBlockSize - 1))}, /*is_block=*/true};
+    endpoint = {{Address::from_ipv4(block_of(first))}, /*is_block=*/true};
     example = "*." + rule.host;
   } else if (rule.kind == EgressRule::Kind::kAddress) {
     endpoint.place.address = assign(rule.host, Address::parse(rule.host).value());
@@ -52,12 +82,14 @@ void Allowlist::add_host(const EgressRule& rule) {
   } else {
     assign(rule.host, endpoint.place.address);
   }
+  std::vector<AllowedEndpoint> opened;
   for (const EgressRule& other : rules_) {
     if (rule_covers(other, example)) {
       endpoint.place.port = other.port;
-      endpoints_.push_back(endpoint);
+      opened.push_back(endpoint);
     }
   }
+  return opened;
 }
 
 Address Allowlist::assign(const std::string& name, const Address& alias) {

@@ -1,7 +1,10 @@
 #include "runwax/egress/connection.hpp"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 
 #include <algorithm>
 
@@ -12,10 +15,27 @@ namespace runwax::egress {
 namespace {
 
 constexpr std::chrono::seconds kConnectTimeout{30};
+constexpr int kReadsInTurn = 256;
+// Either side may reset a connection while a few bytes are under way, such as TLS's farewell.
+constexpr uint64_t kBytesWorthTelling = uint64_t{16} << 10;
 
 bool has_condition(int socket, short condition) {
   pollfd state{socket, condition, 0};
   return ::poll(&state, 1, 0) > 0 && (state.revents & condition) != 0;
+}
+
+// By a reset, or since its peer has taken all and closed too.
+bool is_closed(int socket) {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  return ::getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &size) < 0 ||
+         info.tcpi_state == TCP_CLOSE;
+}
+
+// In one of the socket's two queues, which `request` names.
+uint64_t queued_bytes(const sys::Fd& socket, unsigned long request) {
+  int bytes = 0;
+  return socket && ::ioctl(socket.get(), request, &bytes) == 0 ? static_cast<uint64_t>(bytes) : 0;
 }
 
 }  // namespace
@@ -36,12 +56,28 @@ Connection::Connection(RelayContext& context, uint64_t id, sys::Fd inside, std::
       id_(id),
       inside_(std::move(inside)),
       name_(std::move(name)),
-      rule_(rule),
+      rule_(&rule),
+      port_(rule.port),
       deadline_(Clock::now() + kConnectTimeout),
       screen_(name_),
       outbound_(context.buffers, &screen_),
       inbound_(context.buffers) {
   context_.watch(inside_.get(), id_);
+}
+
+Connection::Connection(RelayContext& context, uint64_t id, sys::Fd outside, uint16_t port)
+    : context_(context),
+      id_(id),
+      outside_(std::move(outside)),
+      port_(port),
+      stage_(Stage::kDialing),
+      deadline_(Clock::now() + kConnectTimeout),
+      dial_(Dial({Address::from_ipv4(INADDR_LOOPBACK), Address::parse("::1").value()}, port)),
+      screen_(name_),
+      outbound_(context.buffers),
+      inbound_(context.buffers) {
+  tune_socket(outside_.get());
+  context_.watch(outside_.get(), id_);
 }
 
 // The way out is made without waiting for the workload's first bytes, since with some protocols
@@ -84,12 +120,12 @@ void Connection::screen_opening() {
 void Connection::resolve() {
   const auto& proxy = context_.settings.proxy;
   const auto literal = Address::parse(name_);
-  if (proxy && proxy->resolves_names && !literal && !rule_.may_be_private) {
-    tunnel_place_ = fmt::format("{}:{}", name_, rule_.port);
+  if (proxy && proxy->resolves_names && !literal && !rule_->may_be_private) {
+    tunnel_place_ = fmt::format("{}:{}", name_, port_);
     stage_ = Stage::kFindingProxy;
     return;
   }
-  const bool is_chosen = rule_.kind == policy::EgressRule::Kind::kSuffix;
+  const bool is_chosen = rule_->kind == policy::EgressRule::Kind::kSuffix;
   const Answer* found =
       literal ? nullptr : context_.lookups.find({name_, /*is_complete=*/is_chosen}, id_);
   if (!literal && found == nullptr) {
@@ -102,7 +138,7 @@ void Connection::resolve() {
   if (addresses.empty()) {
     return fail();
   }
-  if (!literal && !rule_.may_be_private) {
+  if (!literal && !rule_->may_be_private) {
     std::erase_if(addresses, is_private);
   }
   if (addresses.empty()) {
@@ -111,11 +147,11 @@ void Connection::resolve() {
   if (proxy && std::none_of(addresses.begin(), addresses.end(), is_private)) {
     // What this host can route says nothing of the proxy, and every proxy has IPv4.
     std::stable_partition(addresses.begin(), addresses.end(), std::mem_fn(&Address::is_ipv4));
-    tunnel_place_ = Endpoint{addresses.front(), rule_.port}.text();
+    tunnel_place_ = Endpoint{addresses.front(), port_}.text();
     stage_ = Stage::kFindingProxy;
     return;
   }
-  dial_.emplace(addresses, rule_.port);
+  dial_.emplace(addresses, port_);
   stage_ = Stage::kDialing;
 }
 
@@ -128,8 +164,9 @@ void Connection::find_proxy() {
 }
 
 void Connection::dial() {
-  outside_ = dial_->advance([&](int socket) { context_.watch(socket, id_); });
-  if (!outside_) {
+  sys::Fd& far_end = rule_ != nullptr ? outside_ : inside_;
+  far_end = dial_->advance([&](int socket) { context_.watch(socket, id_); });
+  if (!far_end) {
     return;
   }
   dial_.reset();
@@ -141,7 +178,8 @@ void Connection::dial() {
 }
 
 void Connection::open() {
-  traffic_ = &context_.ledger.reached(name_, rule_);
+  traffic_ =
+      rule_ != nullptr ? &context_.ledger.reached(name_, *rule_) : &context_.ledger.served(port_);
   ++traffic_->connections;
   stage_ = Stage::kOpen;
   if (!inside_) {
@@ -151,7 +189,7 @@ void Connection::open() {
 
 // A flow whose sink has failed stops, and the other still passes on what that peer had sent: a
 // server may answer and close while a request is being written.
-void Connection::relay() {
+void Connection::pump_both_ways() {
   const auto pump = [](Flow& flow, const Flow& reverse, int source, int sink, uint64_t& moved) {
     if (!flow.is_over()) {
       flow.pump(source, sink, moved);
@@ -161,18 +199,37 @@ void Connection::relay() {
       }
     }
   };
+  pump(outbound_, inbound_, inside_.get(), outside_.get(), traffic_->bytes_sent);
+  if (!is_draining_) {
+    return pump(inbound_, outbound_, outside_.get(), inside_.get(), traffic_->bytes_received);
+  }
+  // A byte for the workload's closed socket would reset it, with all that it still holds. But a
+  // server may not read on until its answers are taken.
+  std::string& scratch = context_.buffers.scratch;
+  for (int reads = 0;
+       reads < kReadsInTurn && ::recv(outside_.get(), scratch.data(), scratch.size(), 0) > 0;
+       ++reads) {
+  }
+}
+
+void Connection::relay() {
   const uint64_t moved_before = traffic_->bytes_sent + traffic_->bytes_received;
   screen_.hear(inbound_.first_bytes());
   if (const auto time = screen_.doubt_ends(); time && *time <= Clock::now()) {
     screen_.end_doubt();
   }
-  pump(outbound_, inbound_, inside_.get(), outside_.get(), traffic_->bytes_sent);
-  pump(inbound_, outbound_, outside_.get(), inside_.get(), traffic_->bytes_received);
+  pump_both_ways();
   if (traffic_->bytes_sent + traffic_->bytes_received != moved_before) {
     context_.clock.note_traffic();
   }
+  if (outbound_.source_failed() ||
+      (inbound_.state() == Flow::State::kCut && !inbound_.source_failed())) {
+    note_cut(kBytesWorthTelling);
+  }
   if (const auto& objection = screen_.objection()) {
     refuse(objection->name, objection->reason);
+  } else if (is_draining_) {
+    end_if_drained();
   } else if (outbound_.state() == Flow::State::kEnded && inbound_.state() == Flow::State::kEnded) {
     stage_ = Stage::kOver;
   } else if (outbound_.source_failed() || inbound_.source_failed() ||
@@ -181,8 +238,28 @@ void Connection::relay() {
   }
 }
 
+void Connection::end_if_drained() {
+  if (is_closed(outside_.get())) {
+    note_cut(kBytesWorthTelling);
+    abort();
+  } else if (!is_sending() && outbound_.state() == Flow::State::kEnded &&
+             inbound_.state() == Flow::State::kEnded) {
+    stage_ = Stage::kOver;
+  } else if (!is_sending()) {
+    abort();
+  }
+}
+
+void Connection::note_cut(uint64_t least_bytes) {
+  if (!is_cut_ && stage_ == Stage::kOpen && undelivered() >= least_bytes) {
+    is_cut_ = true;
+    traffic_->cut = traffic_->cut.value_or(0) + 1;
+  }
+}
+
 void Connection::note_errors() {
   if (stage_ == Stage::kOpen && has_condition(inside_.get(), POLLERR)) {
+    note_cut(kBytesWorthTelling);
     inbound_.cut();
   }
   if (stage_ == Stage::kOpen && has_condition(outside_.get(), POLLERR)) {
@@ -190,8 +267,39 @@ void Connection::note_errors() {
   }
 }
 
+// The stream's end counts as a byte in the queue.
+uint64_t Connection::unacknowledged() const {
+  const uint64_t queued = stage_ == Stage::kOpen ? queued_bytes(outside_, TIOCOUTQ) : 0;
+  const bool is_shut =
+      outbound_.state() == Flow::State::kEnded && inbound_.state() != Flow::State::kCut;
+  return is_shut && queued > 0 ? queued - 1 : queued;
+}
+
+uint64_t Connection::undelivered() const {
+  return queued_bytes(inside_, FIONREAD) + outbound_.in_transit() + unacknowledged();
+}
+
+bool Connection::is_sending() const {
+  return !is_over() && (!outbound_.is_over() || unacknowledged() > 0);
+}
+
+void Connection::add_to(Backlog& backlog) const {
+  if (is_sending()) {
+    ++backlog.connections;
+    backlog.bytes += undelivered();
+    backlog.bytes_sent += traffic_ != nullptr ? traffic_->bytes_sent : 0;
+  }
+}
+
+void Connection::begin_drain() {
+  is_draining_ = true;
+  // Its pipe and its turns are of no more use. A flow that has ended or failed stays so.
+  inbound_.stop();
+}
+
 void Connection::abandon() {
   if (is_sending()) {
+    note_cut(1);
     fail();
   }
 }
@@ -207,7 +315,7 @@ std::optional<Clock::time_point> Connection::wake_time() const {
 }
 
 void Connection::refuse(std::string_view name, std::string_view why) {
-  context_.ledger.refused(name, rule_.port, why);
+  context_.ledger.refused(name, port_, why);
   abort();
 }
 
@@ -217,16 +325,16 @@ void Connection::refuse_opening(std::string_view name, std::string_view why) {
   if (!has_set_out_) {
     return refuse(name, why);
   }
-  context_.ledger.refused(name, rule_.port, why);
+  context_.ledger.refused(name, port_, why);
   reset_on_close(inside_.get());
   inside_.reset();
 }
 
 void Connection::fail() {
   if (stage_ == Stage::kResolving) {
-    context_.ledger.failed(name_, rule_.port, reason::kUnresolved);
-  } else if (stage_ < Stage::kOpen) {
-    context_.ledger.failed(name_, rule_.port,
+    context_.ledger.failed(name_, port_, reason::kUnresolved);
+  } else if (stage_ < Stage::kOpen && rule_ != nullptr) {
+    context_.ledger.failed(name_, port_,
                            tunnel_place_.empty() ? reason::kUnreachable : reason::kProxy);
   }
   abort();

@@ -5,6 +5,7 @@
 #include <netinet/tcp.h>
 #include <sched.h>
 
+#include <algorithm>
 #include <future>
 
 #include "runwax/egress/dial.hpp"
@@ -62,33 +63,47 @@ sys::Fd watch_rebuffs() {
   return socket;
 }
 
-Entrance furnish_namespace(const std::vector<AllowedEndpoint>& endpoints) {
-  const Address resolver = Address::from_ipv4(kResolverAddress);
-  // With 127.0.0.1 alone, glibc's AI_ADDRCONFIG takes the host to have no IPv4.
-  add_loopback_address(resolver);
-  bool has_ipv6 = false;
+void add_addresses(const std::vector<AllowedEndpoint>& endpoints) {
   for (const AllowedEndpoint& endpoint : endpoints) {
-    has_ipv6 = has_ipv6 || !endpoint.place.address.is_ipv4();
     if (!endpoint.place.address.is_loopback()) {
       add_loopback_address(endpoint.place.address);
     }
   }
-  Entrance entrance{.resolver = bind_entrance(resolver, SOCK_DGRAM), .rebuffs = watch_rebuffs()};
-  entrance.listeners.push_back(listen_at_entrance(Address::from_ipv4(INADDR_ANY)));
-  if (has_ipv6) {
-    entrance.listeners.push_back(listen_at_entrance(Address{}));
+}
+
+Entrance furnish_namespace(const Address& nameserver,
+                           const std::vector<AllowedEndpoint>& endpoints) {
+  // With 127.0.0.1 alone, glibc's AI_ADDRCONFIG takes the host to have no IPv4.
+  add_loopback_address(Address::from_ipv4(kResolverAddress));
+  Entrance entrance{.resolver = bind_entrance(nameserver, SOCK_DGRAM), .rebuffs = watch_rebuffs()};
+  entrance.listeners.push_back({listen_at_entrance(Address::from_ipv4(INADDR_ANY))});
+  try {
+    entrance.listeners.push_back({listen_at_entrance(Address{})});
+  } catch (const sys::Error&) {
+    // It is there for a rule that comes later, and a kernel may lack IPv6.
+    if (!std::ranges::all_of(endpoints,
+                             [](const auto& one) { return one.place.address.is_ipv4(); })) {
+      throw;
+    }
   }
-  redirect_to_entrance(endpoints);
+  add_addresses(endpoints);
+  redirect_to_entrance(nameserver, endpoints);
   return entrance;
 }
 
 }  // namespace
 
-Entrance make_entrance(int network_namespace, const std::vector<AllowedEndpoint>& endpoints) {
+void widen_entrance(const std::vector<AllowedEndpoint>& endpoints) {
+  add_addresses(endpoints);
+  redirect_to_entrance(std::nullopt, endpoints);
+}
+
+Entrance make_entrance(int network_namespace, const Address& nameserver,
+                       const std::vector<AllowedEndpoint>& endpoints) {
   // Without privilege there is no way back out, so a thread goes in and ends there.
   const auto inside = [&] {
     sys::check(::setns(network_namespace, CLONE_NEWNET), "enter the run's network namespace");
-    return furnish_namespace(endpoints);
+    return furnish_namespace(nameserver, endpoints);
   };
   return std::async(std::launch::async, inside).get();
 }

@@ -72,6 +72,13 @@ void Flow::cut() {
   }
 }
 
+void Flow::stop() {
+  if (!is_over()) {
+    state_ = State::kEnded;
+    return_pipe();
+  }
+}
+
 Flow::State Flow::step(int source, int sink, uint64_t& moved) {
   if (screen_ != nullptr && !screen_->is_done()) {
     return screen_->cleared().empty() ? fill_screen(source) : drain_screen(sink, moved);

@@ -47,6 +47,14 @@ receipt::Traffic Ledger::traffic() const {
   for (const auto& [place, entry] : reached_) {
     all.reached.push_back(entry);
   }
+  std::vector<receipt::Traffic::Served> served;
+  served.reserve(served_.size());
+  for (const auto& [port, entry] : served_) {
+    served.push_back({port, entry.connections, entry.bytes_sent, entry.bytes_received, entry.cut});
+  }
+  if (!served.empty()) {
+    all.served = std::move(served);
+  }
   return all;
 }
 

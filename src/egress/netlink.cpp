@@ -185,13 +185,16 @@ void add_loopback_address(const Address& address) {
   requests.send();
 }
 
-void redirect_to_entrance(const std::vector<AllowedEndpoint>& endpoints) {
+void redirect_to_entrance(const std::optional<Address>& nameserver,
+                          const std::vector<AllowedEndpoint>& endpoints) {
   Requests requests(NETLINK_NETFILTER,
                     "redirect the allowed ports, which needs the kernel's nftables with NAT "
                     "(modules nft_chain_nat and nft_nat)");
   add_batch_mark(requests, NFNL_MSG_BATCH_BEGIN);
-  add_nat_chain(requests);
-  add_redirection(requests, {{Address::from_ipv4(kResolverAddress), NS_DEFAULTPORT}}, IPPROTO_UDP);
+  if (nameserver) {
+    add_nat_chain(requests);
+    add_redirection(requests, {{*nameserver, NS_DEFAULTPORT}}, IPPROTO_UDP);
+  }
   size_t count = 0;
   for (const AllowedEndpoint& endpoint : endpoints) {
     if (++count % kRulesInBatch == 0) {

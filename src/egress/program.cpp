@@ -1,3 +1,5 @@
+#include <sched.h>
+
 #include <csignal>
 
 #include "runwax/cell/cell.hpp"
@@ -22,8 +24,8 @@ constexpr std::string_view kPlacesForLookups =
     "/var/lib/sss/pipes /var/lib/libvirt/dnsmasq";
 
 // The parent writes its next line only after our reply.
-template <typename Order>
-Order read_order() {
+template <typename Kind>
+Kind read_order() {
   std::string line;
   std::array<char, 4096> piece{};
   while (!line.ends_with('\n')) {
@@ -34,7 +36,7 @@ Order read_order() {
     }
     line.append(piece.data(), static_cast<size_t>(size));
   }
-  return json::deserialize<Order>("the order", line);
+  return json::deserialize<Kind>("the order", line);
 }
 
 // Adds the directory of each file that a chain of symlinks leads to.
@@ -52,11 +54,15 @@ void add_link_targets(std::string path, std::vector<std::string>& places) {
   }
 }
 
-cell::Cell cell_for(const Settings& settings) {
-  cell::Cell bounds{
-      .hidden = settings.hidden,
-      .has_network = true,
-      .user = sys::is_host_root() ? std::optional(cell::User{kNobody, kNobody}) : std::nullopt};
+// It sees no file.
+cell::Cell bare_cell() {
+  return {.has_network = true,
+          .user = sys::is_host_root() ? std::optional(cell::User{kNobody, kNobody}) : std::nullopt};
+}
+
+cell::Cell cell_for_lookups(const Settings& settings) {
+  cell::Cell bounds = bare_cell();
+  bounds.hidden = settings.hidden;
   for (const std::string_view place : sys::split(kPlacesForLookups, ' ')) {
     bounds.readable.emplace_back(place);
   }
@@ -68,26 +74,76 @@ cell::Cell cell_for(const Settings& settings) {
   return bounds;
 }
 
-void serve_one_run() {
+void follow_orders(Server& server) {
+  using std::chrono::milliseconds;
+  cell::reply(true);
+  for (bool is_paused = false;;) {
+    if (!is_paused) {
+      server.serve_until_readable(STDIN_FILENO);
+    }
+    const auto order = read_order<Order>();
+    is_paused = order.allow.has_value();
+    if (order.allow) {
+      cell::reply(server.allow(*order.allow));
+    } else if (order.drain_ms) {
+      cell::reply(server.drain(milliseconds(*order.drain_ms)));
+    } else if (order.grace_ms) {
+      server.drain(milliseconds(*order.grace_ms));
+      return cell::reply(server.finish());
+    } else {
+      cell::reply(server.traffic());
+    }
+  }
+}
+
+void enter_network() {
+  sys::check(::setns(sys::Fd(kNamespaceFd).get(), CLONE_NEWNET),
+             "enter the run's network namespace");
+}
+
+void relay() {
   // First, while no descriptor of our own can have that number.
   TrafficClock clock = TrafficClock::is_page(kTrafficClockFd)
                            ? TrafficClock(sys::Fd(kTrafficClockFd))
                            : TrafficClock();
   auto settings = read_order<Settings>();
   Allowlist allowlist(settings.rules);
-  Entrance entrance = make_entrance(sys::Fd(kNamespaceFd).get(), allowlist.endpoints());
-  cell::enter(cell_for(settings));
+  Entrance entrance = make_entrance(
+      sys::Fd(kNamespaceFd).get(),
+      settings.nameserver.value_or(Address::from_ipv4(kResolverAddress)), allowlist.endpoints());
+  cell::enter(cell_for_lookups(settings));
   Server server(std::move(settings), std::move(allowlist), std::move(entrance), clock);
+  follow_orders(server);
+}
+
+// Of the host's network it has the listeners alone.
+void publish() {
+  TrafficClock clock{sys::Fd(kTrafficClockFd)};
+  auto settings = read_order<Settings>();
+  Entrance entrance;
+  for (const auto& [listener, port] : json::or_default(settings.published)) {
+    entrance.listeners.push_back({sys::Fd(listener), port});
+  }
+  enter_network();
+  cell::enter(bare_cell());
+  Server server(std::move(settings), Allowlist({}), std::move(entrance), clock);
+  follow_orders(server);
+}
+
+void redirect() {
+  enter_network();
+  widen_entrance(read_order<Redirections>().endpoints);
   cell::reply(true);
-  server.serve_until_readable(STDIN_FILENO);
-  cell::reply(server.finish(std::chrono::milliseconds(read_order<Finish>().grace_ms)));
 }
 
 }  // namespace
 
-int run_relay() {
+int run_egress(std::string_view role) {
   std::signal(SIGPIPE, SIG_IGN);
-  return cell::reply_to_failure(serve_one_run);
+  if (role == kRedirectRole) {
+    return cell::reply_to_failure(redirect);
+  }
+  return cell::reply_to_failure(role == kPublishRole ? publish : relay);
 }
 
 }  // namespace runwax::egress

@@ -30,21 +30,22 @@ void pass_capabilities_on() {
 }
 
 // It has no variable that could steer its lookups.
-void become_relay(int network_namespace, int clock_page) {
+void become_relay(const char* role, std::vector<int> descriptors) {
   // Each may have a number that is about to be taken.
-  const int above = kTrafficClockFd + 1;
-  const int kept_network =
-      sys::check(::fcntl(network_namespace, F_DUPFD, above), "copy a descriptor");
-  const int kept_page = sys::check(::fcntl(clock_page, F_DUPFD, above), "copy a descriptor");
-  sys::install_fd(kept_network, kNamespaceFd);
-  sys::install_fd(kept_page, kTrafficClockFd);
+  const int above = kNamespaceFd + static_cast<int>(descriptors.size());
+  for (int& descriptor : descriptors) {
+    descriptor = sys::check(::fcntl(descriptor, F_DUPFD, above), "copy a descriptor");
+  }
+  for (int number = kNamespaceFd; const int descriptor : descriptors) {
+    sys::install_fd(descriptor, number++);
+  }
   sys::close_all_except(above, {});
   sys::reset_signals();
   if (::geteuid() != 0) {
     pass_capabilities_on();
   }
   const std::string path = sys::helper_path("runwax-egress");
-  const std::vector<std::string> arguments{path};
+  const std::vector<std::string> arguments{path, role};
   sys::check(::execve(path.c_str(), sys::c_strings(arguments).data(), sys::c_strings({}).data()),
              "execute {}", path);
 }
@@ -55,9 +56,8 @@ std::string resolver_configuration() {
   return fmt::format("nameserver {}\n", Address::from_ipv4(kResolverAddress).text());
 }
 
-Relay::Relay(int network_namespace, const Settings& settings, const TrafficClock& clock)
-    : process_(std::array{network_namespace, clock.page()},
-               [&] { become_relay(network_namespace, clock.page()); }) {
+Relay::Relay(const char* role, const std::vector<int>& descriptors, const Settings& settings)
+    : process_(descriptors, [&] { become_relay(role, descriptors); }) {
   process_.send(settings);
 }
 
@@ -65,10 +65,59 @@ void Relay::await_ready() {
   sys::with_context("start the egress relay", [&] { process_.await_ready(); });
 }
 
-receipt::Traffic Relay::finish(milliseconds grace) {
+// A mere look at the traffic must not cost a busy relay its counts. After any other failure, nobody
+// knows which reply comes next.
+template <typename Result>
+Result Relay::ask(const Order& order) {
+  if (failure_) {
+    throw sys::Error(*failure_);
+  }
+  if (owes_traffic_) {
+    process_.receive<receipt::Traffic>(kLedgerTimeout, kMaxReplyBytes);
+  }
+  owes_traffic_ = !order.allow && !order.drain_ms && !order.grace_ms;
   try {
-    process_.send(Finish{grace.count()});
-    return process_.receive<receipt::Traffic>(grace + kLedgerTimeout, kMaxReplyBytes);
+    process_.send(order);
+    auto result = process_.receive<Result>(
+        milliseconds(order.drain_ms.value_or(0)) + kLedgerTimeout, kMaxReplyBytes);
+    owes_traffic_ = false;
+    return result;
+  } catch (const sys::Error& error) {
+    failure_ = owes_traffic_ ? std::nullopt : std::optional<std::string>(error.what());
+    throw;
+  }
+}
+
+void Relay::allow(const policy::EgressRule& rule, int network_namespace) {
+  const Redirections wanted{ask<std::vector<AllowedEndpoint>>({.allow = rule})};
+  try {
+    const std::vector descriptors{network_namespace};
+    cell::Helper redirector(descriptors, [&] { become_relay(kRedirectRole, descriptors); });
+    redirector.send(wanted);
+    redirector.await_ready();
+  } catch (const sys::Error&) {
+    traffic();
+    throw;
+  }
+  traffic();  // any order ends its pause
+}
+
+receipt::Traffic Relay::traffic() {
+  return ask<receipt::Traffic>({});
+}
+
+Backlog Relay::drain(milliseconds time) {
+  try {
+    return ask<Backlog>({.drain_ms = time.count()});
+  } catch (const sys::Error& error) {
+    failure_ = error.what();
+    return {};
+  }
+}
+
+receipt::Traffic Relay::finish() {
+  try {
+    return ask<receipt::Traffic>({.grace_ms = 0});
   } catch (const sys::Error& error) {
     sys::log_warning(fmt::format("the egress relay's counts are lost: {}", error.what()));
     return {};

@@ -1,6 +1,7 @@
 #include "runwax/egress/server.hpp"
 
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <sys/resource.h>
 
 #include <algorithm>
@@ -18,6 +19,8 @@ constexpr int kBatch = 64;
 constexpr int kBatchesAtEnd = 64;
 constexpr rlim_t kSpareDescriptors = 128;
 constexpr std::chrono::milliseconds kShortagePause{100};
+// No event tells that a peer has taken the last bytes.
+constexpr std::chrono::milliseconds kPauseForAcknowledgement{5};
 
 // Each takes two descriptors.
 size_t connections_that_fit() {
@@ -35,9 +38,10 @@ void watch_readable(int epoll, int fd, Token token) {
 }
 
 void set_listening(int epoll, const Entrance& entrance, bool on) {
-  for (const sys::Fd& listener : entrance.listeners) {
+  for (const Listener& listener : entrance.listeners) {
     epoll_event event{on ? uint32_t{EPOLLIN} : 0, {.u64 = kListener}};
-    sys::check(::epoll_ctl(epoll, EPOLL_CTL_MOD, listener.get(), &event), "watch a listener");
+    sys::check(::epoll_ctl(epoll, EPOLL_CTL_MOD, listener.socket.get(), &event),
+               "watch a listener");
   }
 }
 
@@ -51,11 +55,13 @@ Server::Server(Settings settings, Allowlist allowlist, Entrance entrance, Traffi
       max_connections_(connections_that_fit()),
       next_id_(kFirstConnection) {
   const int epoll = context_.epoll.get();
-  for (const sys::Fd& listener : entrance_.listeners) {
-    watch_readable(epoll, listener.get(), kListener);
+  for (const Listener& listener : entrance_.listeners) {
+    watch_readable(epoll, listener.socket.get(), kListener);
   }
-  watch_readable(epoll, entrance_.resolver.get(), kResolver);
-  watch_readable(epoll, entrance_.rebuffs.get(), kRebuffs);
+  if (entrance_.resolver) {
+    watch_readable(epoll, entrance_.resolver.get(), kResolver);
+    watch_readable(epoll, entrance_.rebuffs.get(), kRebuffs);
+  }
   watch_readable(epoll, context_.lookups.fd(), kLookups);
 }
 
@@ -66,18 +72,40 @@ void Server::serve_until_readable(int fd) {
   sys::check(::epoll_ctl(context_.epoll.get(), EPOLL_CTL_DEL, fd, nullptr), "stop serving");
 }
 
-receipt::Traffic Server::finish(std::chrono::milliseconds grace) {
-  const auto deadline = Clock::now() + grace;
+// What is still queued is counted first.
+void Server::begin_drain() {
+  is_draining_ = true;
   for (const auto take :
        {&Server::answer_queries, &Server::count_rebuffs, &Server::accept_connections}) {
     for (int batch = 0; batch < kBatchesAtEnd && (this->*take)(); ++batch) {
     }
   }
-  const auto is_sending = [](const auto& entry) { return entry.second.is_sending(); };
-  while (Clock::now() < deadline &&
-         std::any_of(connections_.begin(), connections_.end(), is_sending)) {
-    turn(deadline);
+  entrance_.listeners.clear();
+  for (auto entry = connections_.begin(); entry != connections_.end();) {
+    auto& [id, connection] = *entry++;
+    connection.begin_drain();
+    advance(id);
   }
+}
+
+Backlog Server::drain(std::chrono::milliseconds time) {
+  const auto deadline = Clock::now() + time;
+  if (!is_draining_) {
+    begin_drain();
+  }
+  while (true) {
+    Backlog backlog;
+    for (const auto& [id, connection] : connections_) {
+      connection.add_to(backlog);
+    }
+    if (backlog.connections == 0 || Clock::now() >= deadline) {
+      return backlog;
+    }
+    turn(std::min(deadline, Clock::now() + kPauseForAcknowledgement));
+  }
+}
+
+receipt::Traffic Server::finish() {
   for (auto& [id, connection] : connections_) {
     connection.abandon();
   }
@@ -109,7 +137,15 @@ bool Server::turn(std::optional<Clock::time_point> until) {
       advance(id);
     }
   }
+  ring_on_refusal();
   return goes_on;
+}
+
+void Server::ring_on_refusal() {
+  const size_t listed = context_.ledger.listed_refusals();
+  if (std::exchange(refusals_told_, listed) != listed && context_.settings.bell) {
+    ::eventfd_write(*context_.settings.bell, 1);
+  }
 }
 
 void Server::handle(uint64_t token, uint32_t events) {
@@ -164,13 +200,23 @@ void Server::admit(sys::Fd inside) {
   advance(id);
 }
 
+void Server::admit_visit(sys::Fd outside, uint16_t port) {
+  if (is_draining_ || connections_.size() >= max_connections_) {
+    return reset_on_close(outside.get());
+  }
+  const uint64_t id = next_id_++;
+  connections_.try_emplace(id, context_, id, std::move(outside), port);
+  advance(id);
+}
+
 bool Server::accept_connections() {
   bool is_full_batch = false;
-  for (const sys::Fd& listener : entrance_.listeners) {
+  for (const Listener& listener : entrance_.listeners) {
     int count = 0;
     for (; count < kBatch; ++count) {
-      sys::Fd inside(::accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
-      if (!inside) {
+      sys::Fd peer(
+          ::accept4(listener.socket.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+      if (!peer) {
         // The connection stays queued, and would wake us again at once.
         if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM) {
           set_listening(context_.epoll.get(), entrance_, false);
@@ -178,7 +224,11 @@ bool Server::accept_connections() {
         }
         break;
       }
-      admit(std::move(inside));
+      if (listener.published != 0) {
+        admit_visit(std::move(peer), listener.published);
+      } else {
+        admit(std::move(peer));
+      }
     }
     is_full_batch = is_full_batch || count == kBatch;
   }

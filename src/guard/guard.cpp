@@ -149,8 +149,7 @@ class Guard {
       sys::send_message(post_.link, messages::Link::kResized);
     }
     // Once, or a workload that signals us could fill the link.
-    if (workload_ != 0 && sys::contains(kStopRequests, signal) &&
-        !std::exchange(interrupted_, true)) {
+    if (sys::contains(kStopRequests, signal) && !std::exchange(interrupted_, true)) {
       sys::send_message(post_.link, messages::Link::kInterrupted, signal);
     }
     if (signal != SIGCHLD && (!resized || info.ssi_code != SI_KERNEL)) {

@@ -30,7 +30,7 @@ std::optional<Plan> judge_plan(const site::Site& site, const Fence& fence,
     for (const auto& secret : plan->secrets) {
       problems.attempt([&] { policy::read_secret(secret.first, secret.second); });
     }
-    if (plan->proxy) {
+    if (plan->proxy && !plan->egress.empty()) {
       problems.attempt([&] { policy::read_proxy_credentials(*plan->proxy); });
     }
   }

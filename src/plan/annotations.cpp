@@ -1,6 +1,7 @@
 #include "runwax/plan/annotations.hpp"
 
 #include <cctype>
+#include "runwax/plan/publish.hpp"
 #include "runwax/policy/reading.hpp"
 #include "runwax/refusal/codes.hpp"
 #include "runwax/sys/text.hpp"
@@ -14,7 +15,7 @@ constexpr std::string_view kGrantPrefix = "io.runwax.grant.";
 std::vector<std::string> annotation_keys(std::string_view typed) {
   std::vector<std::string> keys{std::string(kPlanKey)};
   for (const std::string& name :
-       sys::words("label revision digest expires egress secrets container")) {
+       sys::words("label revision digest expires egress secrets publish container")) {
     keys.push_back(fmt::format("{}.{}", kPlanKey, name));
   }
   for (const std::string& name : policy::limit_names()) {
@@ -109,6 +110,8 @@ bool read_annotation(std::string_view key, std::string_view value, Request& requ
     request.egress = parse_names(value);
   } else if (key == "io.runwax.plan.secrets") {
     request.secrets = parse_names(value);
+  } else if (key == "io.runwax.plan.publish") {
+    request.publish = parse_published_ports(parse_names(value));
   } else if (key.starts_with(kLimitPrefix) &&
              sys::contains(policy::limit_names(), key.substr(kLimitPrefix.size()))) {
     policy::Limits().set(policy::parse_limit_name(key.substr(kLimitPrefix.size())), value);

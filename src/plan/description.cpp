@@ -26,6 +26,9 @@ std::vector<std::string> allowed_names(const policy::Allowances& allow) {
   if (allow.nested_sandbox) {
     names.emplace_back(kNestedSandbox);
   }
+  if (allow.publish) {
+    names.emplace_back("publish");
+  }
   for (const std::string& name : spec::capability_names(allow.capabilities)) {
     names.push_back("cap:" + name);
   }
@@ -61,7 +64,8 @@ Permissions permissions_of(const Plan& plan) {
                   .executables = json::unless_default(plan.executables),
                   .images = plan.images,
                   .allow = allowed_names(plan.allow),
-                  .optional_controls = plan.optional_controls};
+                  .optional_controls = plan.optional_controls,
+                  .publish = json::unless_default(plan.publish)};
   for (const Grant& grant : plan.grants) {
     all.grants[grant.alias] = describe_grant(grant);
   }

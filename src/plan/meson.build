@@ -16,6 +16,7 @@ plan_lib = static_library(
   'pod.cpp',
   'podman_image.cpp',
   'process.cpp',
+  'publish.cpp',
   'sources.cpp',
   include_directories: headers,
   dependencies: libmount.partial_dependency(compile_args: true, includes: true),

@@ -1,6 +1,7 @@
 #include "runwax/plan/plan.hpp"
 
 #include "runwax/plan/annotations.hpp"
+#include "runwax/plan/publish.hpp"
 #include "runwax/policy/reading.hpp"
 #include "runwax/refusal/codes.hpp"
 #include "runwax/sys/path.hpp"
@@ -144,7 +145,6 @@ void add_grant(const std::string& alias, const GrantRequest& asked, const policy
 
 void add_egress(const std::string& name, const policy::Policy& policy, Plan& plan) {
   plan.egress[name] = policy.egress.at(name);
-  plan.proxy = policy.proxy;
   size_t rules = 0;
   for (const auto& entry : plan.egress) {
     rules += entry.second.size();
@@ -256,7 +256,9 @@ std::optional<Plan> resolve_plan(const policy::Policy& policy, const site::Priva
   plan.label = request.label;
   plan.policy = policy.version;
   plan.expires = request.expires;
+  plan.proxy = policy.proxy;
   narrow_template(policy, data, chosen->second, request, plan, problems);
+  problems.attempt([&] { add_published_ports(request.publish, plan); });
   plan.digest = digest::of_bytes(plan.canonical_form());
   // After another problem the digest is of only a part of the plan.
   if (request.digest && request.digest != plan.digest && problems.count() == earlier) {

@@ -127,7 +127,7 @@ runtime::Created create_planned(CreateCall& request, const site::Site& site,
   const supervisor::ProcessDigest process_digest(plan);
   const layout::Secrets secrets = policy::read_secrets(plan.secrets);
   const FittedConfig fitted = fit_config(plan, secrets);
-  supervisor::Egress egress(plan);
+  supervisor::Egress egress(plan, secrets);
   runtime::Creation creation(options, request.document, fitted.config);
   set_cgroup_limits(plan, creation.cgroup());
 

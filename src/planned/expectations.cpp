@@ -61,7 +61,7 @@ messages::ExpectedStart expect_start(const plan::AcceptedPlan& plan, const layou
                                               .withheld = plan.substitutes.withheld,
                                               .given_up = given_up_for_nesting(plan),
                                               .grants = grants.description()}};
-  if (plan.proxy) {
+  if (plan.proxy && !plan.egress.empty()) {
     expected.fields.proxy = {plan.proxy->resolves_names};
   }
   for (const layout::Placement& one : layout.placements()) {

@@ -136,6 +136,8 @@ void add_allowance(std::string_view text, Allowances& allow) {
     allow.exec = true;
   } else if (kind == "nested-sandbox" && value.empty()) {
     allow.nested_sandbox = true;
+  } else if (kind == "publish" && value.empty()) {
+    allow.publish = true;
   } else if (kind == "cap") {
     allow.capabilities |= parse_capability(value);
   } else if (kind == "device") {
@@ -144,7 +146,8 @@ void add_allowance(std::string_view text, Allowances& allow) {
     allow.hooks.push_back(parse_absolute_path(value));
   } else {
     throw sys::Error(sys::describe_unknown(
-        "exception", text, sys::words("exec nested-sandbox cap:NAME device:PATH hook:PATH")));
+        "exception", text,
+        sys::words("exec nested-sandbox publish cap:NAME device:PATH hook:PATH")));
   }
 }
 

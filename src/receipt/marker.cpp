@@ -8,6 +8,7 @@ namespace runwax::receipt {
 namespace {
 
 constexpr const char* kMarkerDirectory = "open-runs";
+constexpr const char* kSocketEnding = ".socket";
 
 // Always this long, so that one write replaces it whole and needs no new block.
 constexpr size_t kNoteBytes = 256;
@@ -17,6 +18,7 @@ struct Note {
 
   uint64_t first_sequence = 0;
   std::optional<RunProgress> progress;
+  json::IfSet<bool> knows_amend;
 };
 
 bool is_run_id(std::string_view text) {
@@ -37,6 +39,7 @@ sys::Fd Marker::create(const site::PrivateDirectory& data, const Writer& journal
   const site::PrivateDirectory markers = data.subdirectory(kMarkerDirectory);
   Marker marker(markers.open_file(marker_name(run_id), O_RDWR | O_CREAT | O_EXCL), run_id);
   marker.first_sequence_ = journal.sequence() + 1;
+  marker.knows_amend_ = true;
   try {
     sys::lock_file(marker.file_.get(), LOCK_EX, "the marker of run " + run_id);
     marker.note(RunProgress{});
@@ -78,7 +81,15 @@ std::vector<std::string> Marker::list(const site::PrivateDirectory& data) {
 // Not synced: a marker that comes back after a crash finds its run ended, and goes again.
 void Marker::remove(const site::PrivateDirectory& data, const Writer& /*journal*/,
                     const std::string& run_id) {
-  sys::remove_tree(data.subdirectory(kMarkerDirectory).fd(), marker_name(run_id));
+  const site::PrivateDirectory markers = data.subdirectory(kMarkerDirectory);
+  sys::remove_tree(markers.fd(), marker_name(run_id) + kSocketEnding);
+  sys::remove_tree(markers.fd(), marker_name(run_id));
+}
+
+// By way of the descriptor, which is short and cannot lead elsewhere.
+std::string Marker::socket_path(const site::PrivateDirectory& data, const std::string& run_id) {
+  return fmt::format("{}/{}/{}{}", sys::fd_path(data.fd()), kMarkerDirectory, marker_name(run_id),
+                     kSocketEnding);
 }
 
 bool Marker::held() const {
@@ -101,6 +112,7 @@ void Marker::read_note() {
     const auto note = json::deserialize<Note>("marker", sys::read_all(file_.get(), kNoteBytes));
     first_sequence_ = note.first_sequence;
     noted_ = note.progress;
+    knows_amend_ = json::or_default(note.knows_amend);
   } catch (const sys::Error&) {
     // The whole journal has the answer.
     first_sequence_ = 0;
@@ -108,7 +120,8 @@ void Marker::read_note() {
 }
 
 void Marker::note(const std::optional<RunProgress>& progress) const {
-  std::string text = json::serialize(Note{first_sequence_, progress});
+  std::string text =
+      json::serialize(Note{first_sequence_, progress, json::unless_default(knows_amend_)});
   text.resize(kNoteBytes - 1, ' ');
   sys::with_context(fmt::format("the marker of run {}", run_id_), [&] {
     sys::check(::lseek(file_.get(), 0, SEEK_SET), "seek");

@@ -12,6 +12,7 @@ receipt_lib = static_library(
   'lines.cpp',
   'listing.cpp',
   'marker.cpp',
+  'phrases.cpp',
   'record.cpp',
   'report.cpp',
   'run.cpp',

@@ -2,10 +2,9 @@
 
 #include <algorithm>
 
-#include <cmath>
-
 #include "runwax/policy/limits.hpp"
 #include "runwax/policy/reading.hpp"
+#include "runwax/receipt/phrases.hpp"
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/text.hpp"
 #include "runwax/sys/units.hpp"
@@ -58,33 +57,6 @@ std::string joined(const Names& names) {
 
 std::string short_digest(const Digest& digest) {
   return digest.text().substr(0, std::string_view("sha256:").size() + 12);
-}
-
-std::string about_size(uint64_t bytes) {
-  auto amount = static_cast<double>(bytes);
-  std::string text = fmt::format("{}B", bytes);
-  for (const char* unit : {"KiB", "MiB", "GiB", "TiB"}) {
-    amount /= 1024;
-    if (amount >= 1) {
-      text = fmt::format("{:.{}f}{}", amount, amount == std::floor(amount) ? 0 : 1, unit);
-    }
-  }
-  return text;
-}
-
-std::string about_duration(uint64_t milliseconds) {
-  if (milliseconds >= 1000 && milliseconds < 60'000 && milliseconds % 1000 != 0) {
-    return fmt::format("{:.1f}s", static_cast<double>(milliseconds) / 1000);
-  }
-  return sys::format_duration(
-      sys::Duration(milliseconds < 1000 ? milliseconds : milliseconds / 1000 * 1000));
-}
-
-std::string about_amount(const policy::LimitRow& row, uint64_t amount) {
-  if (row.unit == policy::LimitRow::Unit::kCount) {
-    return std::to_string(amount);
-  }
-  return row.unit == policy::LimitRow::Unit::kBytes ? about_size(amount) : about_duration(amount);
 }
 
 std::string describe_program(const Executable& executable) {
@@ -230,52 +202,8 @@ void add_writable(Page& page, const StartedRun& run) {
   }
 }
 
-std::string describe_destination(const std::string& name, std::optional<uint16_t> port) {
-  const bool is_ipv6 = name.find(':') != std::string::npos;
-  return (is_ipv6 ? "[" + name + "]" : name) + (port ? fmt::format(":{}", *port) : "");
-}
-
-// A query has no port, so the rule has the usual one.
-std::string explain_refusal(const Traffic::Missed& refused) {
-  const std::string& why = refused.reason;
-  const std::string& name = refused.name;
-  const std::string rule = fmt::format("{}:{}", name, refused.port.value_or(443));
-  const bool can_be_allowed =
-      why != "name" || (policy::is_host_name(name) && !name.ends_with(".arpa"));
-  if (name.starts_with("[secret ")) {
-    return "the name held part of a secret";
-  }
-  if (why == "name" || why == "port") {
-    return can_be_allowed ? fmt::format("the rule \"{}\" would allow it", rule) : "no host's name";
-  }
-  if (why == "private") {
-    return fmt::format("its address is private; the rule \"{};private\" would allow it", rule);
-  }
-  if (why == "server-name") {
-    return "the TLS hello did not name the host that was connected to";
-  }
-  if (why == "host") {
-    return "an HTTP request asked for a tunnel, or did not name the host that was connected to; "
-           "connect to each host by its own name, under a rule of its own";
-  }
-  if (why == "malformed") {
-    return "the TLS hello or the HTTP request was malformed";
-  }
-  return why == "too-many" ? "too many connections or names" : why;
-}
-
-std::string explain_failure(const Traffic::Missed& failed) {
-  if (failed.reason == "unresolved") {
-    return "the host could not resolve it";
-  }
-  return failed.reason == "proxy" ? "the proxy was out of reach, or refused" : failed.reason;
-}
-
 void add_cut(Page& page, const std::optional<uint64_t>& cut) {
-  if (cut) {
-    page.row("CUT",
-             sys::counted(*cut, "connection") + " at the run's end, with bytes still to send");
-  }
+  page.row("CUT", cut ? describe_cut(*cut) : "");
 }
 
 void add_traffic(Page& page, const Traffic& traffic) {

@@ -1,76 +1,55 @@
 #include "runwax/supervisor/egress.hpp"
 
+#include <netinet/in.h>
+
 #include <algorithm>
 
+#include "name_masking.hpp"
+#include "published_ports.hpp"
+#include "runwax/plan/publish.hpp"
 #include "runwax/receipt/base64.hpp"
 #include "runwax/refusal/codes.hpp"
 #include "runwax/sys/file.hpp"
+#include "runwax/sys/root.hpp"
 #include "runwax/sys/socket.hpp"
-#include "runwax/sys/text.hpp"
 
 namespace runwax::supervisor {
 namespace {
 
 constexpr const char* kResolverFile = "/etc/resolv.conf";
-constexpr std::chrono::milliseconds kTimeForLastBytes{2000};
-constexpr size_t kTellingLength = 12;
 
-// What is left of a value in a name, whose case is lost and whose labels are short.
-std::string letters_and_digits(std::string_view text) {
-  std::string kept = sys::lower_case(text);
-  std::erase_if(kept, [](unsigned char letter) { return std::isalnum(letter) == 0; });
-  return kept;
-}
-
-bool holds_part_of(const std::string& name, const std::string& value) {
-  const size_t length = std::min(kTellingLength, value.size());
-  for (size_t start = 0; length > 0 && start + length <= name.size(); ++start) {
-    if (value.find(std::string_view(name).substr(start, length)) != std::string::npos) {
-      return true;
-    }
+// Of a run that is given no resolver. Our own file names 127.0.0.1, as an empty one does.
+bool asks_own_loopback(const layout::Layout& layout) {
+  const auto& placements = layout.placements();
+  if (std::ranges::count(placements, kResolverFile, &layout::Placement::target) > 0) {
+    return true;
   }
-  return false;
-}
-
-// The workload chooses the names, and could so have a secret signed into the journal. What the
-// policy wrote stays, so that the receipt still says where a connection went.
-std::string without_secret(const std::string& name, const layout::Secrets& secrets,
-                           const std::vector<policy::EgressRule>& rules) {
-  std::string suffix;
-  for (const policy::EgressRule& rule : rules) {
-    const bool is_suffix = rule.kind == policy::EgressRule::Kind::kSuffix;
-    if (name == (is_suffix ? "*." : "") + rule.host) {
-      return name;
-    }
-    if (is_suffix && rule.host.size() >= suffix.size() && name.ends_with("." + rule.host)) {
-      suffix = "." + rule.host;
-    }
+  try {
+    const sys::Root image(sys::duplicate(placements.front().mount.get()));
+    const sys::Fd file = image.open_if_present(kResolverFile, O_PATH);
+    return !file || sys::stat_fd(file.get()).st_size == 0;
+  } catch (const sys::Error&) {
+    return false;
   }
-  for (const policy::SecretValue& secret : secrets) {
-    if (holds_part_of(letters_and_digits(name), letters_and_digits(secret.core()))) {
-      return fmt::format("[secret {}]{}", secret.name, suffix);
-    }
-  }
-  return name;
 }
 
 }  // namespace
 
-Egress::Egress(const plan::Plan& plan) {
+Egress::Egress(const plan::Plan& plan, const layout::Secrets& secrets)
+    : plan_(plan), secrets_(secrets), listeners_(listen_on_host(plan.publish)) {
   for (const auto& [name, rules] : plan.egress) {
     settings_.rules.insert(settings_.rules.end(), rules.begin(), rules.end());
   }
-  if (!settings_.rules.empty()) {
-    proxy_ = plan.proxy;
-    std::tie(outer_end_, inner_end_) = sys::make_socket_pair();
-  }
+  std::tie(outer_end_, inner_end_) = sys::make_socket_pair();
 }
 
-void Egress::prepare(layout::Layout& layout, runtime::Additions& additions) const {
+void Egress::prepare(layout::Layout& layout, runtime::Additions& additions) {
   if (settings_.rules.empty()) {
-    return;
+    settings_.nameserver = egress::Address::from_ipv4(INADDR_LOOPBACK);
+    obeys_our_resolver_ = asks_own_loopback(layout);
+  } else {
+    layout.add_own_file(kResolverFile, egress::resolver_configuration());
   }
-  layout.add_own_file(kResolverFile, egress::resolver_configuration());
   // From outside, a caller without privilege cannot open the namespace of a process that is not
   // dumpable.
   const auto hand_over = [end = inner_end_.get()](const launch::Descriptors& descriptors) {
@@ -81,61 +60,174 @@ void Egress::prepare(layout::Layout& layout, runtime::Additions& additions) cons
   additions.before_workload.add("egress", launch::Call{hand_over});
 }
 
-void Egress::start(const site::Directories& directories) {
-  if (settings_.rules.empty()) {
-    return;
+std::vector<int> Egress::descriptors() const {
+  std::vector<int> all{outer_end_.get(), bell_.fd()};
+  for (const auto& [listener, port] : listeners_) {
+    all.push_back(listener.get());
   }
+  return all;
+}
+
+void Egress::start(const site::Directories& directories) {
   try {
     settings_.hidden = {directories.config.path(), directories.data.path()};
-    if (proxy_) {
-      // Read only now, so that neither the guard's memory nor the differ's has them.
-      settings_.proxy = {
-          proxy_->host, proxy_->port, proxy_->resolves_names,
-          proxy_->credentials.empty()
-              ? ""
-              : "Basic " + receipt::to_base64(policy::read_proxy_credentials(*proxy_))};
+    network_ = std::move(sys::receive_with_fds(outer_end_.get(), 1).fds.at(0));
+    if (!settings_.rules.empty()) {
+      start_relay();
     }
-    const sys::Received handed = sys::receive_with_fds(outer_end_.get(), 1);
-    relay_.emplace(handed.fds.at(0).get(), settings_, clock_.emplace());
+    if (!listeners_.empty()) {
+      start_publisher();
+    }
   } catch (const std::exception& error) {
     failure_ = error.what();
   }
 }
 
+void Egress::start_relay() {
+  egress::Settings settings = settings_;
+  settings.bell = egress::kFirstOtherFd;
+  if (const auto& proxy = plan_.proxy) {
+    // Read only now, so that neither the guard's memory nor the differ's has them.
+    settings.proxy = {proxy->host, proxy->port, proxy->resolves_names,
+                      proxy->credentials.empty()
+                          ? ""
+                          : "Basic " + receipt::to_base64(policy::read_proxy_credentials(*proxy))};
+  }
+  relay_.emplace(egress::kRelayRole, std::vector{network_.get(), clock_page(), bell_.fd()},
+                 settings);
+}
+
+void Egress::start_publisher() {
+  std::vector<int> descriptors{network_.get(), clock_page()};
+  std::vector<egress::Settings::Published> published;
+  for (int number = egress::kFirstOtherFd; const auto& [listener, port] : listeners_) {
+    descriptors.push_back(listener.get());
+    published.push_back({number++, port});
+  }
+  publisher_.emplace(egress::kPublishRole, descriptors, egress::Settings{.published = published});
+  listeners_.clear();
+}
+
+int Egress::clock_page() {
+  if (!clock_) {
+    clock_.emplace();
+    has_clock_ = true;
+  }
+  return clock_->page();
+}
+
 void Egress::await_ready() {
-  try {
-    if (relay_) {
-      relay_->await_ready();
+  for (std::optional<egress::Relay>* relay : {&relay_, &publisher_}) {
+    try {
+      if (*relay) {
+        (*relay)->await_ready();
+      }
+    } catch (const sys::Error& error) {
+      relay->reset();
+      failure_ = error.what();
     }
-  } catch (const sys::Error& error) {
-    relay_.reset();
-    failure_ = error.what();
   }
   if (failure_) {
-    throw Refusal(code::kControlMissing, *failure_, "mend that, or leave out io.runwax.plan.egress",
+    throw Refusal(code::kControlMissing, *failure_,
+                  plan_.has_egress() ? "mend that, or leave out io.runwax.plan.egress"
+                                     : "mend that, or see `runwax doctor`",
                   "the egress relay could not be started");
   }
 }
 
 std::optional<egress::Clock::time_point> Egress::last_traffic() const {
-  return clock_ ? clock_->last_traffic() : std::nullopt;
+  return has_clock_ && clock_ ? clock_->last_traffic() : std::nullopt;
 }
 
-receipt::Traffic Egress::finish(bool hit_limit, const layout::Secrets& secrets) {
-  if (!relay_) {
-    return {.complete = true};
+bool Egress::has(const policy::EgressRule& rule) const {
+  return std::ranges::count(settings_.rules, rule.text(), &policy::EgressRule::text) > 0;
+}
+
+receipt::Amend Egress::prepare_rule(const policy::EgressRule& rule) {
+  const std::scoped_lock lock(mutex_);
+  if (settings_.rules.size() >= policy::kMaxEgressRules) {
+    sys::fail("it has the limit of {} egress rules already", policy::kMaxEgressRules);
   }
-  receipt::Traffic traffic =
-      relay_->finish(hit_limit ? std::chrono::milliseconds(0) : kTimeForLastBytes);
-  relay_.reset();
-  const auto clear_names = [&](auto& entries) {
+  if (const std::string masked = without_secret(rule.host, secrets_, settings_.rules);
+      masked != rule.host) {
+    sys::fail("the rule holds part of a secret, which would be in its receipt: {}", masked);
+  }
+  plan::require_unpublished(rule, plan_.publish);
+  if (!obeys_our_resolver_ && rule.kind != policy::EgressRule::Kind::kAddress &&
+      rule.host != "localhost") {
+    sys::fail(
+        "it began without egress, so it has its image's {} and cannot look a name up; start "
+        "it with io.runwax.plan.egress",
+        kResolverFile);
+  }
+  if (relay_) {
+    sys::with_context("its egress relay has failed", [&] { relay_->traffic(); });
+  } else {
+    try {
+      start_relay();
+      relay_.value().await_ready();
+    } catch (const sys::Error&) {
+      relay_.reset();
+      throw;
+    }
+  }
+  receipt::Amend amendment{.allowed = rule.text()};
+  if (plan_.proxy) {
+    amendment.proxy = receipt::Surroundings::Proxy{plan_.proxy->resolves_names};
+  }
+  return amendment;
+}
+
+void Egress::add_rule(const policy::EgressRule& rule) {
+  const std::scoped_lock lock(mutex_);
+  relay_.value().allow(rule, network_.get());
+  settings_.rules.push_back(rule);
+}
+
+receipt::Traffic Egress::gather(receipt::Traffic (egress::Relay::*ask)()) {
+  receipt::Traffic all = relay_ ? (*relay_.*ask)() : receipt::Traffic{.complete = true};
+  if (publisher_) {
+    const receipt::Traffic visits = (*publisher_.*ask)();
+    all.served = visits.served;
+    all.complete = all.complete && visits.complete;
+  }
+  const auto mask_names = [&](auto& entries) {
     for (auto& entry : entries) {
-      entry.name = without_secret(entry.name, secrets, settings_.rules);
+      entry.name = without_secret(entry.name, secrets_, settings_.rules);
     }
   };
-  clear_names(traffic.reached);
-  clear_names(traffic.refused);
-  clear_names(traffic.failed);
+  mask_names(all.reached);
+  mask_names(all.refused);
+  mask_names(all.failed);
+  return all;
+}
+
+receipt::Traffic Egress::traffic() {
+  const std::scoped_lock lock(mutex_);
+  try {
+    return gather(&egress::Relay::traffic);
+  } catch (const sys::Error&) {
+    return {};
+  }
+}
+
+egress::Backlog Egress::drain(std::chrono::milliseconds time) {
+  const std::scoped_lock lock(mutex_);
+  egress::Backlog all;
+  for (std::optional<egress::Relay>* relay : {&relay_, &publisher_}) {
+    const egress::Backlog one = *relay ? (*relay)->drain(time) : egress::Backlog();
+    all = {all.connections + one.connections, all.bytes + one.bytes,
+           all.bytes_sent + one.bytes_sent};
+  }
+  return all;
+}
+
+receipt::Traffic Egress::finish() {
+  const std::scoped_lock lock(mutex_);
+  receipt::Traffic traffic = gather(&egress::Relay::finish);
+  relay_.reset();
+  publisher_.reset();
+  network_.reset();
   return traffic;
 }
 

@@ -24,7 +24,10 @@ void Session::note(sys::Message<messages::Link>& message) {
   } else if (message.kind == messages::Link::kEnded) {
     status_ = {static_cast<int>(message.value)};
   } else if (message.kind == messages::Link::kInterrupted) {
-    interruption_ = static_cast<int>(message.value);
+    is_asked_to_stop_ = true;
+    if (!status_) {
+      interruption_ = static_cast<int>(message.value);
+    }
   } else if (message.kind == messages::Link::kFailed) {
     guards_failure_ = message.text;
   }
@@ -44,6 +47,11 @@ std::optional<sys::Message<messages::Link>> Session::await(messages::Link wanted
     }
   }
   return std::nullopt;
+}
+
+bool Session::is_called_off() {
+  await(messages::Link::kEmptied, sys::Clock::now());  // takes whatever has come
+  return is_asked_to_stop_ || guard_is_gone_;
 }
 
 void Session::tell(messages::Link word, int64_t value, std::string_view text) const {

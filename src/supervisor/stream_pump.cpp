@@ -9,6 +9,7 @@
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/terminal.hpp"
 #include "runwax/sys/text.hpp"
+#include "warnings.hpp"
 
 namespace runwax::supervisor {
 namespace {
@@ -125,6 +126,9 @@ struct Outlet {
   }
 
   bool give(std::string_view bytes) {
+    if (notices) {
+      notices->follow(bytes);
+    }
     const bool delivered = write_fully(to.get(), bytes);
     if (!delivered) {
       note_loss(to.get());
@@ -184,15 +188,27 @@ struct Outlet {
     return delivered;
   }
 
+  // They are no output of the workload's, so they count as neither that nor activity.
+  void show_notices(std::unique_lock<std::mutex>& lock) {
+    if (const std::string bytes = notices ? notices->take(from.get()) : ""; !bytes.empty()) {
+      lock.unlock();
+      write_fully(to.get(), bytes);
+      lock.lock();
+    }
+  }
+
   // False if the stream paused instead, while the masker holds bytes that it could let go.
   bool await_output(int stopped, std::unique_lock<std::mutex>& lock) const {
     const bool is_holding = masker && masker->can_relent();
     lock.unlock();
-    const int woken = sys::first_readable(
-        {from.get(), stopped},
-        is_holding ? sys::Deadline(sys::Clock::now() + kTimeForRestOfSecret) : sys::Deadline());
+    sys::Deadline until = notices ? notices->next_look() : sys::Deadline();
+    if (is_holding) {
+      until = sys::Clock::now() + kTimeForRestOfSecret;
+    }
+    const int woken =
+        sys::first_readable({from.get(), stopped, notices ? notices->fd() : -1}, until);
     lock.lock();
-    return woken >= 0;
+    return woken >= 0 || !is_holding;
   }
 
   void pump(OutputCounter& counter, Activity& activity, int stopped) {
@@ -210,6 +226,7 @@ struct Outlet {
         return;
       }
       if (bytes->empty()) {
+        show_notices(lock);
         if (!await_output(stopped, lock) && masker && !pass_on(masker->relent(), activity, lock)) {
           return;
         }
@@ -219,6 +236,7 @@ struct Outlet {
                    : pass_on(*bytes, activity, lock))) {
         return;
       }
+      show_notices(lock);
       const size_t before = std::exchange(carried, carried + bytes->size());
       if (!masker && before < kBulkPipeBytes && carried >= kBulkPipeBytes) {
         lock.unlock();
@@ -248,6 +266,10 @@ struct Outlet {
       thread.join();
     }
     give(rest);
+    if (notices) {
+      give(notices->take_rest(/*more_follows=*/!last_words.empty()));
+    }
+    give(last_words);
     from.reset();
   }
 
@@ -256,16 +278,27 @@ struct Outlet {
   std::mutex reading;
   std::optional<Masker> masker;  // empty in a run without secrets
   bool is_stopped = false;
-  std::atomic<int> loss = 0;  // the errno that cost part of the output
+  std::atomic<int> loss = 0;       // the errno that cost part of the output
+  std::optional<Notices> notices;  // empty unless it is stderr, and that a terminal
   std::string rest;
+  std::string last_words;  // our own
   std::thread thread;
 };
 
 }  // namespace
 
+uint64_t OutputCounter::count(uint64_t bytes) {
+  const uint64_t before = offered_.fetch_add(bytes);
+  if (const uint64_t mark = warning_mark(*policy::Limit("output").row, limit_);
+      before < mark && before + bytes >= mark) {
+    nearing_.raise();
+  }
+  return before;
+}
+
 size_t OutputCounter::admit(size_t bytes) {
   const std::scoped_lock lock(counting_);
-  const uint64_t before = offered_.fetch_add(bytes);
+  const uint64_t before = count(bytes);
   const uint64_t place = before < limit_ ? limit_ - before : 0;
   if (bytes > place) {
     overflow_.raise();
@@ -276,11 +309,11 @@ size_t OutputCounter::admit(size_t bytes) {
 ssize_t OutputCounter::splice(int from, int to) {
   const std::scoped_lock lock(counting_);
   const size_t place = std::min<uint64_t>(limit_ - admitted(), kBulkPipeBytes);
-  const ssize_t count = ::splice(from, nullptr, to, nullptr, place, SPLICE_F_NONBLOCK);
-  if (count > 0) {
-    offered_ += static_cast<uint64_t>(count);
+  const ssize_t moved = ::splice(from, nullptr, to, nullptr, place, SPLICE_F_NONBLOCK);
+  if (moved > 0) {
+    count(static_cast<uint64_t>(moved));
   }
-  return count;
+  return moved;
 }
 
 void Activity::end_delivery() {
@@ -304,6 +337,7 @@ struct StreamPump::Shared {
   InputHash input_hash;
   std::array<Outlet, 2> outlets;  // the second is unused if the two streams are one
   sys::Fd terminal;
+  std::atomic<bool> is_stopped = false;
   sys::Flag stopped;
   sys::Flag delivered;
 };
@@ -321,6 +355,10 @@ StreamPump::StreamPump(Streams streams, OutputCounter& counter, const SecretText
     outlet.to = std::move(streams.engine.at(stream++));
     if (!secrets.empty()) {
       outlet.masker.emplace(secrets);
+    }
+    const bool is_errors = stream > STDERR_FILENO || !streams.engine[STDERR_FILENO];
+    if (outlet.from && is_errors && ::isatty(outlet.to.get()) == 1) {
+      outlet.notices.emplace();
     }
     if (outlet.from) {
       outlet.thread = std::thread([shared = shared_, &outlet] {
@@ -348,12 +386,30 @@ Activity& StreamPump::activity() {
   return shared_->activity;
 }
 
+Notices* StreamPump::notices() {
+  for (Outlet& outlet : shared_->outlets) {
+    if (outlet.notices) {
+      return &*outlet.notices;
+    }
+  }
+  return nullptr;
+}
+
 digest::Digest StreamPump::input_digest() {
   const std::scoped_lock lock(shared_->input_hash.mutex);
   return shared_->input_hash.hasher.finish();
 }
 
 void StreamPump::say(const std::string& note) {
+  // A program may own the screen.
+  if (Notices* const board = notices(); board != nullptr && !shared_->is_stopped) {
+    const std::string masked = Masker(shared_->secrets).finish(note);
+    for (const std::string_view part : sys::split(masked, '\n')) {
+      const std::string line(part);
+      board->post({line, [line] { return line; }, line});
+    }
+    return;
+  }
   const Outlet& errors = shared_->outlets[shared_->outlets[1].to ? 1 : 0];
   std::thread([to = sys::duplicate(errors.to.get()),
                lines = as_lines(Masker(shared_->secrets).finish(note),
@@ -366,13 +422,14 @@ void StreamPump::stop() {
   for (Outlet& outlet : shared_->outlets) {
     outlet.stop(shared_->counter);
   }
+  shared_->is_stopped = true;
   shared_->stopped.raise();
 }
 
 int StreamPump::deliver(const std::string& note) {
   const bool terminal = static_cast<bool>(std::exchange(shared_->terminal, {}));
   Outlet& errors = shared_->outlets[shared_->outlets[1].to ? 1 : 0];
-  errors.rest += as_lines(Masker(shared_->secrets).finish(note), terminal);
+  errors.last_words = as_lines(Masker(shared_->secrets).finish(note), terminal);
   shared_->input_from.reset();
   std::thread([shared = shared_, &errors, terminal] {
     // Each on its own, so that the note is not held up behind a stdout that nobody reads.

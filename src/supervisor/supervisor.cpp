@@ -5,7 +5,10 @@
 
 #include <csignal>
 
+#include "desk.hpp"
+#include "drain.hpp"
 #include "hook_call.hpp"
+#include "refusal_news.hpp"
 #include "runwax/receipt/journal.hpp"
 #include "runwax/refusal/codes.hpp"
 #include "runwax/supervisor/exec_socket.hpp"
@@ -57,7 +60,11 @@ class Supervisor {
                 .guard_pid = handover.guard,
                 .guard = handles.guard.get(),
                 .creator = handles.creator.get(),
-                .creator_stays = handover.foreground}) {}
+                .creator_stays = handover.foreground,
+                .notices = session_.pump().notices(),
+                .run_id = handover.expected_boundary.run.id}),
+        desk_({handover.directories, handover.expected_boundary.run, handover.egress, watch_,
+               session_.pump().notices()}) {}
 
   void await_collector() { collector_.await_ready(); }
 
@@ -68,13 +75,14 @@ class Supervisor {
     hook_.dismiss();
     session_.await(messages::Link::kEnded);
     watch_.stop();
+    desk_.refuse_amendments();
     const bool emptied = await_empty_container();
     if (exec_server_) {
       exec_server_->close();
     }
     session_.pump().stop();
     const WatchResult result = watch_.conclude();
-    traffic_ = handover_.egress.finish(result.breach.has_value(), handover_.secrets);
+    close_network(result);
     tell_user(result.failure);
     tell_user(session_.guards_failure());
     saver_.reset();
@@ -147,6 +155,10 @@ class Supervisor {
       attest();
       is_attested_ = true;
       if (watch_.begin()) {
+        desk_.open();
+        if (Notices* const notices = session_.pump().notices()) {
+          refusal_news_.emplace(handover_.expected_boundary.run.id, handover_.egress, *notices);
+        }
         session_.release(handover_.plan.stdin_strategy);
         if (collector_.has_views()) {
           saver_.emplace(collector_, handover_.disk, handover_.cgroup,
@@ -168,6 +180,25 @@ class Supervisor {
     // The kernel lets PID 1 end only after every other process of its namespace.
     return session_.await(messages::Link::kEmptied, deadline) ||
            (session_.guard_is_gone() && sys::first_readable({handles_.guard.get()}, deadline) >= 0);
+  }
+
+  // After a limit, the last bytes get no time to go out.
+  void close_network(const WatchResult& result) {
+    if (refusal_news_) {
+      refusal_news_->stop();
+    }
+    if (!result.breach) {
+      drain_last_bytes(handover_.egress, watch_.end_of_time(),
+                       [&] { return session_.is_called_off() || watch_.is_called_off(); });
+    }
+    traffic_ = handover_.egress.finish();
+    desk_.close();
+    if (refusal_news_) {
+      refusal_news_->conclude(traffic_);
+    }
+    for (const std::string& line : describe_cuts(traffic_)) {
+      tell_user(line);
+    }
   }
 
   // With the guard, the kernel killed the workload.
@@ -313,6 +344,8 @@ class Supervisor {
   SecretTexts secret_texts_;
   Session session_;
   Watch watch_;
+  Desk desk_;
+  std::optional<RefusalNews> refusal_news_;
   std::optional<Saver> saver_;
   std::optional<ExecServer> exec_server_;
   std::optional<Refusal> refusal_;
@@ -331,7 +364,6 @@ void leave_creator(Handover& handover, const Handles& handles) {
                         handover.container.entry().fd(),
                         handover.ruleset,
                         handover.link.get(),
-                        handover.egress.descriptor(),
                         handover.image_stamps.descriptor(),
                         handles.lock.get(),
                         handles.creator.get(),
@@ -340,7 +372,7 @@ void leave_creator(Handover& handover, const Handles& handles) {
                         handles.ready.get()};
   for (const std::vector<int>& more :
        {handover.streams.descriptors(), handover.disk.descriptors(), handover.grants.descriptors(),
-        handover.signer.descriptors()}) {
+        handover.signer.descriptors(), handover.egress.descriptors()}) {
     kept.insert(kept.end(), more.begin(), more.end());
   }
   // The entry's lock belongs to its descriptor, so ours must be another.

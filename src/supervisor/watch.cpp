@@ -1,5 +1,6 @@
 #include "watch.hpp"
 
+#include <sys/eventfd.h>
 #include <sys/signalfd.h>
 
 #include <csignal>
@@ -41,6 +42,10 @@ Watch::Watch(const Target& target)
       oom_(target.plan.limits["memory"] ? target.cgroup.watch_oom() : std::nullopt),
       stop_signals_(watch_stop_signals()),
       engine_(target.creator),
+      limits_(target.plan.limits),
+      warnings_(target.notices != nullptr
+                    ? std::optional<Warnings>({target.run_id, *target.notices})
+                    : std::nullopt),
       disk_(target.disk, target.plan),
       thread_([this] { patrol(); }) {}
 
@@ -49,7 +54,7 @@ bool Watch::begin() {
   inspect();
   target_.activity.note();
   running_ = true;
-  begun_.raise();
+  stirred_.raise();
   return !ending_;
 }
 
@@ -57,12 +62,12 @@ void Watch::stop() {
   stopped_.raise();
   if (thread_.joinable()) {
     thread_.join();
+    const std::scoped_lock lock(mutex_);
     ended_at_ = sys::Clock::now();
   }
 }
 
 void Watch::patrol() {
-  bool has_begun = false;
   try {
     for (std::unique_lock lock(mutex_); !ending_;) {
       const sys::Deadline next = inspect();
@@ -73,10 +78,9 @@ void Watch::patrol() {
       lock.unlock();
       const int woken = sys::first_readable(
           {stopped_.fd(), stop_signals_.get(), engine_, target_.counter.overflow().fd(),
-           oom_ ? oom_->fd() : -1, disk_writes, has_begun ? -1 : begun_.fd()},
+           oom_ ? oom_->fd() : -1, disk_writes, stirred_.fd(), target_.counter.nearing().fd()},
           next);
       lock.lock();
-      has_begun = running_;
       if (woken == stopped_.fd()) {
         return;
       }
@@ -86,6 +90,9 @@ void Watch::patrol() {
         follow_engine();
       } else if (woken >= 0 && woken == disk_writes) {
         disk_.note_write();
+      } else if (woken == stirred_.fd() || woken == target_.counter.nearing().fd()) {
+        eventfd_t count = 0;
+        ::eventfd_read(woken, &count);
       }
     }
     if (sys::first_readable({stopped_.fd()}, sys::Clock::now() + kTimeForGuard) >= 0) {
@@ -128,7 +135,7 @@ void Watch::end_run() {
 }
 
 policy::Lowered Watch::lowered_limits() const {
-  const policy::Limits& planned = target_.plan.limits;
+  const policy::Limits& planned = limits_;
   const cgroup::Limits set =
       planned["memory"] || planned["pids"] ? target_.cgroup.limits() : cgroup::Limits{};
   policy::Lowered lowered;
@@ -150,7 +157,7 @@ void Watch::note_limit(policy::Limit limit) {
   }
   if (!result_.breach && limit.row->ends_run) {
     result_.breach = {std::string(name), fmt::format("the run was ended by its {} limit of {}",
-                                                     name, target_.plan.limits.text(limit))};
+                                                     name, limits_.text(limit))};
     if (const auto bytes = lowered_limits()[limit]) {
       result_.breach->message += ", which the engine lowered to " + sys::format_size(*bytes);
     }
@@ -161,7 +168,7 @@ sys::Deadline Watch::end_of_time() const {
   const auto after = [&](const std::optional<sys::Duration>& span) {
     return span ? sys::Deadline(target_.created + *span) : sys::Deadline();
   };
-  sys::Deadline end = after(target_.plan.limits.time("wall"));
+  sys::Deadline end = after(limits_.time("wall"));
   for (const plan::Grant& grant : target_.plan.grants) {
     end = sys::sooner(end, after(grant.ttl));
   }
@@ -175,7 +182,7 @@ sys::Clock::time_point Watch::last_activity() const {
 }
 
 sys::Deadline Watch::check_time(sys::Clock::time_point now) {
-  const policy::Limits& limits = target_.plan.limits;
+  const policy::Limits& limits = limits_;
   const sys::Deadline end = end_of_time();
   if (end && now >= *end) {
     for (const plan::Grant& grant : target_.plan.grants) {
@@ -203,11 +210,12 @@ sys::Deadline Watch::check_time(sys::Clock::time_point now) {
 }
 
 sys::Deadline Watch::check_cpu(sys::Clock::time_point now) {
-  const auto limit = target_.plan.limits.time("cpu");
+  const auto limit = limits_.time("cpu");
   const auto used = limit ? target_.cgroup.usage().cpu_time : std::nullopt;
   if (!limit || !used) {
     return {};
   }
+  cpu_used_ = in_milliseconds(*used);
   if (*used >= *limit) {
     note_limit("cpu");
   }
@@ -229,12 +237,12 @@ sys::Deadline Watch::check_memory(sys::Clock::time_point now) {
 
 sys::Deadline Watch::check_disk(sys::Clock::time_point now) {
   const layout::Disk::Use use = disk_.sample(/*is_last=*/ended_at_.has_value());
+  disk_used_ = use.bytes;
   if (use.full) {
     note_limit("disk");
   }
   if (use.overdrawn && !ended_at_ && !result_.breach) {
-    result_.breach = {"disk",
-                      "the run was ended by its disk limit of " + target_.plan.limits.text("disk")};
+    result_.breach = {"disk", "the run was ended by its disk limit of " + limits_.text("disk")};
   }
   const auto pause = disk_.pause();
   return pause ? sys::Deadline(now + *pause) : sys::Deadline();
@@ -254,14 +262,85 @@ sys::Deadline Watch::inspect() {
   if (result_.breach && !ending_) {
     end_run();
   }
+  if (warnings_ && running_ && !ending_ && !ended_at_) {
+    next = sys::sooner(next, warnings_->check(foreseeable(now), now));
+  }
   return next;
+}
+
+bool Watch::is_called_off() const {
+  return sys::first_readable({stop_signals_.get(), engine_}, sys::Clock::now()) >= 0;
+}
+
+const plan::Grant* Watch::first_to_lapse() const {
+  const plan::Grant* first = nullptr;
+  for (const plan::Grant& grant : target_.plan.grants) {
+    first = grant.ttl && (first == nullptr || grant.ttl < first->ttl) ? &grant : first;
+  }
+  return first;
+}
+
+// Of the wall limit and a ttl, only the earlier can end the run.
+std::vector<messages::Gauge> Watch::foreseeable(sys::Clock::time_point now) const {
+  messages::Gauge time{"wall", in_milliseconds(now - target_.created), limits_["wall"]};
+  if (const plan::Grant* grant = first_to_lapse(); grant != nullptr && grant->ttl) {
+    if (const uint64_t ttl = in_milliseconds(*grant->ttl); ttl <= time.limit.value_or(ttl)) {
+      time = {std::string(receipt::Outcome::kTtl), time.used, ttl};
+    }
+  }
+  return {time,
+          {"idle", in_milliseconds(now - std::min(last_activity(), now)), limits_["idle"]},
+          {"cpu", cpu_used_, limits_["cpu"]},
+          {"disk", disk_used_, limits_["disk"]},
+          {"output", target_.counter.admitted(), limits_["output"]}};
+}
+
+std::vector<messages::Gauge> Watch::gauges() {
+  const cgroup::Usage used = target_.cgroup.usage();
+  const std::scoped_lock lock(mutex_);
+  cpu_used_ = used.cpu_time ? std::optional(in_milliseconds(*used.cpu_time)) : std::nullopt;
+  if (!ended_at_) {
+    disk_used_ = target_.disk.use(/*wait=*/false).bytes;
+  }
+  std::vector<messages::Gauge> all = foreseeable(ended_at_.value_or(sys::Clock::now()));
+  all.push_back({"memory", used.peak_memory, limits_["memory"]});
+  all.push_back({"pids", used.peak_pids > 0U ? std::optional(*used.peak_pids - 1) : std::nullopt,
+                 limits_["pids"]});
+  return all;
+}
+
+sys::Duration Watch::extended_wall(sys::Duration more) {
+  const std::scoped_lock lock(mutex_);
+  const auto wall = limits_.time("wall");
+  if (ending_ || !wall) {
+    sys::fail("it has {}", ending_ ? "ended" : "no wall limit");
+  }
+  if (const plan::Grant* grant = first_to_lapse();
+      grant != nullptr && grant->ttl && *wall + more > *grant->ttl) {
+    sys::fail(
+        "the ttl of grant {} ends it after {}, so its wall limit of {} can grow by {}",
+        sys::quoted(grant->alias), sys::format_duration(*grant->ttl), sys::format_duration(*wall),
+        *grant->ttl > *wall ? sys::format_duration(*grant->ttl - *wall) + " at most" : "nothing");
+  }
+  // As long as a policy's may be.
+  return sys::parse_duration(sys::format_duration(*wall + more));
+}
+
+void Watch::set_wall(sys::Duration limit) {
+  const std::scoped_lock lock(mutex_);
+  if (ending_ || ended_at_) {
+    sys::fail("it has ended meanwhile");
+  }
+  limits_["wall"] = in_milliseconds(limit);
+  stirred_.raise();
 }
 
 WatchResult Watch::conclude() {
   stop();
+  const std::scoped_lock lock(mutex_);
   inspect();
   const cgroup::Usage used = target_.cgroup.usage();
-  if (target_.plan.limits["pids"] && used.refused_forks > 0U) {
+  if (limits_["pids"] && used.refused_forks > 0U) {
     note_limit("pids");
   }
   policy::Usage& usage = result_.usage;

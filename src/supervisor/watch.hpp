@@ -11,6 +11,7 @@
 #include "runwax/supervisor/egress.hpp"
 #include "runwax/supervisor/session.hpp"
 #include "runwax/supervisor/stream_pump.hpp"
+#include "warnings.hpp"
 
 // Enforces a run's limits, on a thread of the supervisor.
 namespace runwax::supervisor {
@@ -46,6 +47,8 @@ class Watch {
     int guard = -1;  // pidfds
     int creator = -1;
     bool creator_stays = false;  // it is the guard's parent to the end
+    Notices* notices = nullptr;  // if a person is there to be warned
+    std::string run_id;
   };
 
   explicit Watch(const Target& target);
@@ -62,12 +65,24 @@ class Watch {
 
   // When the wall limit or a ttl lapses.
   [[nodiscard]] sys::Deadline end_of_time() const;
+  // After `stop`: whether the supervisor was asked to stop since, or the engine has died.
+  [[nodiscard]] bool is_called_off() const;
+
+  // Any thread may call these.
+  std::vector<messages::Gauge> gauges();
+  // What the wall limit would be. Fails if that would not give the run so much more time.
+  sys::Duration extended_wall(sys::Duration more);
+  // Fails if the run has been ended.
+  void set_wall(sys::Duration limit);
 
  private:
   void patrol();
   // Ends the run on a breach, and otherwise says when to look again.
   sys::Deadline inspect();
   [[nodiscard]] sys::Clock::time_point last_activity() const;
+  [[nodiscard]] const plan::Grant* first_to_lapse() const;
+  // Those whose end can be foreseen.
+  [[nodiscard]] std::vector<messages::Gauge> foreseeable(sys::Clock::time_point now) const;
   sys::Deadline check_time(sys::Clock::time_point now);
   sys::Deadline check_cpu(sys::Clock::time_point now);
   sys::Deadline check_memory(sys::Clock::time_point now);
@@ -83,9 +98,13 @@ class Watch {
   sys::Fd adopter_;
   int engine_;
   sys::Flag stopped_;
-  sys::Flag begun_;
+  sys::Flag stirred_;  // the run has begun, or has a new limit
 
   std::mutex mutex_;
+  policy::Limits limits_;  // the plan's, as amended
+  std::optional<Warnings> warnings_;
+  std::optional<uint64_t> cpu_used_;  // both as last seen
+  std::optional<uint64_t> disk_used_;
   WatchResult result_;
   bool running_ = false;
   bool ending_ = false;

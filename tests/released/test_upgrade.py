@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from harness import IMAGE, Podman, Runtime, network, wait_until
+from harness import IMAGE, Podman, Runtime, network, process, wait_until
 from harness.process import Unavailable
 from planned.engine import Engine
 from planned.policy_site import Site, plan
@@ -163,6 +163,23 @@ def test_a_plain_container(old_runtime, bundle, upgrade, state):
     assert container.status == "stopped"
     container.delete()
     old_runtime.assert_clean()
+
+
+def test_no_run_is_amended_while_an_earlier_supervisor_lives(old_runtime, bundle, upgrade):
+    site = Workspace(old_runtime, bundle)
+    old = carry_over(old_runtime, site.prepare(f"{WAIT}; echo late > file"), "running", upgrade)
+    new = old_runtime.start(site.prepare(WAIT))
+    watcher = old_runtime.spawn("watch", old.id)
+    for run in (old, new):
+        assert "earlier release" in site.failure("extend", run.id, "1h")
+        assert "earlier release" in site.failure("allow", run.id, "api.test:80")
+    assert "earlier release" in watcher.stdout.readline() + watcher.stdout.readline()
+    old.kill("USR1")
+    assert old.wait() == 0
+    assert "exited with 0" in watcher.stdout.read()
+    assert process.finish(watcher).code == 0
+    site.call("extend", new.id, "1h")
+    assert site.events() == ["start", "start", "exit", "amend"]
 
 
 @every_state

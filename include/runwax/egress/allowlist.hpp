@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <map>
 #include <optional>
 #include <string>
@@ -28,8 +29,11 @@ struct AllowedEndpoint {
 // a block of aliases, so the kernel knows from an alias alone which ports are open.
 class Allowlist {
  public:
-  explicit Allowlist(std::vector<policy::EgressRule> rules);
+  explicit Allowlist(const std::vector<policy::EgressRule>& rules);
 
+  // Gives the endpoints that the rule opens. Aliases that were given out stay as they are.
+  std::vector<AllowedEndpoint> add(const policy::EgressRule& rule);
+  // Of the first rules.
   [[nodiscard]] const std::vector<AllowedEndpoint>& endpoints() const { return endpoints_; }
 
   // On any port. `name` is in lower case, and may be anything else.
@@ -47,12 +51,13 @@ class Allowlist {
     uint32_t used = 0;
   };
 
-  void add_host(const policy::EgressRule& rule);
+  std::vector<AllowedEndpoint> add_host(const policy::EgressRule& rule);
+  [[nodiscard]] std::vector<AllowedEndpoint> known_places(const policy::EgressRule& rule) const;
   Address assign(const std::string& name, const Address& alias);
   // The longest that the name lies beneath.
   [[nodiscard]] std::optional<std::string> suffix_of(std::string_view name) const;
 
-  std::vector<policy::EgressRule> rules_;
+  std::deque<policy::EgressRule> rules_;  // connections refer to them
   std::vector<AllowedEndpoint> endpoints_;
   uint32_t blocks_ = 0;
   std::map<std::string, Block, std::less<>> suffixes_;

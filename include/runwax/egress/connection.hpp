@@ -33,16 +33,20 @@ class Connection {
   // `id` is the token of its sockets.
   Connection(RelayContext& context, uint64_t id, sys::Fd inside, std::string name,
              const policy::EgressRule& rule);
+  // The other way: a visit from the host to a published port. The caller is in the run's network.
+  Connection(RelayContext& context, uint64_t id, sys::Fd outside, uint16_t port);
 
   // Does whatever can be done now. Any failure ends this connection alone.
   void advance();
   void note_errors();
+  // The workload has ended, and only what it has sent matters from here on.
+  void begin_drain();
   // The run is over.
   void abandon();
 
   [[nodiscard]] bool is_over() const { return stage_ == Stage::kOver; }
-  // Whether bytes of the workload's may still have to go out.
-  [[nodiscard]] bool is_sending() const { return !is_over() && !outbound_.is_over(); }
+  // Adds itself if bytes of the workload's may still have to go out.
+  void add_to(Backlog& backlog) const;
   // When to advance even if no socket stirs.
   [[nodiscard]] std::optional<Clock::time_point> wake_time() const;
 
@@ -55,6 +59,12 @@ class Connection {
   void dial();
   void open();
   void relay();
+  void pump_both_ways();
+  void end_if_drained();
+  void note_cut(uint64_t least_bytes);
+  [[nodiscard]] uint64_t unacknowledged() const;
+  [[nodiscard]] uint64_t undelivered() const;
+  [[nodiscard]] bool is_sending() const;
   void refuse(std::string_view name, std::string_view why);
   void refuse_opening(std::string_view name, std::string_view why);
   void fail();
@@ -65,10 +75,13 @@ class Connection {
   sys::Fd inside_;  // closed early if its opening is refused
   sys::Fd outside_;
   std::string name_;
-  const policy::EgressRule& rule_;
+  const policy::EgressRule* rule_ = nullptr;  // null in a visit
+  uint16_t port_;
   Stage stage_ = Stage::kResolving;
   Clock::time_point deadline_;
   bool has_set_out_ = false;
+  bool is_draining_ = false;
+  bool is_cut_ = false;
   std::string tunnel_place_;  // empty without a proxy
   std::optional<Dial> dial_;
   receipt::Traffic::Reached* traffic_ = nullptr;

@@ -48,9 +48,15 @@ class Flow {
   // Before there is a sink: gives the screen what has come, until it clears some.
   void read_ahead(int source);
   void cut();
+  // As if the source had ended.
+  void stop();
 
   [[nodiscard]] State state() const { return state_; }
   [[nodiscard]] bool is_over() const { return state_ == State::kEnded || state_ == State::kCut; }
+  // Bytes that have left the source, and that the sink has not taken.
+  [[nodiscard]] size_t in_transit() const {
+    return in_pipe_ + (screen_ != nullptr ? screen_->cleared().size() : 0);
+  }
   // Of a flow that is cut: otherwise it was the sink.
   [[nodiscard]] bool source_failed() const { return source_failed_; }
   // What the sink took first, up to kServerHelloStart bytes.

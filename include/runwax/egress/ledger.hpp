@@ -34,11 +34,15 @@ class Ledger {
   // Valid for the ledger's life. Past kMaxListed, names beneath a suffix share their rule's entry,
   // so that no flood can hide traffic.
   receipt::Traffic::Reached& reached(const std::string& name, const policy::EgressRule& rule);
+  // Likewise, for a published port.
+  receipt::Traffic::Reached& served(uint16_t port) { return served_[port]; }
   // Port 0 stands for a DNS query. Past kMaxListed entries, these are only counted.
   void refused(std::string_view name, uint16_t port, std::string_view why);
   void failed(std::string_view name, uint16_t port, std::string_view why);
 
   [[nodiscard]] receipt::Traffic traffic() const;
+  // It only grows.
+  [[nodiscard]] size_t listed_refusals() const { return refused_.size(); }
 
  private:
   using Counts = std::map<std::tuple<std::string, uint16_t, std::string_view>, uint64_t>;
@@ -46,6 +50,7 @@ class Ledger {
   void count(Counts& counts, std::string_view name, uint16_t port, std::string_view why);
 
   std::map<std::pair<std::string, uint16_t>, receipt::Traffic::Reached> reached_;
+  std::map<uint16_t, receipt::Traffic::Reached> served_;
   Counts refused_;
   Counts failed_;
   uint64_t unlisted_ = 0;

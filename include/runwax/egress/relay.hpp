@@ -17,25 +17,44 @@ namespace runwax::egress {
 
 inline constexpr int kNamespaceFd = 3;
 inline constexpr int kTrafficClockFd = 4;
+inline constexpr int kFirstOtherFd = 5;
+
+// Its one argument.
+inline constexpr const char* kRelayRole = "relay";      // carries connections out of the run
+inline constexpr const char* kPublishRole = "publish";  // carries the host's into it
+// Adds the redirections of a later rule, for which the relay has given up the right, and exits.
+inline constexpr const char* kRedirectRole = "redirect";
 
 // The run's /etc/resolv.conf.
 std::string resolver_configuration();
 
+// In either of the first two roles, for one thread at a time. It dies with the thread that made it.
 class Relay {
  public:
-  // Returns at once. The caller has full capabilities over the namespace, whose loopback is up.
-  Relay(int network_namespace, const Settings& settings, const TrafficClock& clock);
+  // Returns at once. `descriptors` begin with the two above. The caller has full capabilities over
+  // the namespace, whose loopback is up.
+  Relay(const char* role, const std::vector<int>& descriptors, const Settings& settings);
 
-  // Fails if the relay cannot serve.
+  // Each fails if the relay cannot serve.
   void await_ready();
+  void allow(const policy::EgressRule& rule, int network_namespace);
+  receipt::Traffic traffic();
+
+  // Empty if the relay has failed.
+  Backlog drain(std::chrono::milliseconds time);
   // If the relay has failed, the result is empty, and not `complete`.
-  receipt::Traffic finish(std::chrono::milliseconds grace);
+  receipt::Traffic finish();
 
  private:
+  template <typename Result>
+  Result ask(const Order& order);
+
   cell::Helper process_;
+  bool owes_traffic_ = false;  // a reply that was late, and comes before the next
+  std::optional<std::string> failure_;
 };
 
 // Its `main`.
-int run_relay();
+int run_egress(std::string_view role);
 
 }  // namespace runwax::egress

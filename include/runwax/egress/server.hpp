@@ -11,21 +11,31 @@ namespace runwax::egress {
 
 inline constexpr size_t kMaxConnections = 4096;
 
-// The resolver and the relay: one thread that never blocks on a peer.
+// The resolver and the relay, or the way to the published ports: one thread that never blocks on a
+// peer.
 class Server {
  public:
   Server(Settings settings, Allowlist allowlist, Entrance entrance, TrafficClock& clock);
 
   void serve_until_readable(int fd);
-  // Counts what is still queued, and gives what the workload has sent `grace` to go out.
-  receipt::Traffic finish(std::chrono::milliseconds grace);
+  std::vector<AllowedEndpoint> allow(const policy::EgressRule& rule) {
+    return allowlist_.add(rule);
+  }
+  [[nodiscard]] receipt::Traffic traffic() const { return context_.ledger.traffic(); }
+  // Once the workload has ended: gives what it has sent this much time to go out.
+  Backlog drain(std::chrono::milliseconds time);
+  // Cuts what is left.
+  receipt::Traffic finish();
 
  private:
   // Waits once, and handles what came. False if the descriptor that ends serving is readable.
   bool turn(std::optional<Clock::time_point> until);
+  void begin_drain();
+  void ring_on_refusal();
   void handle(uint64_t token, uint32_t events);
   void advance(uint64_t id);
   void admit(sys::Fd inside);
+  void admit_visit(sys::Fd outside, uint16_t port);
   // Each takes a bounded batch, and says whether there may be more.
   bool accept_connections();
   bool answer_queries();
@@ -36,6 +46,8 @@ class Server {
   Entrance entrance_;
   size_t max_connections_;
   uint64_t next_id_;
+  size_t refusals_told_ = 0;
+  bool is_draining_ = false;
   std::map<uint64_t, Connection> connections_;
   std::map<uint64_t, Clock::time_point> alarms_;  // by connection, or for paused listeners
 };

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "runwax/plan/description.hpp"
 #include "runwax/policy/policy.hpp"
 #include "runwax/spec/resources.hpp"
 
@@ -35,6 +36,7 @@ struct Request {
   std::optional<sys::Time> expires;
   std::vector<std::string> egress;
   std::vector<std::string> secrets;
+  std::vector<PublishedPort> publish;
   std::map<std::string, std::string> limits;  // each value has been parsed once
   std::map<std::string, GrantRequest> grants;
 };

@@ -56,7 +56,9 @@ struct Plan : policy::TemplateSettings {
   std::optional<sys::Time> expires;
   std::vector<Grant> grants;  // by alias
   std::map<std::string, std::vector<policy::EgressRule>> egress;
-  std::optional<policy::Proxy> proxy;  // only with egress; the host's affair, so not in the digest
+  // The host's affair, so not in the digest. Without egress, it is for a rule that comes later.
+  std::optional<policy::Proxy> proxy;
+  std::vector<PublishedPort> publish;
   std::map<std::string, policy::Secret> secrets;
 };
 

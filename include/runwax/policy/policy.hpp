@@ -107,6 +107,7 @@ struct Images {
 struct Allowances {
   bool exec = false;
   bool nested_sandbox = false;
+  bool publish = false;
   spec::CapabilitySet capabilities = 0;
   std::vector<std::string> devices;
   std::vector<std::string> hooks;

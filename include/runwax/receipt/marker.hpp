@@ -34,8 +34,12 @@ class Marker {
   static std::vector<std::string> list(const site::PrivateDirectory& data);
   static void remove(const site::PrivateDirectory& data, const Writer& journal,
                      const std::string& run_id);
+  // Where the run's supervisor takes orders. It lies beside the marker, and is removed with it.
+  static std::string socket_path(const site::PrivateDirectory& data, const std::string& run_id);
 
   [[nodiscard]] bool held() const;
+  // False of a run that an earlier release began.
+  [[nodiscard]] bool knows_amend() const { return knows_amend_; }
   // For a supervisor that is known to be dying, and lets go of its locks one by one.
   void await_release() const;
   // No receipt of the run has a lower sequence.
@@ -54,6 +58,7 @@ class Marker {
   sys::Fd file_;
   std::string run_id_;
   uint64_t first_sequence_ = 0;
+  bool knows_amend_ = false;
   std::optional<RunProgress> noted_;
 };
 

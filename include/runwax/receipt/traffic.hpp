@@ -18,7 +18,7 @@ struct Traffic {
     uint64_t connections = 0;
     uint64_t bytes_sent = 0;
     uint64_t bytes_received = 0;
-    json::IfSet<uint64_t> cut;  // connections closed at the run's end with bytes still to go out
+    json::IfSet<uint64_t> cut;  // connections that ended with the workload's bytes yet to go out
   };
 
   // From the host to a published port.

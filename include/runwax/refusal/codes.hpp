@@ -29,6 +29,7 @@ inline constexpr Code kPlanTtl = "plan-ttl";
 inline constexpr Code kLimitRaised = "limit-raised";
 inline constexpr Code kEgressDenied = "egress-denied";
 inline constexpr Code kSecretDenied = "secret-denied";
+inline constexpr Code kPublishDenied = "publish-denied";
 
 // Grants.
 inline constexpr Code kGrantDenied = "grant-denied";
@@ -59,6 +60,7 @@ inline constexpr Code kImageMismatch = "image-mismatch";
 inline constexpr Code kExecutableMismatch = "executable-mismatch";
 inline constexpr Code kControlMissing = "control-missing";
 inline constexpr Code kExecutableMissing = "executable-missing";
+inline constexpr Code kPortUnavailable = "port-unavailable";
 inline constexpr Code kSetupFailed = "setup-failed";
 inline constexpr Code kHookFailed = "hook-failed";
 inline constexpr Code kNotStarted = "not-started";

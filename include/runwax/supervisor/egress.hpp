@@ -1,42 +1,75 @@
 #pragma once
 
+#include <atomic>
+#include <mutex>
 #include <optional>
 
 #include "runwax/egress/relay.hpp"
 #include "runwax/layout/secrets.hpp"
+#include "runwax/receipt/events.hpp"
 
-// The supervisor's side of the egress relay, which `create` prepares.
+// The supervisor's side of the programs that carry a run's connections, which `create` prepares.
 namespace runwax::supervisor {
 
-// A run's way out, from `create` to the exit receipt. Without rules it makes and starts nothing.
+// A run's ways out and in, from `create` to the exit receipt. It starts a relay only for a run that
+// has a rule, and a second one only for published ports.
 class Egress {
  public:
-  // /etc/resolv.conf is left to `prepare`.
-  explicit Egress(const plan::Plan& plan);
+  // Takes the published ports, or refuses the run. /etc/resolv.conf is left to `prepare`.
+  Egress(const plan::Plan& plan, const layout::Secrets& secrets);
 
   // In `create`, before the layout is finished.
-  void prepare(layout::Layout& layout, runtime::Additions& additions) const;
-  // The one that the supervisor needs.
-  [[nodiscard]] int descriptor() const { return outer_end_.get(); }
+  void prepare(layout::Layout& layout, runtime::Additions& additions);
+  // Those that the supervisor needs.
+  [[nodiscard]] std::vector<int> descriptors() const;
 
-  // These are the supervisor's. The first leaves its failure to the second, which refuses the run.
+  // The rest is the supervisor's. The first leaves its failure to the second, which refuses the
+  // run.
   void start(const site::Directories& directories);
   void await_ready();
-  // When bytes last moved, either way, on a connection to an allowed place. It never blocks, and
-  // any thread may call it once `start` has returned.
+
+  // From then on, any thread may call these.
+  //
+  // When bytes last moved, either way, on a connection that was let through. It never blocks.
   [[nodiscard]] std::optional<egress::Clock::time_point> last_traffic() const;
-  // The exit receipt's `egress`. After a limit, the last bytes get no time to go out.
-  receipt::Traffic finish(bool hit_limit, const layout::Secrets& secrets);
+  // Raised when the relay has refused something new.
+  [[nodiscard]] const sys::Flag& refusal_bell() const { return bell_; }
+  // So far, with secrets masked. It is not `complete` if a relay does not answer.
+  receipt::Traffic traffic();
+  // Once the workload has ended, gives its last bytes this much more time.
+  egress::Backlog drain(std::chrono::milliseconds time);
+  // The exit receipt's `egress`.
+  receipt::Traffic finish();
+
+  // These are for one thread, which lasts until `finish`.
+  [[nodiscard]] bool has(const policy::EgressRule& rule) const;
+  // Does all that could fail beforehand and lets nothing through. Gives what is to be signed.
+  receipt::Amend prepare_rule(const policy::EgressRule& rule);
+  void add_rule(const policy::EgressRule& rule);
 
  private:
+  void start_relay();
+  void start_publisher();
+  int clock_page();
+  receipt::Traffic gather(receipt::Traffic (egress::Relay::*ask)());
+
+  const plan::Plan& plan_;
+  const layout::Secrets& secrets_;
   egress::Settings settings_;
-  std::optional<policy::Proxy> proxy_;
+  bool obeys_our_resolver_ = true;                       // false if the image's resolv.conf stands
+  std::vector<std::pair<sys::Fd, uint16_t>> listeners_;  // each with the run's port
   // The guard sends its network namespace through these.
   sys::Fd outer_end_;
   sys::Fd inner_end_;
-  std::optional<egress::TrafficClock> clock_;
-  std::optional<egress::Relay> relay_;
+  sys::Fd network_;
+  sys::Flag bell_;
   std::optional<std::string> failure_;
+
+  std::mutex mutex_;  // of the conversations with the two programs
+  std::optional<egress::TrafficClock> clock_;
+  std::atomic<bool> has_clock_ = false;
+  std::optional<egress::Relay> relay_;
+  std::optional<egress::Relay> publisher_;
 };
 
 }  // namespace runwax::supervisor

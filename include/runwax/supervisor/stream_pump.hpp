@@ -7,6 +7,7 @@
 
 #include "runwax/digest/digest.hpp"
 #include "runwax/supervisor/masking.hpp"
+#include "runwax/supervisor/notices.hpp"
 #include "runwax/supervisor/streams.hpp"
 #include "runwax/sys/waiting.hpp"
 
@@ -27,12 +28,18 @@ class OutputCounter {
   [[nodiscard]] uint64_t admitted() const { return std::min(offered_.load(), limit_); }
   [[nodiscard]] bool overflowed() const { return offered_ > limit_; }
   [[nodiscard]] const sys::Flag& overflow() const { return overflow_; }
+  // Raised once, when the limit is near.
+  [[nodiscard]] const sys::Flag& nearing() const { return nearing_; }
 
  private:
+  // Gives the count before.
+  uint64_t count(uint64_t bytes);
+
   uint64_t limit_;
   std::mutex counting_;
   std::atomic<uint64_t> offered_ = 0;
   sys::Flag overflow_;
+  sys::Flag nearing_;
 };
 
 // When one process's streams last carried output, or the engine's input. Output that waits for the
@@ -59,6 +66,8 @@ class StreamPump {
   void start_input(const policy::Stdin& strategy);
   void copy_window_size();
   [[nodiscard]] Activity& activity();
+  // Null unless stderr is a terminal.
+  [[nodiscard]] Notices* notices();
   // Of all that the engine has sent to stdin. For one call, once nothing is left to read it.
   [[nodiscard]] digest::Digest input_digest();
 

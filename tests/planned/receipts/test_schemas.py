@@ -5,6 +5,8 @@ import json
 import os
 import re
 import signal
+import socket
+import threading
 
 import jsonschema
 import pytest
@@ -36,7 +38,8 @@ EVERY_KEY = {
                    "disk": "512MiB", "output": "none"},
         "env": ["LC_*", "A=b c"], "stdin": ["line"], "rootfs": "scratch", "executables": [DIGEST],
         "images": "measure", "optional_controls": ["landlock", "limit.pids"],
-        "allow": ["exec", "nested-sandbox", "cap:NET_ADMIN", "device:/dev/kvm", "hook:/hook"]}}}
+        "allow": ["exec", "nested-sandbox", "publish", "cap:NET_ADMIN", "device:/dev/kvm",
+                  "hook:/hook"]}}}
 
 MISSING = object()
 BAD_VALUES = {
@@ -166,6 +169,25 @@ def run_in_repository(site):
     site.sh("true")
 
 
+def run_with_cuts(site, internet):
+    """Amended, and with a visit and an upload that are whole, and one of each that is cut."""
+    has_ended = threading.Event()
+    stalled = internet.serve("127.0.0.1", 81, lambda peer: has_ended.wait())
+    run = site.runtime.start(site.prepare("""
+        nc -ll -p 3000 -e cat /dev/zero & nc -ll -p 3001 -e echo whole & trap exit TERM
+        until nc api.test 81 -e cat /dev/zero; do sleep .05; done & wait""",
+                                          plan_publish="3000 3001"))
+    site.call("extend", run.id, "1m")
+    site.call("allow", run.id, "api.test:81;private")
+    wait_until(lambda: stalled.peers)
+    with socket.create_connection(("127.0.0.1", 3000)) as slow:
+        with socket.create_connection(("127.0.0.1", 3001)) as quick:
+            assert slow.recv(1) and quick.recv(9)
+        run.kill("TERM")
+        run.wait()
+    has_ended.set()
+
+
 @pytest.fixture
 def receipts(runtime, bundle, internet):
     """Of every event, and among them with every optional part."""
@@ -181,7 +203,8 @@ def receipts(runtime, bundle, internet):
     site.policy["proxy"] = {"url": f"http://{PUBLIC}:3128"}
     internet.names["api.test"] = ["127.0.0.1"]
     internet.serve("127.0.0.1", 80, lambda peer: None)
-    site.template.update(allow=["exec"], images="measure", limits={"memory": "1G", "pids": 99})
+    site.template.update(allow=["exec", "publish"], images="measure",
+                         limits={"memory": "1G", "pids": 99})
     site.save()
     site.call("enroll", site.within / "shop", "--under", "projects", "--as", "shop")
 
@@ -214,6 +237,7 @@ def receipts(runtime, bundle, internet):
     wait_until(lambda: site.events()[-1] == "lost")
     runtime.refuse(site.prepare("true").annotate({"io.runwax.plan": "unknown"}))
     runtime.refuse(site.prepare("true", grant_big=f"scratch;digest={DIGEST}"))
+    run_with_cuts(site, internet)
     run_in_repository(site)
     site.call("key", "rotate")
     made = site.receipts()
@@ -239,8 +263,8 @@ def test_the_receipt_schema_describes_real_receipts_exactly(receipts, runtime_pa
         demanded = {key for rule in schema["allOf"] if "then" in rule
                     and receipt["event"] in rule["if"]["properties"]["event"]["enum"]
                     for key in rule["then"]["required"]}
-        optional = {"changes"} if receipt["event"] == "lost" else {
-            "exec_in", "process", "image_changed"}
+        optional = {"lost": {"changes"}, "amend": {"allowed", "proxy", "wall_limit"}}.get(
+            receipt["event"], {"exec_in", "process", "image_changed"})
         assert set(receipt) - optional == demanded | set(schema["required"])
         for value, part in objects_in(receipt, schema, schema):
             seen.setdefault(json.dumps(part), []).append(set(value))

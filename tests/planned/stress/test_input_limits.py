@@ -273,6 +273,12 @@ def _(trial, count):
     return trial.run_planned(plan_egress="all")
 
 
+@case("published ports")
+def _(trial, count):
+    trial.site.template["allow"] = ["publish"]
+    return trial.check(plan_publish=" ".join(str(3000 + number) for number in range(count)))
+
+
 @case("mounts of a planned container")
 def _(trial, count):
     add_mounts(trial.bundle, count)

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "runwax/policy/limits.hpp"
+#include "runwax/receipt/traffic.hpp"
+
+// Amounts and traffic in words, the same in `receipt show`, in `watch` and on a run's terminal. A
+// name in them is the workload's text, and not yet printable.
+namespace runwax::receipt {
+
+// Rounded.
+std::string about_size(uint64_t bytes);
+std::string about_duration(uint64_t milliseconds);
+std::string about_amount(const policy::LimitRow& row, uint64_t amount);
+
+std::string describe_destination(const std::string& name, std::optional<uint16_t> port);
+std::string describe_cut(uint64_t connections);
+std::string explain_refusal(const Traffic::Missed& refused);
+std::string explain_failure(const Traffic::Missed& failed);
+
+// Nothing if no rule would.
+std::optional<std::string> rule_that_allows(const Traffic::Missed& refused);
+// For a shell.
+std::string allow_command(std::string_view run_id, std::string_view rule);
+
+}  // namespace runwax::receipt

@@ -1,0 +1,154 @@
+#include "live_view.hpp"
+
+#include "amending.hpp"
+#include "runwax/changes/store.hpp"
+#include "runwax/cli/receipts.hpp"
+#include "runwax/receipt/marker.hpp"
+#include "runwax/receipt/phrases.hpp"
+
+namespace runwax::cli {
+namespace {
+
+constexpr std::chrono::seconds kTimeForStatus{1};
+
+bool is_supervised(const site::PrivateDirectory& data, const std::string& run_id) {
+  const auto marker = receipt::Marker::open(data, run_id);
+  return marker && marker->held();
+}
+
+std::vector<messages::Gauge> gauges_at_exit(const receipt::StartedRun& run,
+                                            const receipt::Exit& exit,
+                                            const receipt::Amendments& amendments) {
+  policy::Limits limits = run.keys.plan.permissions.limits;
+  if (const auto wall = amendments.wall_limit()) {
+    limits["wall"] = wall->count();
+  }
+  std::vector<messages::Gauge> gauges;
+  for (const policy::LimitRow& row : policy::kLimits) {
+    if (exit.usage[row]) {
+      gauges.push_back({std::string(row.name), exit.usage[row], limits[row]});
+    }
+  }
+  return gauges;
+}
+
+}  // namespace
+
+Follower::Follower(const site::Site& site, const std::string& name) : site_(site) {
+  VerifiedRun run = open_run(site, name);
+  receipts_ = std::move(run.receipts);
+  view_.summary = std::move(run.summary);
+  if (receipts_.front().event == receipt::Event::kStart) {
+    view_.published =
+        json::or_default(receipts_.front().read<receipt::AcceptedRun>().plan.permissions.publish);
+  }
+}
+
+const LiveView& Follower::look() {
+  if (is_supervised(site_.data, view_.summary.run)) {
+    ask_status();
+    read_changes(receipt::read_saved(site_.data, view_.summary.run));
+  } else {
+    read_end();
+  }
+  return view_;
+}
+
+void Follower::ask_status() {
+  try {
+    auto answer = messages::ask_supervisor(site_.data, view_.summary.run, {}, kTimeForStatus);
+    if (!answer.status) {
+      sys::fail("{}", answer.error.value_or("its supervisor gives no status"));
+    }
+    view_.trouble = answer.status->traffic.complete ? "" : "its egress relay does not answer";
+    view_.status = std::move(*answer.status);
+  } catch (const sys::Error& error) {
+    // A supervisor that is storing the changes has closed its socket.
+    if (error.code() != ECONNREFUSED && is_supervised(site_.data, view_.summary.run)) {
+      view_.trouble = error.code() == ENOENT ? kSupervisorIsDeaf : error.what();
+    }
+  }
+}
+
+void Follower::read_end() {
+  settle_journal(site_);
+  VerifiedRun run = open_run(site_, view_.summary.run);
+  receipts_ = std::move(run.receipts);
+  view_.summary = std::move(run.summary);
+  view_.status.allowed = view_.summary.amendments.rules();
+  view_.trouble.clear();
+  if (receipts_.back().event == receipt::Event::kExit) {
+    const auto said = receipt::StartedRun::read(receipts_.front(), receipts_.back());
+    const receipt::Exit exit = json::or_default(said.exit);
+    view_.status.gauges = gauges_at_exit(said, exit, view_.summary.amendments);
+    view_.status.traffic = exit.egress;
+    view_.trouble = exit.egress.complete ? "" : "its egress relay failed, and the counts are lost";
+  }
+  read_changes(view_.summary.changes);
+}
+
+void Follower::read_changes(const std::vector<receipt::ChangeSummary>& sets) {
+  for (const receipt::ChangeSummary& set : sets) {
+    if (const auto known = view_.changes.find(set.alias);
+        known != view_.changes.end() && known->second.digest == set.digest) {
+      continue;
+    }
+    try {
+      const changes::ChangeSet stored = changes::open_change_set(site_.data, receipts_, set.alias);
+      SavedFiles saved{stored.claim.digest, stored.claim.files};
+      // The name of a file may hold the value too.
+      if (stored.claim.secrets.empty()) {
+        saved.files = changes::summarize_stored(stored.patch.get());
+      } else {
+        saved.note = "not listed, since they hold the value of secret " +
+                     sys::join(stored.claim.secrets, ", ");
+      }
+      view_.changes[set.alias] = std::move(saved);
+    } catch (const sys::Error& error) {
+      // While the run goes on, the next save has just replaced this one.
+      if (view_.has_ended()) {
+        view_.changes[set.alias] = {set.digest, set.files, {}, error.what()};
+      }
+    }
+  }
+}
+
+std::string describe_gauge(const messages::Gauge& gauge) {
+  const policy::LimitRow* const row = gauge.row();
+  if (!gauge.used || (!gauge.limit && gauge.name == "idle")) {
+    return {};
+  }
+  const auto amount = [&](uint64_t number) {
+    return row != nullptr ? receipt::about_amount(*row, number) : std::to_string(number);
+  };
+  return amount(*gauge.used) + (gauge.limit ? " of " + amount(*gauge.limit) : "");
+}
+
+std::string describe_file(const changes::FileChange& file) {
+  const std::string lines =
+      file.binary ? "binary" : fmt::format("+{} -{}", file.added_lines, file.removed_lines);
+  return file.status() == "changed" ? lines : fmt::format("{} ({})", lines, file.status());
+}
+
+bool is_allowed_since(const LiveView& view, const receipt::Traffic::Missed& refused) {
+  return receipt::rule_that_allows(refused) &&
+         std::ranges::any_of(view.status.allowed, [&](const std::string& text) {
+           const auto rule = policy::EgressRule::parse(text);
+           const bool has_name = rule.kind == policy::EgressRule::Kind::kSuffix
+                                     ? refused.name.ends_with("." + rule.host)
+                                     : refused.name == rule.host;
+           return has_name && refused.port.value_or(rule.port) == rule.port &&
+                  (rule.may_be_private || refused.reason != "private");
+         });
+}
+
+std::optional<std::string> command_for(const LiveView& view,
+                                       const receipt::Traffic::Missed& refused) {
+  const auto rule = receipt::rule_that_allows(refused);
+  if (!rule || view.has_ended() || is_allowed_since(view, refused)) {
+    return std::nullopt;
+  }
+  return receipt::allow_command(view.summary.run, *rule);
+}
+
+}  // namespace runwax::cli

@@ -1,0 +1,104 @@
+#include "runwax/receipt/phrases.hpp"
+
+#include <cmath>
+
+#include "runwax/receipt/history.hpp"
+#include "runwax/sys/text.hpp"
+#include "runwax/sys/wording.hpp"
+
+namespace runwax::receipt {
+
+std::string about_size(uint64_t bytes) {
+  auto amount = static_cast<double>(bytes);
+  std::string text = fmt::format("{}B", bytes);
+  for (const char* unit : {"KiB", "MiB", "GiB", "TiB"}) {
+    amount /= 1024;
+    if (amount >= 1) {
+      text = fmt::format("{:.{}f}{}", amount, amount == std::floor(amount) ? 0 : 1, unit);
+    }
+  }
+  return text;
+}
+
+std::string about_duration(uint64_t milliseconds) {
+  if (milliseconds >= 1000 && milliseconds < 60'000 && milliseconds % 1000 != 0) {
+    return fmt::format("{:.1f}s", static_cast<double>(milliseconds) / 1000);
+  }
+  return sys::format_duration(
+      sys::Duration(milliseconds < 1000 ? milliseconds : milliseconds / 1000 * 1000));
+}
+
+std::string about_amount(const policy::LimitRow& row, uint64_t amount) {
+  if (row.unit == policy::LimitRow::Unit::kCount) {
+    return std::to_string(amount);
+  }
+  return row.unit == policy::LimitRow::Unit::kBytes ? about_size(amount) : about_duration(amount);
+}
+
+std::string describe_destination(const std::string& name, std::optional<uint16_t> port) {
+  const bool is_ipv6 = name.find(':') != std::string::npos;
+  return (is_ipv6 ? "[" + name + "]" : name) + (port ? fmt::format(":{}", *port) : "");
+}
+
+// A query has no port, so the rule has the usual one.
+std::optional<std::string> rule_that_allows(const Traffic::Missed& refused) {
+  const std::string& why = refused.reason;
+  const std::string rule = describe_destination(refused.name, refused.port.value_or(443)) +
+                           (why == "private" ? ";private" : "");
+  if ((why != "name" && why != "port" && why != "private") || refused.name.ends_with(".arpa")) {
+    return std::nullopt;
+  }
+  // The workload chose the name, and a person will paste the rule.
+  try {
+    const auto parsed = policy::EgressRule::parse(rule);
+    const bool is_same = parsed.host == refused.name &&
+                         (why != "name" || parsed.kind == policy::EgressRule::Kind::kName);
+    return is_same ? std::optional(parsed.text()) : std::nullopt;
+  } catch (const sys::Error&) {
+    return std::nullopt;
+  }
+}
+
+std::string allow_command(std::string_view run_id, std::string_view rule) {
+  return fmt::format("runwax allow {} {}", run_id.substr(0, kShortRunIdSize),
+                     sys::shell_word(rule));
+}
+
+std::string describe_cut(uint64_t connections) {
+  return sys::counted(connections, "connection") +
+         " ended before all that the workload had written went out";
+}
+
+std::string explain_refusal(const Traffic::Missed& refused) {
+  const std::string& why = refused.reason;
+  if (refused.name.starts_with("[secret ")) {
+    return "the name held part of a secret";
+  }
+  if (const auto rule = rule_that_allows(refused)) {
+    return fmt::format("{}the rule \"{}\" would allow it",
+                       why == "private" ? "its address is private; " : "", *rule);
+  }
+  if (why == "name") {
+    return "no host's name";
+  }
+  if (why == "server-name") {
+    return "the TLS hello did not name the host that was connected to";
+  }
+  if (why == "host") {
+    return "an HTTP request asked for a tunnel, or did not name the host that was connected to; "
+           "connect to each host by its own name, under a rule of its own";
+  }
+  if (why == "malformed") {
+    return "the TLS hello or the HTTP request was malformed";
+  }
+  return why == "too-many" ? "too many connections or names" : why;
+}
+
+std::string explain_failure(const Traffic::Missed& failed) {
+  if (failed.reason == "unresolved") {
+    return "the host could not resolve it";
+  }
+  return failed.reason == "proxy" ? "the proxy was out of reach, or refused" : failed.reason;
+}
+
+}  // namespace runwax::receipt

@@ -1,0 +1,75 @@
+#include "refusal_news.hpp"
+
+#include <sys/eventfd.h>
+
+#include "runwax/receipt/phrases.hpp"
+
+namespace runwax::supervisor {
+namespace {
+
+// The workload decides how many names there are, and must not flood the screen through us.
+constexpr size_t kMostNamesAtOnce = 3;
+constexpr size_t kMostNamesInAll = 20;
+constexpr std::chrono::seconds kPauseBetweenNews{2};
+
+Notice notice_of(const std::string& run_id, const receipt::Traffic::Missed& refused) {
+  const std::string head = "refused " + receipt::describe_destination(refused.name, refused.port);
+  const std::string explained = head + ": " + receipt::explain_refusal(refused);
+  const auto rule = receipt::rule_that_allows(refused);
+  const std::string text =
+      rule ? head + "; to allow it: " + receipt::allow_command(run_id, *rule) : explained;
+  return {rule.value_or(head), [text] { return text; }, explained};
+}
+
+}  // namespace
+
+RefusalNews::RefusalNews(std::string run_id, Egress& egress, Notices& notices)
+    : run_id_(std::move(run_id)),
+      egress_(egress),
+      notices_(notices),
+      thread_([this] { listen(); }) {}
+
+void RefusalNews::stop() {
+  if (thread_.joinable()) {
+    stopped_.raise();
+    thread_.join();
+  }
+}
+
+void RefusalNews::listen() {
+  const sys::Flag& bell = egress_.refusal_bell();
+  while (told_.size() <= kMostNamesInAll &&
+         sys::first_readable({stopped_.fd(), bell.fd()}) == bell.fd()) {
+    eventfd_t rings = 0;
+    ::eventfd_read(bell.fd(), &rings);
+    if (!tell(egress_.traffic(), kMostNamesAtOnce)) {
+      bell.raise();
+    }
+    sys::first_readable({stopped_.fd()}, sys::Clock::now() + kPauseBetweenNews);
+  }
+}
+
+bool RefusalNews::tell(const receipt::Traffic& traffic, size_t most) {
+  for (const receipt::Traffic::Missed& refused : traffic.refused) {
+    Notice notice = notice_of(run_id_, refused);
+    // Programs look their own addresses up, and nobody would want to allow that.
+    if (told_.size() > kMostNamesInAll || told_.contains(notice.topic) ||
+        refused.name.ends_with(".arpa")) {
+      continue;
+    }
+    if (most-- == 0) {
+      return false;
+    }
+    told_.insert(notice.topic);
+    if (told_.size() > kMostNamesInAll) {
+      const auto refer_to = [&](std::string_view verb) {
+        return fmt::format("refused more names; `runwax {} {:.12}` lists them", verb, run_id_);
+      };
+      notice = {"more", [text = refer_to("watch")] { return text; }, refer_to("receipt show")};
+    }
+    notices_.post(std::move(notice));
+  }
+  return true;
+}
+
+}  // namespace runwax::supervisor
