@@ -128,7 +128,10 @@ void share_rows(std::vector<PageSection>& sections, ScreenSize size, size_t free
 }  // namespace
 
 std::vector<ScreenLine> lay_out_page(const LiveView& view, ScreenSize size) {
-  std::vector<ScreenLine> lines{{view.summary.headline(), kBold}};
+  // The project's path would push the result and the task off the screen.
+  receipt::RunSummary run = view.summary;
+  run.project.clear();
+  std::vector<ScreenLine> lines{{run.headline(), kBold}};
   if (!view.trouble.empty()) {
     lines.push_back({sys::printable(view.trouble)});
   }

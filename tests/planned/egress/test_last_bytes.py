@@ -42,8 +42,8 @@ def test_a_slow_server_gets_it_all(site, upload, internet, answers):
     assert reached["bytes_sent"] == SIZE and "cut" not in reached
 
 
-@pytest.mark.parametrize("end", ["wall", "stop", "reset", pytest.param("stall",
-                                                                        marks=pytest.mark.long)])
+@pytest.mark.parametrize("end", [
+    "wall", "stop", "reset", pytest.param("stall", marks=pytest.mark.long)])
 def test_a_cut_shows_in_the_receipt_and_on_stderr(site, upload, internet, end):
     may_close = threading.Event()
     service = internet.serve(PUBLIC, 80, lambda peer: may_close.wait())

@@ -92,7 +92,8 @@ def test_disk_is_shared_by_every_writable_place(engine, flags):
     script = """fill() { dd if=/dev/zero of=$1/file bs=1M count=3 2>/dev/null && echo $1; }
                 fill /tmp; fill $HOME; fill /dev/shm; true"""
     result = engine.sh(script, *flags, annotations=plan(limit_disk="8MiB"))
-    assert result.stdout.split() == ["/tmp", "/root"]
+    filled = [line for line in result.lines if not line.startswith("runwax: the run has used")]
+    assert filled == ["/tmp", "/root"]
     end = engine.site.last("exit")
     assert (end["outcome"]["cause"], end["outcome"]["limits_hit"]) == ("exited", ["disk"])
     assert end["usage"]["disk_peak"] == 8 * MIB
