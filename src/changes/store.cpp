@@ -11,6 +11,7 @@
 #include "runwax/receipt/journal.hpp"
 #include "runwax/receipt/record.hpp"
 #include "runwax/receipt/run.hpp"
+#include "runwax/receipt/unrecorded.hpp"
 #include "runwax/sys/log.hpp"
 #include "runwax/sys/path.hpp"
 #include "runwax/sys/root.hpp"
@@ -218,26 +219,20 @@ void remove_changes_if_lost(const site::PrivateDirectory& data, const std::strin
 }
 
 void record_projects_of_change_sets(const site::PrivateDirectory& data) {
-  const auto changes = data.try_subdirectory(kChangesDirectory);
-  if (!changes) {
-    return;
-  }
-  // The change sets first: a run has its record before it has one.
-  const std::vector<std::string> run_ids = sys::list_directory(changes->fd());
-  std::vector<std::string> recorded = receipt::Records(data).run_ids();
-  std::sort(recorded.begin(), recorded.end());
-  for (const std::string& run_id : run_ids) {
-    if (run_id == kOutgoingChanges || std::ranges::binary_search(recorded, run_id)) {
-      continue;
-    }
+  receipt::for_each_unrecorded(data, [&](const std::string& run_id) {
     try {
-      if (const auto stored = changes->try_subdirectory(run_id)) {
+      const auto stored = run_id == kOutgoingChanges
+                              ? std::nullopt
+                              : data.subdirectory(kChangesDirectory).try_subdirectory(run_id);
+      if (stored) {
         record_projects(data, *stored, run_id);
       }
+      return true;
     } catch (const sys::Error& error) {
       sys::log_warning(fmt::format("record the project of run {}: {}", run_id, error.what()));
+      return false;
     }
-  }
+  });
 }
 
 void drop_change_sets(const site::PrivateDirectory& data, const std::string& run_id) {

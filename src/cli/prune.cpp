@@ -2,6 +2,7 @@
 #include "runwax/cli/operator_verbs.hpp"
 #include "runwax/cli/plan_support.hpp"
 #include "runwax/cli/receipts.hpp"
+#include "runwax/receipt/history.hpp"
 #include "runwax/receipt/upkeep.hpp"
 #include "runwax/sys/log.hpp"
 #include "runwax/sys/path.hpp"
@@ -18,11 +19,17 @@ namespace {
 constexpr std::chrono::days kChangeSetLife{30};
 
 struct PruneReport {
+  [[nodiscard]] bool removes_something() const {
+    return !containers.empty() || !change_sets.removed.empty() || !stores.empty() ||
+           receipts.through;
+  }
+
   std::vector<std::string> containers;
   std::vector<std::string> unknown_containers;
   changes::PrunedChangeSets change_sets;
   std::vector<std::string> stores;  // their projects
   receipt::Pruned receipts;
+  bool has_data = false;  // false on a host with only plain containers
   bool failed = false;
 };
 
@@ -101,6 +108,10 @@ void prune_data(const Globals& globals, receipt::PruneOptions options, bool unap
   if (!options.dry_run) {
     receipt::prune_records(site.data, options);
   }
+  // The index names the runs that are gone, and the next verb should not have to wait for it.
+  if (!options.dry_run && report.receipts.through) {
+    receipt::renew_index(site.data);
+  }
 }
 
 bool has_only_plain_containers(const Globals& globals) {
@@ -122,8 +133,8 @@ json::Value prune_report_to_json(const PruneReport& report, bool dry_run) {
        {"receipts_kept_for", stopped_at.empty() ? json::Value() : stopped_at}});
 }
 
-std::string describe_prune_report(const PruneReport& report, bool dry_run) {
-  const std::string_view verb = dry_run ? "would remove" : "removed";
+std::string describe_prune_report(const PruneReport& report, const receipt::PruneOptions& options) {
+  const std::string_view verb = options.dry_run ? "would remove" : "removed";
   std::string text;
   for (const std::string& id : report.containers) {
     text += fmt::format("{} container {}\n", verb, sys::printable(id));
@@ -151,7 +162,15 @@ std::string describe_prune_report(const PruneReport& report, bool dry_run) {
     text += fmt::format("kept the receipts from run {} on, since its change set stays\n",
                         sys::printable(run));
   }
-  return text.empty() && !report.failed ? "nothing to prune\n" : text;
+  if (report.removes_something() || report.failed) {
+    return text;
+  }
+  return text +
+         (options.before || !report.has_data
+              ? "nothing to prune\n"
+              : fmt::format("nothing to prune; the change sets and stores of the last {} days "
+                            "are spared, and --older-than sets another age\n",
+                            kChangeSetLife.count()));
 }
 
 }  // namespace
@@ -175,11 +194,12 @@ int prune_verb(const Globals& globals, Arguments& arguments) {
 
   PruneReport report;
   try_prune_step(report, [&] { prune_containers(globals, options, report); });
-  if (!has_only_plain_containers(globals)) {
+  report.has_data = !has_only_plain_containers(globals);
+  if (report.has_data) {
     try_prune_step(report, [&] { prune_data(globals, options, unapplied_too, report); });
   }
   print(as_json ? json::pretty(json::printable(prune_report_to_json(report, options.dry_run)))
-                : describe_prune_report(report, options.dry_run));
+                : describe_prune_report(report, options));
   return report.failed ? 1 : 0;
 }
 

@@ -1,28 +1,19 @@
 #include <algorithm>
-#include <filesystem>
 
+#include "runwax/cli/chosen_run.hpp"
 #include "runwax/cli/operator_verbs.hpp"
 #include "runwax/cli/receipts.hpp"
 #include "runwax/receipt/history.hpp"
 #include "runwax/receipt/listing.hpp"
-#include "runwax/receipt/record.hpp"
-#include "runwax/sys/path.hpp"
 #include "runwax/sys/text.hpp"
+#include "runwax/sys/wording.hpp"
 
 namespace runwax::cli {
 namespace {
 
 constexpr size_t kTaskWidth = 50;
-
-// The nearest directory at or above the working one that has runs. Empty if there is none.
-std::string find_project(const receipt::Records& records) {
-  std::error_code removed;
-  std::filesystem::path here = std::filesystem::current_path(removed);
-  while (!here.empty() && !records.may_name(here)) {
-    here = here.has_relative_path() ? here.parent_path() : "";
-  }
-  return here;
-}
+constexpr uint64_t kTableRuns = 20;
+constexpr std::array<std::string_view, 4> kRunStates{"running", "new", "applied", "dropped"};
 
 std::string_view state_of(const receipt::RunSummary& run) {
   if (run.state == "running") {
@@ -89,41 +80,69 @@ json::Value runs_to_json(const std::deque<receipt::RunSummary>& runs) {
   return list;
 }
 
+struct RunsFlags {
+  bool all = false;
+  bool json = false;
+  std::optional<std::string> state;
+  receipt::RunQuery query;
+};
+
+RunsFlags parse_runs_flags(Arguments& arguments) {
+  RunsFlags flags;
+  std::optional<std::string> since;
+  std::optional<int64_t> limit;
+  arguments.flag("--all", flags.all, "those of every project");
+  arguments.option("--since DURATION", since, "only those that began within this time, such as 2d");
+  arguments.option("--state STATE", flags.state,
+                   "only those that are running, new, applied or dropped");
+  arguments.option(
+      "-n,--limit", limit,
+      fmt::format("how many of the newest; {} in a table, and all in JSON", kTableRuns));
+  arguments.flag("--json", flags.json, "print JSON");
+  arguments.describe(
+      "One line a run, oldest first. Outside every project it lists the runs of all. A run that is "
+      "still going is listed even beyond the limit.");
+  arguments.example("What did agents do here this week?", "runwax runs --since 7d");
+  arguments.example("Which work has nobody applied or dropped?", "runwax runs --state new");
+  arguments.parse();
+  flags.query.since = since ? time_ago("--since", *since) : sys::Time();
+  flags.query.limit = limit || flags.json ? parse_limit(limit) : kTableRuns;
+  if (const auto& state = flags.state) {
+    if (!sys::contains(kRunStates, *state)) {
+      throw UsageError(fmt::format("--state is running, new, applied or dropped, and not {}",
+                                   sys::quoted(*state)));
+    }
+    flags.query.is_wanted = [state](const receipt::RunSummary& run) {
+      return state_of(run) == *state;
+    };
+  }
+  return flags;
+}
+
 }  // namespace
 
 int runs_verb(const Globals& globals, Arguments& arguments) {
-  bool all = false;
-  std::optional<std::string> since;
-  bool as_json = false;
-  arguments.flag("--all", all, "those of every project");
-  arguments.option("--since DURATION", since, "only those that began within this time, such as 2d");
-  arguments.flag("--json", as_json, "print JSON");
-  arguments.describe("One line a run, oldest first. Outside every project it lists all runs.");
-  arguments.example("What did agents do here this week?", "runwax runs --since 7d");
-  arguments.parse();
-  const sys::Time earliest = since ? time_ago("--since", *since) : sys::Time();
-
-  const site::Site site = open_settled_site(globals);
-  const receipt::Records records(site.data);
-  const std::string project = all ? "" : find_project(records);
-  auto [runs, whole] = receipt::list_runs(receipt::Snapshot(site), UINT64_MAX);
-  std::erase_if(runs, [&](const receipt::RunSummary& run) {
-    if (run.state == "refused" || sys::parse_time(run.time) < earliest) {
-      return true;
+  RunsFlags flags = parse_runs_flags(arguments);
+  receipt::RunPage page;
+  // Ends before anything is printed, since `prune` waits for it and a pager may take long.
+  {
+    const receipt::Snapshot journal(open_settled_site(globals));
+    if (const auto here = flags.all ? std::nullopt : find_project_here(journal)) {
+      flags.query.project = here->project;
     }
-    const receipt::Record record = project.empty() ? receipt::Record() : records.of(run.run);
-    return !project.empty() && !sys::contains(record.projects, project) &&
-           !sys::contains(record.holders_of_files(), project);
-  });
-  for (receipt::RunSummary& run : runs) {
-    run.complete(site.data);
+    page = receipt::list_started_runs(journal, flags.query);
   }
-  if (as_json) {
-    print_json(runs_to_json(runs));
+  if (flags.json) {
+    print_json(runs_to_json(page.runs));
   } else {
-    print_runs(runs, project.empty());
+    print_runs(page.runs, !flags.query.project);
   }
-  if (!whole) {
+  if (page.older > 0) {
+    print_note(fmt::format("not shown: {}, which may hold new work; add `--limit {}`{}",
+                           sys::counted(page.older, "older run"), page.older + page.runs.size(),
+                           flags.state ? "" : " or `--state new`"));
+  }
+  if (!page.whole) {
     sys::fail(
         "the journal does not verify, so this list is not whole; see `runwax receipt verify`");
   }

@@ -149,7 +149,8 @@ Snapshot::Snapshot(const site::Directories& directories, Purpose purpose)
 
 Snapshot::Snapshot(const site::PrivateDirectory& data, const site::PrivateDirectory* config,
                    Purpose purpose)
-    : segments_(data),
+    : data_(sys::open_directory(data.fd(), "."), data.path()),
+      segments_(data),
       lock_(segments_.lock_beginning(purpose == Purpose::kPrune ? LOCK_EX : LOCK_SH)) {
   const sys::Fd end = segments_.lock_end();
   tail_ = segments_.find_tail();

@@ -66,8 +66,7 @@ std::optional<Listing> list_by_chain(const Snapshot& journal, uint64_t limit) {
   return Listing{runs.take()};
 }
 
-// The present key, and each earlier one that a rotation ties to it.
-std::vector<PublicKey> own_keys(const Snapshot& journal) {
+std::vector<Receipt> read_rotations(const Snapshot& journal) {
   std::vector<Receipt> rotations;
   ReceiptStream receipts = journal.from(0);
   for (bool more = true; more;) {
@@ -81,17 +80,11 @@ std::vector<PublicKey> own_keys(const Snapshot& journal) {
       continue;  // the listing warns of it
     }
   }
-  std::vector<PublicKey> keys{journal.public_key()};
-  for (const Receipt& rotation : std::views::reverse(rotations)) {
-    if (rotation.envelope.signed_by(keys.back())) {
-      keys.push_back(rotation.key);
-    }
-  }
-  return keys;
+  return rotations;
 }
 
 Listing list_by_signatures(const Snapshot& journal, uint64_t limit) {
-  const std::vector<PublicKey> keys = own_keys(journal);
+  const std::vector<PublicKey> keys = own_keys(journal, read_rotations(journal));
   NewestRuns runs(limit);
   std::optional<uint64_t> expected;
   ReceiptStream receipts = journal.from(0);
@@ -109,6 +102,16 @@ Listing list_by_signatures(const Snapshot& journal, uint64_t limit) {
 }
 
 }  // namespace
+
+std::vector<PublicKey> own_keys(const Snapshot& journal, const std::vector<Receipt>& rotations) {
+  std::vector<PublicKey> keys{journal.public_key()};
+  for (const Receipt& rotation : std::views::reverse(rotations)) {
+    if (rotation.envelope.signed_by(keys.back())) {
+      keys.push_back(rotation.key);
+    }
+  }
+  return keys;
+}
 
 Listing list_runs(const Snapshot& journal, uint64_t limit) {
   auto listing = list_by_chain(journal, limit);

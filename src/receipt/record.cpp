@@ -40,13 +40,14 @@ std::vector<std::string> index_names(const Record& record) {
   return names;
 }
 
-Record read_record(const site::PrivateDirectory& records, const std::string& run_id) {
+std::optional<Record> read_record(const site::PrivateDirectory& records,
+                                  const std::string& run_id) {
   const sys::Fd file = records.try_open_file(run_id, O_RDONLY);
   const std::string text = file ? sys::read_all(file.get()) : "";
   // A line without its end is still being written, or its writer was killed.
   const auto lines = sys::split(std::string_view(text).substr(0, text.rfind('\n') + 1), '\n');
   if (lines.empty()) {
-    return {};
+    return std::nullopt;
   }
   auto [projects, arguments] = json::deserialize<FirstLine>(sys::join_path(records.path(), run_id),
                                                             std::string(lines.front()));
@@ -80,10 +81,32 @@ std::vector<std::string> Record::holders_of_files() const {
   return holders;
 }
 
+bool Project::has(const Record& record) const {
+  return sys::contains(record.projects, directory) ||
+         (with_files && sys::contains(record.holders_of_files(), directory));
+}
+
+std::optional<Record> Records::find(const std::string& run_id) const {
+  const auto records = data_.try_subdirectory(kRecordsDirectory);
+  return records ? read_record(*records, run_id) : std::nullopt;
+}
+
+bool Records::has(const std::string& run_id) const {
+  return sys::try_stat(data_.fd(), sys::join_path(kRecordsDirectory, run_id)).has_value();
+}
+
+std::string Records::identity() const {
+  struct statx status{};
+  if (::statx(data_.fd(), kRecordsDirectory, AT_SYMLINK_NOFOLLOW, STATX_INO | STATX_BTIME,
+              &status) < 0) {
+    return "none";
+  }
+  return fmt::format("{}:{}.{}", status.stx_ino, status.stx_btime.tv_sec, status.stx_btime.tv_nsec);
+}
+
 Record Records::of(const std::string& run_id) const {
   try {
-    const auto records = data_.try_subdirectory(kRecordsDirectory);
-    return records ? read_record(*records, run_id) : Record();
+    return find(run_id).value_or(Record());
   } catch (const sys::Error& error) {
     sys::log_warning(fmt::format("the record of run {} is unusable: {}", run_id, error.what()));
     return {};

@@ -109,6 +109,28 @@ LineReader Segments::read(uint64_t segment, std::optional<uint64_t> size) const 
           size.value_or(std::numeric_limits<uint64_t>::max())};
 }
 
+std::string Segments::read_part(uint64_t segment, uint64_t offset,
+                                std::optional<uint64_t> size) const {
+  const sys::Fd file = directory_.open_file(segment_name(segment), O_RDONLY);
+  const uint64_t wanted =
+      size ? *size : static_cast<uint64_t>(sys::stat_fd(file.get()).st_size) - offset;
+  std::string bytes(std::min<uint64_t>(wanted, sys::kDefaultReadLimit), '\0');
+  const ssize_t count = ::pread(file.get(), bytes.data(), bytes.size(), static_cast<off_t>(offset));
+  if (static_cast<uint64_t>(sys::check(count, "read {}", path(segment))) != wanted) {
+    sys::fail("read {}: {} bytes came, and not {}", path(segment), count, wanted);
+  }
+  return bytes;
+}
+
+std::string Segments::stamp(uint64_t segment) const {
+  struct stat status{};
+  sys::check(
+      ::fstatat(directory_.fd(), segment_name(segment).c_str(), &status, AT_SYMLINK_NOFOLLOW),
+      "look at segment {}", segment);
+  return fmt::format(" {} {} {} {}.{}", segment, status.st_ino, status.st_size,
+                     status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+}
+
 std::vector<std::string> Segments::list_set_aside() const {
   std::vector<std::string> paths;
   for (const std::string& name : sys::list_directory(directory_.fd())) {

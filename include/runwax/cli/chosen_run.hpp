@@ -20,6 +20,9 @@ enum class Elsewhere : uint8_t {
   kRefused,      // for a verb that would change that project
 };
 
+// The project that the working directory is in, if that has runs.
+std::optional<receipt::FoundProject> find_project_here(const receipt::Snapshot& journal);
+
 receipt::FoundRun choose_run(const site::PrivateDirectory& data, const receipt::Snapshot& journal,
                              std::string_view name, Elsewhere elsewhere = Elsewhere::kNewestOfAll);
 

@@ -1,15 +1,16 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "runwax/receipt/journal.hpp"
+#include "runwax/receipt/record.hpp"
 
-// Finding runs in the journal.
+// Finding runs in the journal, for any process. An index makes that cost what the answer costs.
+// The answers are those that reading the whole journal gives, as is done if that is damaged.
 namespace runwax::receipt {
 
 // How much of a run id people are shown.
@@ -24,9 +25,22 @@ struct FoundRun {
 // over a prefix. Fails unless it matches one run.
 FoundRun find_run(const Snapshot& journal, std::string_view name);
 
-// Among the runs whose id `is_wanted`, the one whose first receipt is newest.
+// The run whose first receipt is newest, among those of the project if one is given.
 std::optional<FoundRun> find_last_run(const Snapshot& journal,
-                                      const std::function<bool(const std::string&)>& is_wanted);
+                                      const std::optional<Project>& project = {});
+
+struct FoundProject {
+  Project project;
+  FoundRun last;
+};
+
+// The nearest that has a run, at or above the absolute path `directory`. One that is a single file
+// counts only in its own directory.
+std::optional<FoundProject> find_project(const Snapshot& journal, const std::string& directory);
+
+// Removes the index, and makes it anew if it can.
+void renew_index(const site::PrivateDirectory& data);
+
 // Unverified. Fails if the run's first receipts were pruned.
 std::vector<Receipt> read_run(const Snapshot& journal, const FoundRun& run);
 // Fails unless they are the run's receipts from its first, and `trusted` stands behind them.

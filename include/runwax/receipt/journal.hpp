@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -59,18 +60,30 @@ class ReceiptStream {
   bool met_damage_ = false;
 };
 
+class RunIndex;
+
 // The journal as it is now. Appends go on while it lives, and pruning waits.
 class Snapshot {
  public:
   enum class Purpose : uint8_t { kRead, kPrune };
+  // The index of runs, which the first search opens for all that follow.
+  struct Index {
+    std::shared_ptr<RunIndex> opened;
+    bool is_unusable = false;  // so that each search reads the journal itself
+  };
 
   explicit Snapshot(const site::PrivateDirectory& data, Purpose purpose = Purpose::kRead);
   // Also reads the public key, at the same instant: a rotation cannot come between the two.
   explicit Snapshot(const site::Directories& directories, Purpose purpose = Purpose::kRead);
+  // Its streams and its index point into it.
+  Snapshot(const Snapshot&) = delete;
+  Snapshot& operator=(const Snapshot&) = delete;
 
   [[nodiscard]] ReceiptStream from(uint64_t first) const { return {segments_, tail_, first}; }
   [[nodiscard]] const Segments& segments() const { return segments_; }
   [[nodiscard]] const Tail& tail() const { return tail_; }
+  [[nodiscard]] const site::PrivateDirectory& data() const { return data_; }
+  [[nodiscard]] Index& index() const { return index_; }
   [[nodiscard]] const std::optional<Anchor>& acknowledged() const { return acknowledged_; }
   // Only of a snapshot that was given the directories.
   [[nodiscard]] const PublicKey& public_key() const;
@@ -81,11 +94,13 @@ class Snapshot {
   Snapshot(const site::PrivateDirectory& data, const site::PrivateDirectory* config,
            Purpose purpose);
 
+  site::PrivateDirectory data_;
   Segments segments_;
   sys::Fd lock_;
   Tail tail_;
   std::optional<Anchor> acknowledged_;
   std::optional<PublicKey> public_key_;
+  mutable Index index_;
 };
 
 // The journal, locked against every other writer. Runs append through run.hpp.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,14 @@ struct Record {
   bool dropped = false;
 };
 
+// A directory whose runs a person may mean.
+struct Project {
+  [[nodiscard]] bool has(const Record& record) const;
+
+  std::string directory;
+  bool with_files = false;  // also the projects in it that are single files
+};
+
 class Records {
  public:
   // Borrows the directory, and makes nothing in it before the first record.
@@ -30,7 +39,12 @@ class Records {
 
   // An empty one if the run has none. Warns of one that cannot be read.
   [[nodiscard]] Record of(const std::string& run_id) const;
+  // Nothing if the run has none, or none that is whole yet. Fails on one that cannot be read.
+  [[nodiscard]] std::optional<Record> find(const std::string& run_id) const;
+  [[nodiscard]] bool has(const std::string& run_id) const;
   [[nodiscard]] std::vector<std::string> run_ids() const;
+  // Changes when the records are removed or replaced as a whole.
+  [[nodiscard]] std::string identity() const;
   // False if no record has this directory as a project, or as the holder of one. It takes the same
   // time for any number of records.
   [[nodiscard]] bool may_name(const std::string& directory) const;

@@ -43,6 +43,11 @@ class Segments {
   // In order, from the one that would hold `sequence`.
   [[nodiscard]] std::vector<uint64_t> list(uint64_t sequence = 0) const;
   [[nodiscard]] LineReader read(uint64_t segment, std::optional<uint64_t> size = {}) const;
+  // Without a `size`, up to the file's end. Fails on a part that is far larger than a segment.
+  [[nodiscard]] std::string read_part(uint64_t segment, uint64_t offset,
+                                      std::optional<uint64_t> size) const;
+  // Changes whenever the file does.
+  [[nodiscard]] std::string stamp(uint64_t segment) const;
   // The paths of the torn lines that were set aside.
   [[nodiscard]] std::vector<std::string> list_set_aside() const;
   [[nodiscard]] std::string path(uint64_t segment) const;

@@ -76,7 +76,9 @@ def test_prune_drops_only_acknowledged_receipts(site, runtime, job):
     runtime.run(job)
     safe = anchor(site)
     runtime.run(job)
-    assert runtime.call("prune").stdout == "nothing to prune\n"
+    said = runtime.call("prune").stdout
+    assert all(part in said for part in ("nothing to prune", "last 30 days", "--older-than"))
+    assert runtime.call("prune", "--older-than", "1d").stdout == "nothing to prune\n"
     runtime.call("receipt", "ack", safe)
     assert prune(runtime, "--older-than", "1d")["receipts"]["count"] == 0
     assert prune(runtime, "--dry-run")["receipts"] == {"count": 2, "through": safe}

@@ -21,6 +21,7 @@ _LASTING = re.compile(r"""
     config/(policy\.json|signing\.key|signing\.pub|retired-\w+\.pub)
   | data/(layout|changes|open-runs|scratch|applying(/lock)?)
   | data/runs(/[0-9a-f]{32})? | data/projects(/[0-9a-f]{64})?
+  | data/index(/(closed-segments|last-segment|recorded|\.replacement\.tmp))?
   | data/journal(/(\d{16}\.jsonl|acknowledged|last-segment|readers\.lock|torn-[\w-]+))?
   | state/@cache(/seccomp-\w\w)?""", re.VERBOSE)
 
