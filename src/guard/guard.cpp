@@ -11,6 +11,7 @@
 
 #include <csignal>
 
+#include "oom_margin.hpp"
 #include "runwax/init/init.hpp"
 #include "runwax/messages/link.hpp"
 #include "runwax/runtime/id_maps.hpp"
@@ -28,6 +29,7 @@ namespace {
 using launch::Signal;
 
 constexpr int kSweepPauseMs = 2;
+constexpr int kPatienceForEngineMs = 1000;
 constexpr std::array<int, 4> kStopRequests{SIGTERM, SIGINT, SIGHUP, SIGQUIT};
 constexpr int kExecStop = SIGTRAP | (PTRACE_EVENT_EXEC << 8);
 
@@ -93,9 +95,21 @@ class Guard {
     }
   }
 
+  // Before the release, it is `start` that says so.
+  void announce_loss() const {
+    signal_workload(SIGKILL);
+    pollfd errors{post_.errors, POLLOUT, 0};
+    if (released_ && !supervisor_has_spoken_ && post_.errors >= 0 &&
+        ::poll(&errors, 1, kPatienceForEngineMs) > 0) {
+      [[maybe_unused]] const ssize_t written =
+          ::write(post_.errors, post_.last_words.data(), post_.last_words.size());
+    }
+  }
+
   void obey() {
     const auto order = sys::receive_message<messages::Link>(post_.link);
     if (!order) {
+      announce_loss();
       leave(messages::kExitUnaccounted);
     }
     if (order->kind == messages::Link::kKillAll) {
@@ -109,6 +123,7 @@ class Guard {
     if (order->kind == messages::Link::kRelease) {
       release();
     }
+    supervisor_has_spoken_ = order->kind == messages::Link::kRefuse;
     // Silence tells the starter that we, or the supervisor, died before there was a receipt.
     if (report_ && starter_listens()) {
       sys::send_message(report_.get(),
@@ -200,6 +215,7 @@ class Guard {
   bool sweeping_ = false;
   bool interrupted_ = false;
   bool leaves_if_asked_ = false;
+  bool supervisor_has_spoken_ = false;  // it has given up, and told the user why
 };
 
 void await_partner(int partner) {
@@ -282,7 +298,7 @@ void prepare_guard(const GuardPost& post, pid_t workload, int partner, int procf
                               const sigset_t& signals) {
   Guard guard(post, workload, report);
   try {
-    sys::close_all_except(0, std::array{post.link, report});
+    sys::close_all_except(0, std::array{post.link, report, post.errors});
     sys::check(::chdir("/"), "leave the working directory");
     guard.serve(sys::check(::signalfd(-1, &signals, 0), "watch signals"));
   } catch (const std::exception& error) {
@@ -299,15 +315,19 @@ void split(const GuardPost& post, const launch::Descriptors& descriptors) {
     // Or the child's id maps would belong to the host's root. Nothing else is in the container yet.
     sys::check(::prctl(PR_SET_DUMPABLE, 1), "become dumpable");
   }
+  std::optional<OomMargin> margin(std::in_place, descriptors.procfs, post.memory_limit);
   const pid_t workload = sys::with_context("make the workload's user and mount namespaces", [&] {
     return sys::clone_process(post.first ? CLONE_NEWUSER | CLONE_NEWNS : 0);
   });
   if (workload == 0) {
+    margin.reset();
     ours.reset();
     become_workload(theirs.get());
     return;
   }
   theirs.reset();
+  margin->lower_guard();
+  margin.reset();
   prepare_guard(post, workload, ours.get(), descriptors.procfs);
   stand_guard(post, workload, descriptors.report, all);
 }
@@ -315,7 +335,9 @@ void split(const GuardPost& post, const launch::Descriptors& descriptors) {
 }  // namespace
 
 launch::Call split_off_guard(GuardPost post) {
-  return {[post](const launch::Descriptors& descriptors) { split(post, descriptors); }};
+  return {[post = std::move(post)](const launch::Descriptors& descriptors) {
+    split(post, descriptors);
+  }};
 }
 
 }  // namespace runwax::guard

@@ -115,6 +115,22 @@ void register_inputs(messages::RunState& saved, const layout::Grants& grants,
   }
 }
 
+guard::GuardPost guard_post(const plan::AcceptedPlan& plan, const std::string& run_id, int link,
+                            const supervisor::StreamWiring& wiring) {
+  const bool retains =
+      std::ranges::count(plan.grants, policy::Access::kRetain, &plan::Grant::access) > 0;
+  const std::string_view line_end = plan.process().terminal ? "\r\n" : "\n";
+  return {.link = link,
+          .terminal = wiring.engine_terminal(),
+          .memory_limit = plan.limits["memory"],
+          .errors = wiring.engine_errors(),
+          .last_words = fmt::format(
+              "runwax: the run's supervisor has died, so the run is lost{}{}",
+              retains ? fmt::format("; `runwax diff {:.12}` has the changes that it saved", run_id)
+                      : "",
+              line_end)};
+}
+
 runtime::Created create_planned(CreateCall& request, const site::Site& site,
                                 const plan::AcceptedPlan& plan) {
   const runtime::CreateOptions& options = request.options;
@@ -149,7 +165,7 @@ runtime::Created create_planned(CreateCall& request, const site::Site& site,
   supervisor::StreamWiring wiring(options.process, plan.process().terminal,
                                   plan.stdin_strategy.kind, additions);
   additions.before_workload.add(
-      "", guard::split_off_guard({guard_link.get(), wiring.engine_terminal()}));
+      "", guard::split_off_guard(guard_post(plan, saved.run.id, guard_link.get(), wiring)));
   const sys::Fd outside = guard::add_restraints(
       additions, {guard_link.get(), ruleset.get(), state::cache_directory(options.state_root),
                   saved.run.plan.writes_to_host(), plan.allow.nested_sandbox});

@@ -66,7 +66,8 @@ std::unique_ptr<runtime::PendingProcess> exec(const runtime::Container& containe
   supervisor::StreamWiring wiring(request.options, request.process.terminal,
                                   policy::Stdin::Kind::kInherit, additions);
   additions.before_workload.add(
-      "", guard::split_off_guard({link.get(), wiring.engine_terminal(), /*first=*/false}));
+      "", guard::split_off_guard({link.get(), wiring.engine_terminal(), /*first=*/false,
+                                  saved.run.plan.permissions.limits["memory"]}));
   const sys::Fd outside = guard::add_restraints(
       additions,
       {link.get(), context.ruleset.get(), state::cache_directory(container.entry().root()),

@@ -63,8 +63,8 @@ StreamWiring::StreamWiring(const runtime::ProcessOptions& options, bool terminal
   additions.stdio = stdio;
   if (terminal) {
     open_engine_terminal(input == Input::kInherit);
-    additions.descriptors.push_back(engine_terminal());
   }
+  additions.descriptors.push_back(engine_errors());  // for the guard; a terminal is this too
   if (input == Input::kNull) {
     additions.confinement.add("stdin", replace_input(-1));
   } else if (terminal && input != Input::kInherit) {

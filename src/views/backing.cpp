@@ -1,5 +1,6 @@
 #include "runwax/views/backing.hpp"
 
+#include <linux/fs.h>
 #include <linux/loop.h>
 #include <sys/file.h>
 #include <sys/ioctl.h>
@@ -7,6 +8,8 @@
 #include <array>
 #include <cstdio>
 
+#include "runwax/refusal/codes.hpp"
+#include "runwax/refusal/refusal.hpp"
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/log.hpp"
 #include "runwax/sys/mount.hpp"
@@ -14,6 +17,7 @@
 #include "runwax/sys/procfs.hpp"
 #include "runwax/sys/temporary.hpp"
 #include "runwax/views/tree.hpp"
+#include "runwax/views/work.hpp"
 
 namespace runwax::views {
 namespace {
@@ -21,6 +25,7 @@ namespace {
 constexpr const char* kScratchDirectory = "scratch";
 constexpr const char* kLoopControl = "/dev/loop-control";
 constexpr uint64_t kBlockBytes = 4096;
+constexpr uint64_t kRoomBesideImage = uint64_t{1} << 20;  // for the receipts and small edits
 
 // Not by PATH, which is the engine's.
 const char* find_mkfs() {
@@ -53,6 +58,31 @@ LoopDevice attach_loop_device(int image) {
     if (errno != EBUSY || attempt == kMostAttempts) {  // EBUSY: someone else was quicker
       sys::fail_with(errno, "set up {}", path);
     }
+  }
+}
+
+// In a sparse image, a write that finds the host's disk full is lost long after it has succeeded,
+// and ext4 is damaged.
+void reserve_image(int image, uint64_t size) {
+  if (sys::retry([&] { return ::fallocate(image, 0, 0, static_cast<off_t>(size)); }) == 0 ||
+      errno == EOPNOTSUPP) {
+    return;
+  }
+  if (errno != ENOSPC && errno != EDQUOT) {
+    sys::fail_with(errno, "reserve an image of {} bytes for the disk limit", size);
+  }
+  throw Refusal(
+      code::kTooLarge,
+      fmt::format("the data directory's disk has no room to reserve {} for the disk limit",
+                  describe_size(size)),
+      "lower that limit, or free some space");
+}
+
+// Or btrfs would need new room for each block that is written again. Others have no such flag.
+void forbid_copy_on_write(int image) {
+  if (int flags = 0; ::ioctl(image, FS_IOC_GETFLAGS, &flags) == 0) {
+    flags |= FS_NOCOW_FL;
+    ::ioctl(image, FS_IOC_SETFLAGS, &flags);
   }
 }
 
@@ -124,10 +154,14 @@ sys::Fd make_image_filesystem(const site::PrivateDirectory& data, uint64_t size)
   const site::PrivateDirectory scratch = data.subdirectory(kScratchDirectory);
   const sys::Fd image =
       sys::with_context(scratch.path(), [&] { return sys::make_nameless_file(scratch.fd()); });
-  sys::check(::ftruncate(image.get(), static_cast<off_t>(size / kBlockBytes * kBlockBytes)),
+  size = size / kBlockBytes * kBlockBytes;
+  forbid_copy_on_write(image.get());
+  reserve_image(image.get(), size + kRoomBesideImage);
+  sys::check(::ftruncate(image.get(), static_cast<off_t>(size)),
              "make an image of {} bytes for the disk limit", size);
   const LoopDevice device = attach_loop_device(image.get());
   format_device(device.path);
+  reserve_image(image.get(), size);  // what mkfs has zeroed is a hole again
   const std::array<sys::FilesystemOption, 3> options{
       {{"source", device.path}, {"noinit_itable", ""}, {"nobarrier", ""}}};
   return sys::make_filesystem("ext4", options, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV);

@@ -10,6 +10,10 @@ struct GuardPost {
   int link = -1;      // to the supervisor
   int terminal = -1;  // the engine's, whose signals the guard receives
   bool first = true;  // PID 1 of the container; otherwise the parent of one `exec`
+  std::optional<uint64_t> memory_limit;
+  // The engine's stderr, and what the guard writes there if the supervisor dies.
+  int errors = -1;
+  std::string last_words;
 };
 
 // The step at which the process splits in two. The child goes on as the workload, traced so that it

@@ -31,6 +31,10 @@ class StreamWiring {
 
   // The far side of the terminal that the engine gets, if any.
   [[nodiscard]] int engine_terminal() const { return terminal_ ? streams_.engine[1].get() : -1; }
+  // Where the engine gets stderr.
+  [[nodiscard]] int engine_errors() const {
+    return streams_.engine[streams_.engine[2] ? 2 : 1].get();
+  }
 
   struct Connected {
     Streams streams;

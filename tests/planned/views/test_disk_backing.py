@@ -5,7 +5,9 @@ from pathlib import Path
 import pytest
 
 from harness import process, wait_until
+from planned.changes.saves import Turns
 from planned.policy_site import plan
+from planned.stress.test_full_disks import Disk
 from planned.workspace import Workspace, tree_at
 
 FILL = "dd if=/dev/zero bs=1M count={} of={}"
@@ -67,6 +69,23 @@ def test_root_gets_a_filesystem_of_the_limits_size(imaged):
                        check=False)
     assert "No space left" in result.stderr
     assert imaged.last("exit")["outcome"]["limits_hit"] == ["disk"]
+
+
+def test_an_image_has_its_room_whatever_becomes_of_the_data_disk(runtime, bundle):
+    if not Path("/dev/loop-control").exists():
+        pytest.skip("this machine has no loop devices")
+    disk = Disk(runtime.directory / "data")
+    imaged = on_disk(runtime, bundle)
+    turns = Turns(imaged, "echo early >> file; sync file",
+                  f"{FILL.format(20, '/tmp/big conv=fsync')}; echo late >> file; sync file", "true")
+    disk.leave(0, "blocks")
+    turns.next()
+    wait_until(lambda: "turn 1" in turns.container.stdout or "error" in turns.container.stderr)
+    disk.relieve()
+    assert "turn 1" in turns.container.stdout and turns.finish() == 0, turns.container.stderr
+    assert imaged.call("diff", "last").lines[-2:] == ["+early", "+late"]
+    imaged.template["limits"] = {"disk": "64MiB"}
+    assert "no room to reserve" in imaged.refusal()
 
 
 def test_a_build_may_be_larger_than_its_memory(imaged):
