@@ -8,7 +8,7 @@ import threading
 
 import pytest
 
-from harness import execute
+from harness import execute, wait_until
 from planned.policy_site import Site
 from planned.stress.witnessed import Witnessed
 from planned.workspace import Workspace, tree_at, write_files
@@ -31,15 +31,20 @@ class Disk:
         (path / ".ballast").write_text("x")
 
     def leave(self, room, unit):
-        status = os.statvfs(self.path)
-        self._remount(f"nr_blocks={status.f_blocks - status.f_bfree + room}" if unit == "blocks"
-                      else f"nr_inodes={status.f_files - status.f_ffree + room}")
+        def shrink():
+            status = os.statvfs(self.path)
+            return self._remount(
+                f"nr_blocks={status.f_blocks - status.f_bfree + room}" if unit == "blocks"
+                else f"nr_inodes={status.f_files - status.f_ffree + room}").code == 0
+
+        wait_until(shrink, "a moment without a write")
 
     def relieve(self):
-        self._remount("size=64m,nr_inodes=9999")
+        self._remount("size=64m,nr_inodes=9999").check()
 
     def _remount(self, options):
-        execute("mount", "--options-mode=ignore", "-o", f"remount,{options}", self.path)
+        return execute("mount", "--options-mode=ignore", "-o", f"remount,{options}", self.path,
+                       check=False)
 
 
 def assert_nothing_lost(before, directory):
