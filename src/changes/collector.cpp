@@ -43,11 +43,14 @@ receipt::ChangeSummary summary_of(const RetainedView& view, const Taken& taken,
 }  // namespace
 
 Collector::Collector(const site::Directories& directories, const std::string& run_id,
-                     std::span<const RetainedView> views, uint64_t max_bytes, Secrets secrets)
+                     std::span<const RetainedView> views, const LastingHome& home,
+                     uint64_t max_bytes, Secrets secrets)
     : views_(views),
       secrets_(secrets),
       files_(directories.data, run_id),
-      differ_(inputs_of(views), max_bytes, secrets) {
+      differ_(inputs_of(views), home, max_bytes, secrets),
+      home_(directories.data, home, differ_, files_),
+      keeps_(!home.keep.empty()) {
   for (const RetainedView& view : views) {
     if (!view.mounts.empty()) {
       git_helpers_.try_emplace(view.alias, view,
@@ -75,6 +78,11 @@ bool Collector::save(const Tell& tell) {
   std::string trouble;
   for (const RetainedView& view : views_) {
     trouble = try_save_view(view, tell).value_or(trouble);
+  }
+  try {
+    home_.save();
+  } catch (const sys::Error& error) {
+    trouble = error.what();
   }
   if (differ_.has_ended()) {
     tell(
@@ -138,7 +146,7 @@ void Collector::save_view(const RetainedView& view, const Tell& tell) {
   if (git_error != nullptr) {
     history.git_error = git_error;
   }
-  files_.save(view.host_directory, summary_of(view, taken, history), files);
+  files_.save(view, summary_of(view, taken, history), files);
   room_saved_[view.alias] = taken.room;
   if (git != nullptr && git->has_ended() && without_git_.insert(view.alias).second) {
     tell(view.alias + ": the git helpers have ended, so no later commit is kept; its files are");
@@ -187,7 +195,7 @@ void Collector::await_room(const std::string& obstacle, const Wait& wait) {
 // Fails only where the data directory does.
 std::optional<receipt::ChangeSummary> Collector::store_view(const RetainedView& view,
                                                             const Tell& tell) {
-  const SetFiles files = files_.begin_last(view.alias, view.host_directory);
+  const SetFiles files = files_.begin_last(view);
   receipt::ChangeSummary set;
   try {
     set = take_last(view, files, tell);

@@ -1,14 +1,99 @@
 #include "runwax/changes/compare.hpp"
 
+#include <algorithm>
+
+#include "edits.hpp"
+#include "present.hpp"
 #include "runwax/changes/originals.hpp"
+#include "runwax/changes/stored_input.hpp"
 #include "runwax/policy/reading.hpp"
 #include "runwax/sys/temporary.hpp"
 
 namespace runwax::changes {
+namespace {
+
+struct Step {
+  Version from;
+  Version to;
+};
+
+using Steps = std::map<std::string, Step>;  // by path
+
+bool are_alike(const Version& one, const Version& other) {
+  return one.mode == other.mode && one.content.size == other.content.size &&
+         blob_id(one.content) == blob_id(other.content);
+}
+
+// The steps borrow the originals' file and the spool.
+Steps read_steps(int patch, int originals_file, int spool) {
+  Steps steps;
+  for (const auto& [path, file] : read_versions(patch, Originals(originals_file), spool)) {
+    steps[path] = {file.before, {file.mode, Content::of_range(spool, file.offset, file.size)}};
+  }
+  return steps;
+}
+
+Patch write_steps(const site::PrivateDirectory& data, const Steps& steps, const Claim& claim) {
+  const auto& base = claim.view.selected.git;
+  const size_t id_size = base && base->commit ? base->commit->size() : kSha1IdSize;
+  Patch made{sys::make_nameless_file(data.fd()), sys::make_nameless_file(data.fd())};
+  BufferedFile patch(made.patch.get());
+  BufferedFile originals(made.originals.get());
+  for (const auto& [path, step] : steps) {
+    if (!are_alike(step.from, step.to)) {
+      write_file_patch(
+          path, step.from, step.to, [&](std::string_view bytes) { patch.write(bytes); }, id_size);
+      write_original(path, step.from.content,
+                     [&](std::string_view bytes) { originals.write(bytes); });
+    }
+  }
+  patch.flush();
+  originals.flush();
+  sys::check(::lseek(made.patch.get(), 0, SEEK_SET), "rewind the patch");
+  return made;
+}
+
+struct EarlierVersion {
+  Version version;
+  bool was_taken = false;
+};
+
+// Whether merging the step into what is there would change nothing.
+bool has_step(const Version& present, const Version& from, const Version& to) {
+  const auto merged = is_regular(present.mode) && is_regular(from.mode) && is_regular(to.mode)
+                          ? merge_texts(from.content, present.content, to.content)
+                          : std::nullopt;
+  return merged && present.mode == to.mode && *merged == present.content.text();
+}
+
+// The content decides, since the user may have undone an `apply`, or never checked a branch out.
+// Where it cannot tell, the input is the base, which at worst gives a conflict.
+std::optional<Version> find_base(const Version& present, Version input,
+                                 std::span<const EarlierVersion> earlier) {
+  if (are_alike(present, input)) {
+    return std::nullopt;
+  }
+  std::optional<Version> base;
+  for (const auto& [version, was_taken] : earlier) {
+    if (are_alike(present, version) && (was_taken || version.mode != Mode::kAbsent)) {
+      return version;
+    }
+  }
+  for (const auto& [version, was_taken] : earlier) {
+    if (input.mode == Mode::kAbsent && was_taken && is_regular(present.mode)) {
+      base = input = version;  // the user has edited a file that the line made
+    } else if (has_step(present, base.value_or(input), version)) {
+      base = version;
+    }
+  }
+  return base;
+}
+
+}  // namespace
 
 ChangeSet compare_change_sets(const site::PrivateDirectory& data, const ChangeSet& from,
                               ChangeSet to) {
-  if (from.claim.view.digest != to.claim.view.digest ||
+  if (from.claim.view.first_input() != to.claim.view.first_input() ||
       from.claim.protect.prefix != to.claim.protect.prefix) {
     sys::fail(
         "runs {:.12} and {:.12} began with different files. Compare the branches that `runwax "
@@ -16,36 +101,50 @@ ChangeSet compare_change_sets(const site::PrivateDirectory& data, const ChangeSe
         from.run_id, to.run_id);
   }
   const sys::Fd spool = sys::make_nameless_file(data.fd());
-  const auto after = [&](const FileVersions& file) {
-    return Version{file.mode, Content::of_range(spool.get(), file.offset, file.size)};
-  };
-  std::map<std::string, std::pair<Version, Version>> files;
-  for (const auto& [path, file] :
-       read_versions(from.patch.get(), Originals(from.originals.get()), spool.get())) {
-    files[path] = {after(file), file.before};
+  Steps steps = read_steps(to.patch.get(), to.originals.get(), spool.get());
+  for (const auto& [path, step] : read_steps(from.patch.get(), from.originals.get(), spool.get())) {
+    steps.try_emplace(path, Step{.to = step.from}).first->second.from = step.to;
   }
-  for (const auto& [path, file] :
-       read_versions(to.patch.get(), Originals(to.originals.get()), spool.get())) {
-    files.try_emplace(path, file.before, Version()).first->second.second = after(file);
-  }
-  const auto& base = to.claim.view.selected.git;
-  const size_t id_size = base && base->commit ? base->commit->size() : kSha1IdSize;
-  to.patch = sys::make_nameless_file(data.fd());
-  BufferedFile output(to.patch.get());
-  for (const auto& [path, versions] : files) {
-    const auto& [first, second] = versions;
-    if (first.mode != second.mode || blob_id(first.content) != blob_id(second.content)) {
-      write_file_patch(
-          path, first, second, [&](std::string_view bytes) { output.write(bytes); }, id_size);
-    }
-  }
-  output.flush();
-  sys::check(::lseek(to.patch.get(), 0, SEEK_SET), "rewind the patch");
+  to.patch = write_steps(data, steps, to.claim).patch;
   to.claim.digest = digest_of_file(to.patch.get());
   to.claim.secrets.insert(to.claim.secrets.end(), from.claim.secrets.begin(),
                           from.claim.secrets.end());
   policy::sort_unique(to.claim.secrets);
   return to;
+}
+
+std::optional<Patch> patch_since_taken(const site::PrivateDirectory& data, const ChangeSet& set,
+                                       std::span<const EarlierPatch> earlier, int tree) {
+  const sys::Fd input = earlier.empty() ? sys::Fd() : open_input(data, set);
+  const sys::Fd spool = input ? sys::make_nameless_file(data.fd()) : sys::Fd();
+  std::vector<sys::Fd> originals;
+  std::map<std::string, std::pair<Version, std::vector<EarlierVersion>>> histories;
+  for (const auto& [digest, was_taken] : input ? earlier : std::span<const EarlierPatch>()) {
+    const SetNames names = names_of_earlier(digest);
+    const sys::Fd patch = sys::open_if_present(input.get(), names.patch, O_RDONLY);
+    if (patch && digest_of_file(patch.get()) == digest) {
+      originals.push_back(sys::open_file(input.get(), names.originals, O_RDONLY));
+      for (auto& [path, step] : read_steps(patch.get(), originals.back().get(), spool.get())) {
+        histories[path].first = step.from;
+        histories[path].second.push_back({step.to, was_taken});
+      }
+    }
+  }
+  Steps rebased;
+  for (const auto& [path, history] : histories) {
+    const Present present =
+        look_up(tree, std::string(views::relative_to(set.claim.protect.prefix, path)));
+    if (auto base = find_base(present.version, history.first, history.second)) {
+      rebased[path] = {std::move(*base), history.first};
+    }
+  }
+  if (rebased.empty()) {
+    return std::nullopt;
+  }
+  for (const auto& [path, step] : read_steps(set.patch.get(), set.originals.get(), spool.get())) {
+    rebased.try_emplace(path, step).first->second.to = step.to;
+  }
+  return write_steps(data, rebased, set.claim);
 }
 
 }  // namespace runwax::changes

@@ -21,12 +21,13 @@ constexpr uint64_t kMostBytesTimed = uint64_t{1} << 40;
 constexpr std::chrono::minutes kTimeToSave{1};
 constexpr std::chrono::seconds kUsualTimeToSave{8};
 
-// It comes with the descriptors of `TakeFiles`.
+// It comes with the descriptors of `TakeFiles`, or with that of the file to pack into.
 struct TakeOrder {
   static constexpr int kVersion = 1;
 
   int view = -1;
   TakeBounds bounds;
+  json::IfSet<PackOrder> pack;  // in place of those
 };
 
 // A library that cannot work in the cell must fail now, and not when the work is done.
@@ -36,11 +37,14 @@ void rehearse() {
 
 }  // namespace
 
-Differ::Differ(Inputs inputs, uint64_t max_bytes, Secrets secrets)
-    : inputs_(std::move(inputs)), max_bytes_(max_bytes), secrets_(secrets) {
+Differ::Differ(Inputs inputs, const LastingHome& home, uint64_t max_bytes, Secrets secrets)
+    : inputs_(std::move(inputs)), home_(home), max_bytes_(max_bytes), secrets_(secrets) {
   std::vector<int> kept;
   for (const auto& [view, input] : inputs_) {
     kept.insert(kept.end(), {view, input->store.get()});
+  }
+  if (home_.directory) {
+    kept.push_back(home_.directory.get());
   }
   while (!kept.empty() && processes_.size() < kDiffers) {
     processes_.emplace_back(kept, [this] { serve(); });
@@ -54,11 +58,22 @@ void Differ::serve() const {
   for (const auto& [view, input] : inputs_) {
     bounds.trees.push_back(view);
   }
+  if (home_.directory) {
+    bounds.trees.push_back(home_.directory.get());
+  }
   cell::enter(bounds);
-  rehearse();
+  if (!inputs_.empty()) {
+    rehearse();
+  }
   cell::reply(true);
   cell::serve([this](const std::string& order, std::span<const sys::Fd> fds) {
-    const auto [view, limits] = json::deserialize<TakeOrder>("the order", order);
+    const auto [view, limits, pack] = json::deserialize<TakeOrder>("the order", order);
+    if (pack) {
+      const PackBounds wanted{
+          pack->cache ? std::vector{home_.caches.at(*pack->cache).path} : home_.keep, pack->room,
+          /*whole_or_nothing=*/pack->cache.has_value(), pack->unless};
+      return cell::reply(pack_home(home_.directory.get(), wanted, secrets_, fds[0].get()));
+    }
     cell::reply(take_changes(*inputs_.at(view), view, limits,
                              {fds[0].get(), fds[1].get(), fds[2].get()}, secrets_));
   });
@@ -90,6 +105,23 @@ Taken Differ::take(int view, const TakeFiles& files, uint64_t least_room) {
 Taken Differ::take_live(int view, const TakeFiles& files, uint64_t room,
                         const std::function<void()>& overdue) {
   return ask(view, files, {max_bytes_, room, /*is_live=*/true}, overdue);
+}
+
+Packed Differ::pack(const PackOrder& order, int file) {
+  while (!processes_.empty()) {
+    cell::Helper& process = processes_.back();
+    empty_file(file);
+    process.send(TakeOrder{.pack = order}, std::array{file});
+    try {
+      return process.receive<Packed>(processes_.size() > 1 ? kTimeToSave : kLeastTime, PIPE_BUF);
+    } catch (const sys::Error&) {
+      if (!process.is_lost()) {
+        throw;
+      }
+      processes_.pop_back();
+    }
+  }
+  sys::fail("the differ has ended");
 }
 
 // The last one that is left is never given up for the sake of a save.

@@ -12,31 +12,6 @@
 namespace runwax::changes {
 namespace {
 
-// Nothing if lines collide.
-std::optional<std::string> merge_texts(const Content& base, const Content& ours,
-                                       const Content& theirs) {
-  const std::array texts{as_text(base), as_text(ours), as_text(theirs)};
-  std::vector<git_merge_file_input> inputs;
-  for (const std::optional<std::string>& text : texts) {
-    if (!text) {
-      return std::nullopt;
-    }
-    inputs.push_back({GIT_MERGE_FILE_INPUT_VERSION, text->data(), text->size(), nullptr, 0});
-  }
-  git_merge_file_result result{};
-  views::check_libgit2(
-      RUNWAX_LIBGIT2(git_merge_file)(&result, &inputs.at(0), &inputs.at(1), &inputs.at(2), nullptr),
-      "merge a file");
-  auto merged =
-      result.automergeable != 0 ? std::optional(std::string(result.ptr, result.len)) : std::nullopt;
-  RUNWAX_LIBGIT2(git_merge_file_result_free)(&result);
-  return merged;
-}
-
-bool is_regular(Mode mode) {
-  return mode == Mode::kFile || mode == Mode::kExecutable;
-}
-
 FileChange turned_round(FileChange change) {
   std::swap(change.old_mode, change.new_mode);
   std::swap(change.old_id, change.new_id);
@@ -153,6 +128,30 @@ class Fitter {
 };
 
 }  // namespace
+
+std::optional<std::string> merge_texts(const Content& base, const Content& ours,
+                                       const Content& theirs) {
+  const std::array texts{as_text(base), as_text(ours), as_text(theirs)};
+  std::vector<git_merge_file_input> inputs;
+  for (const std::optional<std::string>& text : texts) {
+    if (!text) {
+      return std::nullopt;
+    }
+    inputs.push_back({GIT_MERGE_FILE_INPUT_VERSION, text->data(), text->size(), nullptr, 0});
+  }
+  git_merge_file_result result{};
+  views::check_libgit2(
+      RUNWAX_LIBGIT2(git_merge_file)(&result, &inputs.at(0), &inputs.at(1), &inputs.at(2), nullptr),
+      "merge a file");
+  auto merged =
+      result.automergeable != 0 ? std::optional(std::string(result.ptr, result.len)) : std::nullopt;
+  RUNWAX_LIBGIT2(git_merge_file_result_free)(&result);
+  return merged;
+}
+
+bool is_regular(Mode mode) {
+  return mode == Mode::kFile || mode == Mode::kExecutable;
+}
 
 Edits fit_patch(int patch, int tree, const ApplyOptions& options, std::vector<FileChange>& chosen) {
   const std::vector<FileChange> all = summarize_stored(patch);

@@ -9,6 +9,12 @@
 // Fits a patch to a tree as it is now, with the host's own edits. For `apply`.
 namespace runwax::changes {
 
+bool is_regular(Mode mode);
+
+// Nothing if lines collide.
+std::optional<std::string> merge_texts(const Content& base, const Content& ours,
+                                       const Content& theirs);
+
 struct Edit {
   FileChange change;               // from what the tree has, at its path there
   size_t section = 0;              // of the patch

@@ -172,4 +172,26 @@ std::string Expectation::require_of(const receipt::StartedRun& run,
   return wanted;
 }
 
+std::vector<Expectation> expected_of(const std::vector<Expectation>& all,
+                                     const receipt::StartedRun& run, size_t place, size_t runs) {
+  std::vector<Expectation> own;
+  std::map<std::string, size_t> met;
+  for (const Expectation& one : all) {
+    const size_t colon = one.key.find(':');
+    const bool is_inherited =
+        colon != std::string::npos &&
+        std::ranges::any_of(run.surroundings.grants, [&](const receipt::View& view) {
+          return view.continued && view.alias == one.key.substr(colon + 1);
+        });
+    // Two values of these can both hold for one run.
+    const bool is_by_place =
+        colon == std::string::npos && one.key != "executable" &&
+        static_cast<size_t>(std::ranges::count(all, one.key, &Expectation::key)) == runs;
+    if (!is_inherited && (!is_by_place || met[one.key]++ == place)) {
+      own.push_back(one);
+    }
+  }
+  return own;
+}
+
 }  // namespace runwax::changes

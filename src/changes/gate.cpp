@@ -3,12 +3,11 @@
 #include <algorithm>
 #include <set>
 
+#include "exported_line.hpp"
 #include "runwax/changes/protected.hpp"
 #include "runwax/changes/show.hpp"
 #include "runwax/changes/store.hpp"
 #include "runwax/policy/reading.hpp"
-#include "runwax/receipt/amendments.hpp"
-#include "runwax/receipt/verify.hpp"
 #include "runwax/sys/text.hpp"
 #include "runwax/sys/wording.hpp"
 
@@ -21,43 +20,17 @@ sys::Fd open_given(const std::string& path) {
   return path == "-" ? sys::duplicate(STDIN_FILENO) : sys::open_file(AT_FDCWD, path, O_RDONLY);
 }
 
-struct ExportedRun {
-  std::vector<receipt::Receipt> ends;  // the start and the exit
-  receipt::StartedRun said;
-  uint64_t execs = 0;
-  receipt::Amendments amendments;
-  std::string key_file;
-};
-
-ExportedRun read_exported_run(const GateRequest& request) {
-  receipt::Verifier verifier(request.trusted, receipt::Shape::kRun);
-  ExportedRun run;
-  receipt::for_each_exported(request.export_path, [&](receipt::Receipt one) {
-    verifier.add(one);
-    run.amendments.add(one);
-    run.execs += one.event == receipt::Event::kExec ? 1 : 0;
-    if (run.ends.size() == 2) {
-      run.ends.pop_back();
-    }
-    run.ends.push_back(std::move(one));
-  });
-  run.key_file = verifier.finish().signer->file;
-  const receipt::Receipt& last = run.ends.back();
-  if (run.ends.front().event != receipt::Event::kStart || last.event != receipt::Event::kExit) {
-    sys::fail("run {} is not whole: its last receipt is `{}`, not `exit`", last.run,
-              receipt::event_name(last.event));
-  }
-  run.said = receipt::StartedRun::read(run.ends.front(), last);
-  return run;
-}
-
+// Judges one run of a line. Only the last one's patches are given, since they hold all the work.
 class Judge {
  public:
-  Judge(const GateRequest& request, const ExportedRun& run, std::vector<Finding>& findings)
+  Judge(const GateRequest& request, const ExportedLine& line, size_t place,
+        std::vector<Finding>& findings)
       : request_(request),
-        run_(run),
-        start_(run.said.surroundings),
-        exit_(*run.said.exit),
+        line_(line),
+        place_(place),
+        run_(line.runs.at(place)),
+        start_(run_.said.surroundings),
+        exit_(run_.said.exit.value()),
         findings_(findings) {}
 
   void judge_all() {
@@ -77,7 +50,8 @@ class Judge {
            "the image's files were changed after they were measured; run it again, and "
            "copy nothing into the container"});
     }
-    for (const Expectation& expectation : request_.expectations) {
+    for (const Expectation& expectation :
+         expected_of(request_.expectations, run_.said, place_, line_.runs.size())) {
       attempt(expectation.key, [&] {
         findings_.push_back({expectation.key, true,
                              expectation.require_of(run_.said, request_.private_directories)});
@@ -157,7 +131,7 @@ class Judge {
   }
 
   void judge_grants() {
-    for (const std::string& alias : retained_aliases()) {
+    for (const std::string& alias : place_ == 0 ? retained_aliases() : receipt::Names()) {
       const std::string key = std::string(kInputPrefix) + alias;
       if (std::ranges::none_of(request_.expectations, [&](const Expectation& one) {
             return one.key == key || one.key == std::string(kCommitPrefix) + alias;
@@ -181,22 +155,17 @@ class Judge {
     demand({"unmeasured",
             live.empty() ? "" : "the run had the host's own files: " + sys::join(live, ", "), "",
             "--allow-unmeasured", request_.allow_unmeasured});
+    demand({"unmeasured",
+            start_.caches ? "the run had caches of other runs: " + list_paths(*start_.caches) : "",
+            "", "--allow-unmeasured", request_.allow_unmeasured});
   }
 
   void judge_change_sets() {
     claims_ = claims_of(run_.said);
-    const size_t earlier = findings_.size();
-    // Those that name their grant come first, since another may fit several change sets.
-    std::vector<std::string> patches = request_.patches;
-    std::ranges::stable_partition(patches,
-                                  [](const std::string& one) { return !alias_in(one).empty(); });
-    for (const std::string& given : patches) {
-      attempt("patch", [&] { judge_patch(given); });
-    }
-    // A patch that failed is most likely the missing one, and has been reported.
-    if (std::none_of(findings_.begin() + static_cast<ptrdiff_t>(earlier), findings_.end(),
-                     [](const Finding& one) { return one.check == "patch" && !one.holds; })) {
-      demand_each_patch();
+    if (place_ + 1 == line_.runs.size()) {
+      judge_patches();
+    } else {
+      judge_patches_by_next_run();
     }
     for (const Claim& claim : claims_) {
       if (!claim.secrets.empty()) {
@@ -212,6 +181,34 @@ class Judge {
               "", "--allow-omitted", request_.tolerance.omitted});
       judge_commits(claim);
     }
+  }
+
+  void judge_patches() {
+    const size_t earlier = findings_.size();
+    // Those that name their grant come first, since another may fit several change sets.
+    std::vector<std::string> patches = request_.patches;
+    std::ranges::stable_partition(patches,
+                                  [](const std::string& one) { return !alias_in(one).empty(); });
+    for (const std::string& given : patches) {
+      attempt("patch", [&] { judge_patch(given); });
+    }
+    // A patch that failed is most likely the missing one, and has been reported.
+    if (std::none_of(findings_.begin() + static_cast<ptrdiff_t>(earlier), findings_.end(),
+                     [](const Finding& one) { return one.check == "patch" && !one.holds; })) {
+      demand_each_patch();
+    }
+  }
+
+  // A later run may have undone the change, and have been steered by it first.
+  void judge_patches_by_next_run() {
+    for (const receipt::View& view : line_.runs.at(place_ + 1).said.surroundings.grants) {
+      demand_no_protected(json::or_default(view.continued).protected_);
+    }
+  }
+
+  void demand_no_protected(const std::vector<std::string>& paths, std::string otherwise = "") {
+    demand({"protected", paths.empty() ? "" : "the patch touches " + list_paths(paths),
+            std::move(otherwise), "--allow-protected", request_.allow_protected});
   }
 
   void judge_commits(const Claim& claim) {
@@ -302,12 +299,12 @@ class Judge {
     checked_.insert(claim.alias);
     findings_.push_back(
         {"patch", true, fmt::format("changes:{}, {}", claim.alias, count_files(changes))});
-    const std::vector<std::string> paths = protected_paths(changes, claim.protect);
-    demand({"protected", paths.empty() ? "" : "the patch touches " + list_paths(paths),
-            "no protected path is touched", "--allow-protected", request_.allow_protected});
+    demand_no_protected(protected_paths(changes, claim.protect), "no protected path is touched");
   }
 
   const GateRequest& request_;
+  const ExportedLine& line_;
+  size_t place_;
   const ExportedRun& run_;
   const receipt::Surroundings& start_;
   const receipt::Exit& exit_;
@@ -324,17 +321,26 @@ bool GateVerdict::passed() const {
 }
 
 GateVerdict judge_run(const GateRequest& request) {
-  ExportedRun run;
+  ExportedLine line;
   try {
-    run = read_exported_run(request);
+    line = read_exported_line(request);
   } catch (const sys::Error& error) {
     return {.findings = {{"receipts", false, error.what()}}};
   }
-  const std::string signer = request.trusted.folder.empty() ? "" : " by " + run.key_file;
-  GateVerdict verdict{run.ends.back().run,
-                      {{"receipts", true, "signed" + signer + ", and whole from start to exit"}},
-                      run.key_file};
-  Judge(request, run, verdict.findings).judge_all();
+  const size_t count = line.runs.size();
+  const std::string whole =
+      fmt::format("signed{}, and whole from start to exit{}",
+                  request.trusted.folder.empty() ? "" : " by " + line.key_file,
+                  count == 1 ? "" : fmt::format(", in a line of {} runs", count));
+  GateVerdict verdict{line.runs.back().id, {{"receipts", true, whole}}, line.key_file};
+  for (size_t place = 0; place < count; ++place) {
+    std::vector<Finding> findings;
+    Judge(request, line, place, findings).judge_all();
+    for (Finding& finding : findings) {
+      finding.detail.insert(0, count == 1 ? "" : fmt::format("run {:.12}: ", line.runs[place].id));
+      verdict.findings.push_back(std::move(finding));
+    }
+  }
   return verdict;
 }
 

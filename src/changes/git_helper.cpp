@@ -17,8 +17,6 @@ constexpr std::chrono::seconds kPatienceForBundle{1};
 constexpr std::chrono::seconds kTimeToFinishReply{5};
 constexpr size_t kMaxHistoryBytes = size_t{64} << 10;
 constexpr size_t kMaxComplaintBytes = 1000;
-constexpr size_t kMostPathsNamed = 20;
-constexpr size_t kMaxNamedPathBytes = 256;
 // Beyond the disk limit: a subdirectory's bundle has its first commit too, and objects are packed.
 constexpr uint64_t kGrowthWhenUnpacked = 8;
 
@@ -91,10 +89,8 @@ receipt::History make_history(const RetainedView& view, const git::Work& work, i
     add_protected(view, *bundled.git, changed, paths);
   }
   // A path may hold the value, and the commits pass nowhere anyway.
-  for (const std::string& path : commits.secrets.empty() ? paths : std::set<std::string>()) {
-    if (commits.protected_.size() < kMostPathsNamed) {
-      commits.protected_.push_back(path.substr(0, kMaxNamedPathBytes));
-    }
+  if (commits.secrets.empty()) {
+    commits.protected_ = name_in_receipt({paths.begin(), paths.end()});
   }
   history.commits = std::move(commits);
   return history;

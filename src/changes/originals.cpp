@@ -58,16 +58,25 @@ Version Originals::require(const FileChange& change) const {
       sys::printable(change.path));
 }
 
-std::vector<std::string> Originals::list(std::string_view name) const {
+std::string Originals::text(std::string_view name) const {
   const auto found = ranges_.find(name);
   return found == ranges_.end()
-             ? git::Words()
-             : git::words_of(
-                   Content::of_range(file_, found->second.offset, found->second.size).text(), '\0');
+             ? ""
+             : Content::of_range(file_, found->second.offset, found->second.size).text();
+}
+
+std::vector<std::string> Originals::list(std::string_view name) const {
+  return git::words_of(text(name), '\0');
 }
 
 std::map<std::string, FileVersions> read_versions(int patch, const Originals& originals,
                                                   int spool) {
+  return read_versions(
+      patch, [&](const FileChange& change) { return originals.require(change); }, spool);
+}
+
+std::map<std::string, FileVersions> read_versions(
+    int patch, const std::function<Version(const FileChange&)>& original, int spool) {
   std::map<std::string, FileVersions> files;
   auto end =
       static_cast<uint64_t>(sys::check(::lseek(spool, 0, SEEK_END), "find the end of a file"));
@@ -75,7 +84,7 @@ std::map<std::string, FileVersions> read_versions(int patch, const Originals& or
   sys::check(::lseek(patch, 0, SEEK_SET), "rewind the patch");
   PatchReader reader(patch);
   while (auto change = reader.next()) {
-    const Version before = originals.require(*change);
+    const Version before = original(*change);
     FileVersions& file = files.try_emplace(change->path, FileVersions{before}).first->second;
     file.mode = change->new_mode;
     file.offset = end;

@@ -371,6 +371,16 @@ std::vector<std::string> patterns_for(const std::set<std::string>& paths) {
   return fit_in_receipt(patterns) ? patterns : std::vector<std::string>{"*"};
 }
 
+std::vector<std::string> name_in_receipt(std::vector<std::string> paths) {
+  constexpr size_t kMostNamed = 20;
+  constexpr size_t kMaxBytes = 256;
+  paths.resize(std::min(paths.size(), kMostNamed));
+  for (std::string& path : paths) {
+    path.resize(std::min(path.size(), kMaxBytes));
+  }
+  return paths;
+}
+
 std::string list_paths(std::span<const std::string> paths) {
   constexpr size_t kMostShown = 20;
   const std::string shown =

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runwax/changes/set_files.hpp"
+#include "runwax/changes/stored_input.hpp"
 #include "runwax/git/names.hpp"
 #include "runwax/receipt/record.hpp"
 #include "runwax/sys/temporary.hpp"
@@ -23,7 +24,7 @@ uint64_t RunFiles::room() const {
   return room_beside(run_ ? run_->fd() : data_.fd());
 }
 
-void RunFiles::prepare(const std::string& alias, const std::string& host_directory) {
+void RunFiles::make_directory() {
   if (!run_) {
     const site::PrivateDirectory changes = data_.subdirectory(receipt::kChangesDirectory);
     site::PrivateDirectory run = changes.subdirectory(run_id_);
@@ -32,10 +33,20 @@ void RunFiles::prepare(const std::string& alias, const std::string& host_directo
     receipt::Records(data_).try_sync(run_id_);
     run_.emplace(std::move(run));
   }
+}
+
+void RunFiles::prepare(const RetainedView& view) {
+  make_directory();
+  const std::string& alias = view.alias;
   if (!prepared_.contains(alias)) {
+    // It is gone if an earlier try got this far.
+    if (::renameat(view.room, kInputDirectory, run_->fd(), SetNames(alias).input.c_str()) != 0 &&
+        errno != ENOENT) {
+      sys::fail_with(errno, "store the input of a change set");
+    }
     // Quoted as in a patch, because a path need not be UTF-8.
     const json::Value note = json::object(
-        {{"version", kChangeSetVersion}, {"directory", git::quote_name(host_directory)}});
+        {{"version", kChangeSetVersion}, {"directory", git::quote_name(view.host_directory)}});
     sys::replace_file(run_->fd(), SetNames(alias).place, json::pretty(note), 0600,
                       sys::Durability::kSynced);
     prepared_.insert(alias);
@@ -80,15 +91,14 @@ void RunFiles::keep_saved_commits(receipt::ChangeSummary& set) const {
   }
 }
 
-void RunFiles::save(const std::string& host_directory, receipt::ChangeSummary set,
-                    const SetFiles& files) {
+void RunFiles::save(const RetainedView& view, receipt::ChangeSummary set, const SetFiles& files) {
   keep_saved_commits(set);
   const auto earlier = saved_.find(set.alias);
   if (earlier != saved_.end() &&
       json::dump(json::encode(earlier->second)) == json::dump(json::encode(set))) {
     return;
   }
-  prepare(set.alias, host_directory);
+  prepare(view);
   const auto is_new = [&](const digest::Digest& digest) {
     return !sys::try_stat(run_->fd(), saved_name(digest));
   };
@@ -118,12 +128,12 @@ void RunFiles::save(const std::string& host_directory, receipt::ChangeSummary se
   }
 }
 
-SetFiles RunFiles::begin_last(const std::string& alias, const std::string& host_directory) {
-  prepare(alias, host_directory);
+SetFiles RunFiles::begin_last(const RetainedView& view) {
+  prepare(view);
   const auto make = [&](const std::string& name) {
     return run_->open_file(name, O_RDWR | O_CREAT | O_TRUNC);
   };
-  const SetNames names(alias);
+  const SetNames names(view.alias);
   return {make(names.patch), make(kIncoming), make(names.bundle)};
 }
 
@@ -159,6 +169,27 @@ std::optional<receipt::ChangeSummary> RunFiles::last_saved(const std::string& al
   receipt::ChangeSummary set = saved_.at(alias);
   set.incomplete = true;
   return set;
+}
+
+void RunFiles::save_kept(int file) {
+  make_directory();
+  copy_in(file, kKeptFile);
+  sync_stored(run_->fd());
+}
+
+sys::Fd RunFiles::begin_kept() {
+  make_directory();
+  return run_->open_file(kIncoming, O_RDWR | O_CREAT | O_TRUNC);
+}
+
+void RunFiles::finish_kept(int file) const {
+  sync_stored(file);
+  sys::check(::renameat(run_->fd(), kIncoming, run_->fd(), kKeptFile), "store what is kept");
+  ::fsync(run_->fd());  // the earlier file is gone, so the receipt must name this one in any case
+}
+
+void RunFiles::give_up_kept() const {
+  ::unlinkat(run_ ? run_->fd() : -1, kIncoming, 0);
 }
 
 void RunFiles::remove_saves_but(const std::vector<receipt::ChangeSummary>& sets) const {

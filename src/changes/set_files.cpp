@@ -24,7 +24,8 @@ SetNames::SetNames(const std::string& alias)
     : patch(alias + ".patch"),
       bundle(alias + ".bundle"),
       originals(alias + ".originals"),
-      place(alias + kPlaceEnding) {}
+      place(alias + kPlaceEnding),
+      input(alias + ".input") {}
 
 std::string saved_name(const digest::Digest& digest) {
   return digest.hex() + kSavedEnding;

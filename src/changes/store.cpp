@@ -27,11 +27,14 @@ constexpr const char* kOutgoingChanges = "outgoing";
 
 sys::Fd open_claimed(const site::PrivateDirectory& stored, const std::string& name,
                      const digest::Digest& claimed) {
-  sys::Fd file = stored.try_open_file(saved_name(claimed), O_RDONLY);
-  file = file ? std::move(file) : stored.open_file(name, O_RDONLY);
+  sys::Fd file = stored.try_open_linked_file(saved_name(claimed));
+  file = file ? std::move(file) : stored.try_open_linked_file(name);
+  if (!file) {
+    sys::fail_with(ENOENT, "open {}/{}", stored.path(), name);
+  }
   if (digest_of_file(file.get()) != claimed) {
     sys::fail("{}/{} is not the {} that the receipt names: it was changed or damaged",
-              stored.path(), name, name.substr(name.rfind('.') + 1));
+              stored.path(), name, name == kKeptFile ? "file" : name.substr(name.rfind('.') + 1));
   }
   return file;
 }
@@ -161,7 +164,7 @@ ChangeSet open_change_set(const site::PrivateDirectory& data,
               receipt::Records(data).of(set.run_id).dropped ? "dropped" : "pruned or removed");
   }
   set.patch = open_claimed(*stored, names.patch, set.claim.digest);
-  set.originals = stored->try_open_file(names.originals, O_RDONLY);
+  set.originals = stored->try_open_linked_file(names.originals);
   if (set.claim.omitted > 0) {
     set.claim.omissions = Originals(set.originals.get()).list(kOmissions);
   }
@@ -174,6 +177,29 @@ sys::Fd open_bundle(const site::PrivateDirectory& data, const ChangeSet& set) {
   return commits ? open_claimed(data.subdirectory(kChangesDirectory).subdirectory(set.run_id),
                                 SetNames(set.claim.alias).bundle, commits->digest)
                  : sys::Fd();
+}
+
+sys::Fd open_input(const site::PrivateDirectory& data, const ChangeSet& set) {
+  return sys::open_if_present(data.subdirectory(kChangesDirectory).subdirectory(set.run_id).fd(),
+                              SetNames(set.claim.alias).input, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
+}
+
+sys::Fd open_kept(const site::PrivateDirectory& data, const std::string& run_id,
+                  const receipt::StartedRun& run) {
+  const auto stored = data.subdirectory(kChangesDirectory).try_subdirectory(run_id);
+  if (!run.exit) {
+    return stored ? stored->try_open_linked_file(kKeptFile) : sys::Fd();
+  }
+  if (run.exit->kept && !stored) {
+    sys::fail("what it kept is gone: it was pruned or removed");
+  }
+  return run.exit->kept ? open_claimed(*stored, kKeptFile, run.exit->kept->digest) : sys::Fd();
+}
+
+sys::Fd hold_change_sets(const site::PrivateDirectory& data) {
+  sys::Fd changes = sys::open_file(data.subdirectory(kChangesDirectory).fd(), ".", O_RDONLY);
+  sys::lock_file(changes.get(), LOCK_SH, "the change sets");
+  return changes;
 }
 
 json::Value ChangeSet::to_json(const receipt::RunSummary& run) const {
@@ -205,7 +231,8 @@ sys::Fd open_host_directory(const ChangeSet& set) {
 
 void remove_changes_if_lost(const site::PrivateDirectory& data, const std::string& run_id) {
   const auto changes = data.try_subdirectory(kChangesDirectory);
-  if (!changes || !sys::try_stat(changes->fd(), run_id) || receipt::has_saved(*changes, run_id)) {
+  if (!changes || !sys::try_stat(changes->fd(), run_id) || receipt::has_saved(*changes, run_id) ||
+      sys::try_stat(changes->fd(), sys::join_path(run_id, kKeptFile))) {
     return;
   }
   const receipt::Snapshot journal(data);

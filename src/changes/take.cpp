@@ -188,7 +188,9 @@ class Taker {
     const Sink output = [&](std::string_view bytes) { buffered.write(bytes); };
     std::set<std::string> changed;
     std::map<std::string_view, git::Words> lists{
-        {kLetGo, listing_.all(Mark::kLetGo)}, {kOnlyCommitted, listing_.all(Mark::kOnlyCommitted)}};
+        {kLetGo, listing_.all(Mark::kLetGo)},
+        {kOnlyCommitted, listing_.all(Mark::kOnlyCommitted)},
+        {kAdded, listing_.all(Mark::kAdded)}};
     for (const Pair& pair : pairs) {
       const std::string& path = *changed.insert(pair.path()).first;
       if (pair.before != nullptr) {
@@ -211,10 +213,14 @@ class Taker {
                              [&](const std::string& path) { return from_top(path); });
       write_original(name, Content::of_text(git::as_records(paths)), output);
     }
-    std::set<std::string> found;
-    const Content omissions = Content::of_text(git::as_records(omissions_.named()));
-    find_secrets(secrets, omissions, found);
-    write_original(kOmissions, found.empty() ? omissions : Content(), output);
+    const auto write_unless_secret = [&](std::string_view name, std::string text) {
+      std::set<std::string> found;
+      const Content content = Content::of_text(std::move(text));
+      find_secrets(secrets, content, found);
+      write_original(name, found.empty() ? content : Content(), output);
+    };
+    write_unless_secret(kOmissions, git::as_records(omissions_.named()));
+    write_unless_secret(kRefs, sys::join(listing_.all(Mark::kRefs), ""));
     buffered.flush();
   }
 
@@ -276,7 +282,11 @@ class Taker {
 Taken take_changes(const Input& input, int view, const TakeBounds& bounds, const TakeFiles& files,
                    Secrets secrets) {
   const std::string listing = files.listing < 0 ? "" : git::read_memory_file(files.listing);
-  return Taker(input, view, bounds, git::Listing::parse(listing)).run(files, secrets);
+  git::Listing listed = git::Listing::parse(listing);
+  for (const std::string& path : input.carried) {
+    listed.add_seen(path);
+  }
+  return Taker(input, view, bounds, std::move(listed)).run(files, secrets);
 }
 
 }  // namespace runwax::changes

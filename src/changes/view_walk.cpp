@@ -78,7 +78,7 @@ class Walker {
   // git decides. Where it has no answer, the rules that the view began with do.
   bool keep_new(const Entry& entry) {
     const bool is_answered = listing_.answers_for(entry.path);
-    const bool is_seen = is_answered && listing_.has(Mark::kSeen, entry.path);
+    const bool is_seen = listing_.has(Mark::kSeen, entry.path);
     if (baseline_.copied_ignored.contains(entry.path)) {
       omissions_.add_if(listing_.has(Mark::kTracked, entry.path), entry.path,
                         "an ignored file of the host's");

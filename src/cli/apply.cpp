@@ -13,9 +13,8 @@ namespace {
 
 // Each is taken from the working directory, as git does, or else as the patch has it.
 std::vector<std::string> paths_in_patch(const TakenWork& work,
+                                        std::span<const changes::FileChange> files,
                                         const std::vector<std::string>& given) {
-  const auto files = given.empty() ? std::vector<changes::FileChange>()
-                                   : changes::summarize_stored(work.set.patch.get());
   const std::string& prefix = work.set.claim.protect.prefix;
   std::string top = sys::path_of(work.tree.get());
   if (!prefix.empty() && top.ends_with("/" + prefix)) {
@@ -62,7 +61,7 @@ void fail_if_refused(const TakenWork& work, const changes::Applied& applied, boo
 
 std::string describe_applied(const TakenWork& work, const changes::Applied& applied,
                              const changes::ApplyOptions& options) {
-  if (applied.changes.empty()) {
+  if (applied.changes.empty() && !applied.already) {
     const receipt::History& history = work.set.claim.history;
     return history.commits || history.git_error || work.set.claim.omitted > 0
                ? "the patch is empty\n"
@@ -102,6 +101,40 @@ void tell_of_surprises(const changes::Applied& applied, const changes::Originals
        "only the run's commits have its changes to these, which are not checked out");
 }
 
+// Of a line, only what the tree lacks. Notes whether the project now has all the work.
+changes::Applied apply_work(const site::Site& site, const TakenWork& work,
+                            const std::vector<std::string>& paths, changes::ApplyOptions options) {
+  const changes::Claim& claim = work.set.claim;
+  const bool is_only_in_commits =
+      claim.history.commits && (claim.history.commits->elsewhere + claim.omitted > 0 ||
+                                !options.originals.list(changes::kOnlyCommitted).empty());
+  const auto rest =
+      options.reverse
+          ? std::nullopt
+          : changes::patch_since_taken(site.data, work.set, work.earlier_patches, work.tree.get());
+  const int patch = (rest ? rest->patch : work.set.patch).get();
+  size_t sections = 0;
+  if (!paths.empty()) {
+    auto files = changes::summarize_stored(patch);
+    sections = files.size();
+    if (rest) {
+      std::ranges::move(changes::summarize_stored(work.set.patch.get()), std::back_inserter(files));
+    }
+    options.paths = paths_in_patch(work, files, paths);
+  }
+  if (rest) {
+    options.originals = changes::Originals(rest->originals.get());
+  }
+  changes::Applied applied = changes::apply_patch(site.data, patch, work.tree.get(), options);
+  applied.already = applied.already || (rest && applied.changes.empty());
+  const bool is_whole =
+      (paths.empty() || sections == applied.changes.size()) && !is_only_in_commits;
+  if (!options.dry_run && !applied.refused() && (options.reverse || is_whole)) {
+    work.note_taken(!options.reverse);
+  }
+  return applied;
+}
+
 }  // namespace
 
 int apply_verb(const Globals& globals, Arguments& arguments) {
@@ -123,26 +156,15 @@ int apply_verb(const Globals& globals, Arguments& arguments) {
   // To take back what a failed run left needs no excuse.
   flags.tolerance = options.reverse ? changes::Tolerance{true, true, true} : flags.tolerance;
   const TakenWork work(site, flags, "applied");
-  const changes::Claim& claim = work.set.claim;
   options.dry_run = flags.dry_run || work.lacks_flags();
   options.allow_protected = flags.allow_protected;
-  options.paths = paths_in_patch(work, paths);
-  options.protect = claim.protect;
+  options.protect = work.set.claim.protect;
   options.originals = changes::Originals(work.set.originals.get());
-  const changes::Applied applied =
-      changes::apply_patch(site.data, work.set.patch.get(), work.tree.get(), options);
-  if (!options.dry_run && !applied.refused()) {
-    const bool is_whole =
-        (paths.empty() ||
-         changes::summarize_stored(work.set.patch.get()).size() == applied.changes.size()) &&
-        (!claim.history.commits || (claim.history.commits->elsewhere + claim.omitted == 0 &&
-                                    options.originals.list(changes::kOnlyCommitted).empty()));
-    if (options.reverse || is_whole) {
-      work.note_taken(!options.reverse);
-    }
-  }
+  const changes::Applied applied = apply_work(site, work, paths, options);
   if (!options.reverse) {
-    tell_of_surprises(applied, options.originals);
+    if (!work.lacks_flags() && !applied.refused()) {
+      tell_of_surprises(applied, options.originals);
+    }
     tell_of_commits(site.data, work.set);
   }
   if (flags.json) {

@@ -108,7 +108,11 @@ void print_branched(const TakenWork& work, const TakeFlags& flags, const git::Br
   json::Value report = work.report(branched.refused);
   report.set("refs", std::move(refs));
   report.set("in_submodules", json::array(branched.in_submodules));
-  print(flags.json ? json::pretty(json::printable(report)) : text);
+  if (flags.json) {
+    print_json(report);
+  } else {
+    print(text);
+  }
 }
 
 }  // namespace

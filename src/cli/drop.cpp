@@ -12,7 +12,9 @@ int drop_verb(const Globals& globals, Arguments& arguments) {
   arguments.operand("RUN", first, kRunOperandHelp);
   arguments.optional_operands("OTHER", names, "further runs");
   arguments.flag("--json", as_json, "print JSON");
-  arguments.describe("The patches and the commits are gone for good. The receipts stay.");
+  arguments.describe(
+      "The patches, the commits and the kept files are gone for good. The receipts stay, and a run "
+      "that continues one of these keeps all its work.");
   arguments.example("This project's newest run is of no use", "runwax drop last");
   arguments.parse();
   names.insert(names.begin(), first);

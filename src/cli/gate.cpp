@@ -28,7 +28,7 @@ void declare_allowances(Arguments& arguments, changes::GateRequest& request) {
   arguments.flag("--allow-any-input", request.allow_any_input,
                  "pass a retained grant that no --expect input:ALIAS checks");
   arguments.flag("--allow-unmeasured", request.allow_unmeasured,
-                 "pass a run that had a `read` or `direct` grant");
+                 "pass a run that had a `read` or `direct` grant, a borrowed directory or a cache");
   arguments.flag("--no-patch", request.no_patch, "pass a run whose changes no --patch checks");
 }
 

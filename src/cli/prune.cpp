@@ -3,6 +3,7 @@
 #include "runwax/cli/plan_support.hpp"
 #include "runwax/cli/receipts.hpp"
 #include "runwax/receipt/history.hpp"
+#include "runwax/receipt/marker.hpp"
 #include "runwax/receipt/upkeep.hpp"
 #include "runwax/sys/log.hpp"
 #include "runwax/sys/path.hpp"
@@ -100,9 +101,20 @@ void prune_data(const Globals& globals, receipt::PruneOptions options, bool unap
   if (!options.dry_run) {
     try_prune_step(report, [&] { views::sweep_scratch_directories(site.data); });
   }
-  options.needs_receipts = [&](const std::string& run_id) {
+  const auto has_work = [&](const std::string& run_id) {
     return changes::has_change_sets(site.data, run_id) &&
            !std::ranges::binary_search(report.change_sets.removed, run_id);
+  };
+  // The oldest receipts go first, so the first run of a line keeps all of it.
+  std::set<std::string> first_runs;
+  const receipt::Records records(site.data);
+  for (const std::string& run_id : records.run_ids()) {
+    if (has_work(run_id) || receipt::Marker::open(site.data, run_id)) {
+      first_runs.insert(records.of(run_id).first_of_line);
+    }
+  }
+  options.needs_receipts = [&](const std::string& run_id) {
+    return has_work(run_id) || first_runs.contains(run_id);
   };
   report.receipts = receipt::prune_receipts(site, options);
   if (!options.dry_run) {

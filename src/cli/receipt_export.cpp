@@ -2,6 +2,7 @@
 #include "runwax/cli/operator_verbs.hpp"
 #include "runwax/cli/receipts.hpp"
 #include "runwax/receipt/history.hpp"
+#include "runwax/receipt/line.hpp"
 #include "runwax/sys/log.hpp"
 
 namespace runwax::cli {
@@ -28,6 +29,11 @@ int export_run(const site::Site& site, const receipt::Snapshot& journal, const s
                const Page& page) {
   auto receipts = receipt::read_run(journal, choose_run(site.data, journal, name));
   try {
+    receipts = receipt::with_earlier_runs(journal, receipts);
+  } catch (const sys::Error& error) {
+    sys::log_warning(fmt::format("the export lacks a part of the line: {}", error.what()));
+  }
+  try {
     receipt::countersign(site, journal, receipts);
   } catch (const sys::Error& error) {
     sys::log_warning(
@@ -53,7 +59,8 @@ int receipt_export_verb(const Globals& globals, Arguments& arguments) {
   arguments.option("--since ANCHOR", since, "begin after the receipt that this anchor names");
   arguments.option("-n,--limit", limit, "stop after this many receipts");
   arguments.flag("--json", as_json, "changes nothing: each line is JSON");
-  arguments.describe("Without RUN, it prints the whole journal.");
+  arguments.describe(
+      "A run comes with those that it continues. Without RUN, it prints the whole journal.");
   arguments.example("One run, for the gate", "runwax receipt export last > run.jsonl");
   arguments.parse();
   const auto anchor = since ? std::optional(parse_anchor(*since)) : std::nullopt;

@@ -81,8 +81,12 @@ std::string describe_count(const receipt::Verification& verdict) {
 
 std::string describe_extent(const receipt::Verification& verdict) {
   if (!verdict.run.empty()) {
-    return fmt::format("run {}, {}", sys::printable(verdict.run),
-                       verdict.run_ended ? "from start to end" : "whose end is not among them");
+    return fmt::format(
+        "run {}, {}{}", sys::printable(verdict.run),
+        verdict.run_ended ? "from start to end" : "whose end is not among them",
+        verdict.earlier_runs == 0
+            ? ""
+            : ", after " + sys::counted(verdict.earlier_runs, "run") + " of its line");
   }
   return fmt::format("{} to {}, {}", verdict.first_sequence, verdict.last->sequence,
                      verdict.gapless ? "with no gap" : "but no whole chain");

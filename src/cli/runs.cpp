@@ -56,7 +56,8 @@ void print_runs(const std::deque<receipt::RunSummary>& runs, bool with_projects)
     rows.push_back({run.run.substr(0, receipt::kShortRunIdSize), age_of(run),
                     std::string(state_of(run)), std::to_string(count_changed(run)), run.result(),
                     run.project.empty() ? "-" : run.project,
-                    receipt::short_task(run.task, kTaskWidth)});
+                    (run.continues.empty() ? "" : fmt::format("(after {:.12}) ", run.continues)) +
+                        receipt::short_task(run.task, kTaskWidth)});
   }
   for (std::vector<std::string>& row : rows) {
     if (!with_projects) {
@@ -71,6 +72,7 @@ json::Value runs_to_json(const std::deque<receipt::RunSummary>& runs) {
   for (const receipt::RunSummary& run : runs) {
     json::Value one = run.identity();
     one.add("state", state_of(run));
+    one.add("continues", run.continues.empty() ? json::Value() : json::Value(run.continues));
     one.add("time", run.time);
     one.add("result", run.result());
     one.add("outcome", json::encode(run.outcome));

@@ -3,6 +3,7 @@
 #include "runwax/cli/verb.hpp"
 #include "runwax/git/commits.hpp"
 #include "runwax/plan/sources.hpp"
+#include "runwax/receipt/line.hpp"
 #include "runwax/receipt/record.hpp"
 #include "runwax/sys/log.hpp"
 #include "runwax/sys/text.hpp"
@@ -68,13 +69,58 @@ TakenWork::TakenWork(const site::Site& site, const TakeFlags& flags, std::string
   tree = flags.to ? open_given_tree(site, *flags.to, set.claim.protect.prefix)
                   : changes::open_host_directory(set);
   unmet_.push_back(changes::demand_every_change(set.claim, flags.tolerance));
+  try {
+    add_earlier_runs();
+  } catch (const sys::Error& error) {
+    unmet_.push_back({"line",
+                      fmt::format("how its earlier runs ended is not known: {}", error.what()), "",
+                      "--allow-failure", flags.tolerance.failure});
+  }
   std::erase_if(unmet_, [](const changes::Demand& demand) { return demand.holds(); });
+}
+
+// The change set holds their work too, so the same is asked of each.
+void TakenWork::add_earlier_runs() {
+  if (run.summary.continues.empty()) {
+    return;
+  }
+  const receipt::Snapshot journal(site_);
+  const std::vector<receipt::Receipt> line = receipt::with_earlier_runs(journal, run.receipts);
+  receipt::verify_run(journal, line, journal.public_key());
+  auto runs = receipt::split_into_runs(line);
+  runs.pop_back();
+  for (const std::span<const receipt::Receipt> receipts : runs) {
+    receipt::RunSummary summary;
+    for (const receipt::Receipt& one : receipts) {
+      summary.add(one);
+    }
+    summary.complete(site_.data);
+    std::vector<changes::Demand> demands = demand_of_end(summary, flags_.tolerance);
+    for (const changes::Claim& claim :
+         changes::claims_of(receipt::StartedRun::read(receipts.front(), receipts.back()))) {
+      if (claim.alias == set.claim.alias) {
+        demands.push_back(changes::demand_every_change(claim, flags_.tolerance));
+        earlier_patches.push_back({claim.digest, sys::contains(summary.applied, claim.alias)});
+      }
+    }
+    for (changes::Demand& demand : demands) {
+      if (!demand.holds()) {
+        demand.fault.insert(0, fmt::format("it continues run {:.12}, where ", summary.run));
+        unmet_.push_back(std::move(demand));
+      }
+    }
+    earlier_runs_.push_back(summary.run);
+  }
 }
 
 std::vector<std::string> TakenWork::needed_flags(
     const std::vector<std::string>& protected_paths) const {
   std::vector<std::string> flags;
-  std::ranges::transform(unmet_, std::back_inserter(flags), &changes::Demand::flag);
+  for (const changes::Demand& demand : unmet_) {
+    if (!sys::contains(flags, demand.flag)) {
+      flags.push_back(demand.flag);
+    }
+  }
   if (!protected_paths.empty()) {
     flags.emplace_back("--allow-protected");
   }
@@ -119,7 +165,11 @@ std::string TakenWork::operands() const {
 void TakenWork::note_taken(bool taken) const {
   try {
     if (set.host_directory.empty() || set.host_directory == sys::path_of(tree.get())) {
-      receipt::Records(site_.data).note_applied(set.run_id, set.claim.alias, taken);
+      const receipt::Records records(site_.data);
+      records.note_applied(set.run_id, set.claim.alias, taken);
+      for (const std::string& earlier : earlier_runs_) {
+        records.note_applied(earlier, set.claim.alias, taken);
+      }
     }
   } catch (const sys::Error& error) {
     sys::log_warning(fmt::format("record that the run was {}: {}", outcome_, error.what()));

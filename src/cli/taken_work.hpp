@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "runwax/changes/compare.hpp"
 #include "runwax/changes/demands.hpp"
 #include "runwax/cli/arguments.hpp"
 #include "runwax/cli/chosen_run.hpp"
@@ -45,8 +46,10 @@ class TakenWork {
   changes::ChangeSet set;
   sys::Fd tree;  // what the view stood for
   std::string shown_tree;
+  std::vector<changes::EarlierPatch> earlier_patches;  // of the runs that it continues
 
  private:
+  void add_earlier_runs();
   [[nodiscard]] std::vector<std::string> needed_flags(
       const std::vector<std::string>& protected_paths) const;
 
@@ -54,6 +57,7 @@ class TakenWork {
   const TakeFlags& flags_;
   std::string outcome_;
   std::vector<changes::Demand> unmet_;
+  std::vector<std::string> earlier_runs_;
 };
 
 // Says on stderr what the run did in git that its patch does not show.

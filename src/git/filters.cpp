@@ -26,6 +26,8 @@ else
 fi
 )sh";
 
+constexpr std::array<const char*, 2> kWays{"clean", "smudge"};
+
 std::string literal_pattern(std::string_view path) {
   std::string pattern = path.empty() ? "" : "/";
   for (const char letter : path) {
@@ -91,15 +93,20 @@ std::string all_filter_rules(const FoundRepository& found, std::span<const Index
   return rules + filter_rules("", found.survey.last_attributes, filters);
 }
 
-void share_file(int file, std::string_view blob, int shared) {
-  const auto size = static_cast<uint64_t>(sys::stat_fd(file).st_size);
+void make_tables(int shared) {
+  for (const char* way : kWays) {
+    sys::check(::mkdirat(shared, way, 0755), "make a directory");
+  }
+}
+
+void share_file(views::Stored content, uint64_t size, std::string_view blob, int shared) {
   const sys::Fd copy =
       sys::try_open(shared, fmt::format("smudge/{}", blob), O_WRONLY | O_CREAT | O_EXCL, 0644);
   if (!copy && errno == EEXIST) {
     return;
   }
   BlobHasher hasher(size, blob.size());
-  views::read_range(file, 0, size, [&](std::string_view bytes) {
+  views::read_range(content.file, content.offset, size, [&](std::string_view bytes) {
     hasher.update(bytes);
     sys::write_all(copy.get(), bytes);
   });
@@ -122,8 +129,8 @@ FilterFiles share_filtered_files(const FoundRepository& found, std::span<const I
       unchanged.erase(change.substr(3));
     }
   }
-  for (const std::string way : {"clean", "smudge"}) {
-    sys::check(::mkdirat(places.shared, way.c_str(), 0755), "make a directory");
+  make_tables(places.shared);
+  for (const std::string way : kWays) {
     files.config += format_setting("filter.runwax." + way,
                                    fmt::format("sh {0}/filter {0}/{1}", places.shared_target, way));
   }
@@ -134,11 +141,28 @@ FilterFiles share_filtered_files(const FoundRepository& found, std::span<const I
             ? views::try_open_regular(places.view, views::child_path(found.path, entry.path))
             : sys::Fd();
     if (file) {
-      share_file(file.get(), entry.id, places.shared);
+      share_file({file.get()}, static_cast<uint64_t>(sys::stat_fd(file.get()).st_size), entry.id,
+                 places.shared);
+      files.swapped.emplace(entry.path, entry.id);
       files.attributes += attribute_line(literal_pattern(entry.path), "filter=runwax -text");
     }
   }
   return files;
+}
+
+bool is_filter_table(std::string_view path) {
+  return std::ranges::count(path, '/') == 1 && sys::contains(kWays, views::name_of(path));
+}
+
+void share_stored_files(const MadeRepository& made, const views::Baseline& input, int shared) {
+  if (!made.swapped.empty()) {
+    make_tables(shared);
+  }
+  for (const auto& [path, blob] : made.swapped) {
+    if (const auto* entry = views::find_entry(input.entries, views::child_path(made.path, path))) {
+      share_file({input.store.get(), entry->offset}, entry->size, blob, shared);
+    }
+  }
 }
 
 }  // namespace runwax::git

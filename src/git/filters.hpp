@@ -12,10 +12,17 @@ namespace runwax::git {
 struct FilterFiles {
   std::string config;
   std::string attributes;
+  std::map<std::string, std::string> swapped;
 };
 
 // Puts the filter and its tables in the shared directory, and gives the lines that turn it on.
 FilterFiles share_filtered_files(const FoundRepository& found, std::span<const IndexEntry> index,
                                  const RepositoryPlaces& places);
+
+// For a path from the directory that holds what all repositories of a view share.
+bool is_filter_table(std::string_view path);
+
+// Makes the tables again.
+void share_stored_files(const MadeRepository& made, const views::Baseline& input, int shared);
 
 }  // namespace runwax::git

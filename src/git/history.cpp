@@ -6,7 +6,7 @@
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/temporary.hpp"
-#include "runwax/views/tree.hpp"
+#include "runwax/views/linked_tree.hpp"
 
 namespace runwax::git {
 namespace {
@@ -63,6 +63,14 @@ void keep_layer(int made, int store, const Layer& layer) {
 
 Layers load_layers(const views::ProjectStore& store, const std::string& shape) {
   const int directory = store.directory().fd();
+  // Each change set has a link to its packs.
+  for (const std::string& name : sys::list_directory(directory)) {
+    const auto status =
+        name.starts_with(kPackPrefix) ? sys::try_stat(directory, name) : std::nullopt;
+    if (status && views::has_many_names(*status)) {
+      sys::remove_tree(directory, name);
+    }
+  }
   try {
     auto layers = json::deserialize<Layers>(kLayersFile, sys::read_file(directory, kLayersFile));
     if (layers.shape == shape && std::ranges::all_of(layers.list, [&](const Layer& layer) {

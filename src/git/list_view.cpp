@@ -41,6 +41,17 @@ bool has_stored_form(int file) {
          start.find("\nversion https://git-lfs.github.com/spec/v1\noid ") != std::string::npos;
 }
 
+// As `list_refs` has them.
+std::string describe_branches(const std::vector<Ref>& refs) {
+  std::string lines;
+  for (const Ref& ref : refs) {
+    if (ref.name == "HEAD" || ref.name.starts_with("refs/heads/")) {
+      lines += fmt::format("{} {} {}\n", ref.id.empty() ? kUnborn : ref.id, ref.name, ref.target);
+    }
+  }
+  return lines;
+}
+
 class ViewLister {
  public:
   ViewLister(const ViewRepositories& repositories, const views::Baseline& baseline)
@@ -147,6 +158,9 @@ class ViewLister {
       }
       if (add(entry.path, entry.is_submodule())) {
         add_tracked(views::child_path(made.path, entry.path));
+        if (made.path.empty()) {
+          listing_.add(Mark::kAdded, entry.path);
+        }
       }
     }
     for (const std::string& name :
@@ -231,6 +245,7 @@ class ViewLister {
     std::string carried = old_tips_;
     if (made.path.empty()) {
       work_ = refs;
+      listing_.add(Mark::kRefs, describe_branches(refs));
       add_committed(
           list_changes_between(git, made.head, refs[0].id.empty() ? made.head : refs[0].id));
       if (!skipped_.empty() && !refs[0].id.empty()) {

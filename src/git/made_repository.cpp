@@ -255,7 +255,7 @@ class Maker {
     write_file(git, "packed-refs", packed);
   }
 
-  void write_git_directory(int work) const {
+  void write_git_directory(int work) {
     const sys::Fd made = make_directory(places_.work, "made", 0755);
     const int git = made.get();
     write_refs(git);
@@ -267,6 +267,7 @@ class Maker {
     }
     const Survey& survey = found_.survey;
     const FilterFiles filter = share_filtered_files(found_, index_, places_);
+    made_.swapped = filter.swapped;
     write_file(places_.shared, "attributes", survey.attributes);
     write_file(git, "config",
                format_setting("core.repositoryformatversion", made_.sha256 ? "1" : "0") +
@@ -302,6 +303,17 @@ MadeRepository make_repository(const FoundRepository& found, const std::vector<s
                                const SourceRules& rules, const RepositoryPlaces& places,
                                const site::PrivateDirectory& data) {
   return Maker(found, objects, rules, places).run(data);
+}
+
+void copy_git_directory(int made, int view, const std::string& path,
+                        const views::CopyOptions& of_view, views::Entries& entries) {
+  const sys::Fd worktree = views::try_open_beneath(view, path, O_PATH | O_DIRECTORY);
+  const views::CopyOptions options{of_view.label, of_view.owner, UINT64_MAX, of_view.disk_limit};
+  for (views::Entry& entry :
+       views::copy_listed(made, views::list_tree(made, {}), worktree.get(), ".git", options)) {
+    entry.path = views::child_path(views::child_path(path, ".git"), entry.path);
+    entries.push_back(std::move(entry));
+  }
 }
 
 }  // namespace runwax::git

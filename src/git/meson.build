@@ -12,6 +12,8 @@ git_lib = static_library(
   'made_repository.cpp',
   'names.cpp',
   'program.cpp',
+  'replay.cpp',
+  'resume.cpp',
   'rewrite.cpp',
   'rules.cpp',
   'selection.cpp',

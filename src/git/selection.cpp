@@ -269,6 +269,7 @@ class Selector {
     Words hidden = rules_.copy.hide;
     std::ranges::transform(withheld_, std::back_inserter(hidden), views::Patterns::literal);
     left_out.hidden = views::Patterns(hidden);
+    left_out.hidden_patterns = std::move(hidden);
     for (const FoundRepository& repository : selection_.repositories) {
       left_out.ignored.begin_repository(repository.path, repository.survey.excludes);
     }

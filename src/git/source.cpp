@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "open_umask.hpp"
 #include "runwax/refusal/refusal.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/log.hpp"
@@ -75,18 +76,6 @@ bool any_written_since(const views::Entries& entries, timespec then) {
   });
 }
 
-// Ours hold nothing but what the workload is to read, whatever the caller's umask.
-class OpenUmask {
- public:
-  OpenUmask() = default;
-  OpenUmask(const OpenUmask&) = delete;
-  OpenUmask& operator=(const OpenUmask&) = delete;
-  ~OpenUmask() { ::umask(before_); }
-
- private:
-  mode_t before_ = ::umask(022);
-};
-
 class RepositoryAdder {
  public:
   RepositoryAdder(int view, const SourceRules& rules, const RepositoryRoom& room,
@@ -111,14 +100,7 @@ class RepositoryAdder {
       }
       return;
     }
-    const sys::Fd worktree = views::try_open_beneath(view_, found.path, O_PATH | O_DIRECTORY);
-    const views::CopyOptions options{rules_.copy.label, rules_.copy.owner, UINT64_MAX,
-                                     rules_.copy.disk_limit};
-    for (views::Entry& entry : views::copy_listed(made.get(), views::list_tree(made.get(), {}),
-                                                  worktree.get(), ".git", options)) {
-      entry.path = views::child_path(place, entry.path);
-      copy_.entries.push_back(std::move(entry));
-    }
+    copy_git_directory(made.get(), view_, found.path, rules_.copy, copy_.entries);
   }
 
  private:

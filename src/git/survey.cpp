@@ -18,7 +18,6 @@ namespace {
 // A filter may have gigabytes to read, but one that waits for a passphrase must not hang a start.
 constexpr std::chrono::minutes kTimeToSurvey{5};
 constexpr std::chrono::seconds kPatience{20};
-constexpr std::string_view kUnborn = "-";
 
 // This runs in the cell.
 class Surveyor {

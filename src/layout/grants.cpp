@@ -112,29 +112,58 @@ void place_borrowed(const plan::Grant& grant, const git::Words& paths, int view,
   }
 }
 
-changes::RetainedView retain(const plan::Grant& grant, const site::PrivateDirectory& data, int view,
-                             git::CopiedSource copy) {
+std::string host_directory_of(const plan::Grant& grant) {
+  return grant.is_directory ? grant.source_path : sys::parent_path(grant.source_path);
+}
+
+void note_measurement(const views::Measurement& measurement, receipt::View& view) {
+  view.digest = measurement.digest;
+  view.git_digest = measurement.git_digest;
+  view.bytes = measurement.bytes;
+}
+
+changes::RetainedView retain(const plan::Grant& grant, int directory, int room,
+                             changes::RetainedView filled, receipt::View& view) {
   views::require_libgit2();  // the differ's cell has no libraries
-  const std::string host_directory =
-      grant.is_directory ? grant.source_path : sys::parent_path(grant.source_path);
-  copy.repositories.view = grant.target;
-  return {.alias = grant.alias,
-          .host_directory = host_directory,
-          .view = sys::duplicate(view),
-          .input = {views::make_baseline(view, std::move(copy.entries), std::move(copy.left_out),
-                                         views::ProjectStore(data, host_directory)),
-                    copy.base ? json::or_default(copy.base->prefix) : "",
-                    copy.sha256 ? git::kSha256IdSize : git::kSha1IdSize,
-                    copy.measurement.bytes,
-                    {copy.repositories.dirty_paths.begin(), copy.repositories.dirty_paths.end()}},
-          .repositories = std::move(copy.repositories),
-          .protect = grant.protect};
+  filled.alias = grant.alias;
+  filled.host_directory = host_directory_of(grant);
+  filled.view = sys::duplicate(directory);
+  filled.room = room;
+  filled.repositories.view = grant.target;
+  receipt::Names linked = json::or_default(view.protect_linked);
+  for (std::string& pattern :
+       changes::protected_by_input(filled.input, grant.source.get(), grant.protect)) {
+    if (!view.continued || !sys::contains(linked, pattern)) {
+      linked.push_back(std::move(pattern));
+    }
+  }
+  filled.protect = grant.protect;
+  std::ranges::copy(linked, std::back_inserter(filled.protect));
+  view.protect_linked = std::move(linked);
+  return filled;
+}
+
+changes::Input make_input(const views::ProjectStore& store, int view, git::CopiedSource& copy,
+                          int room) {
+  views::Entries ignored;
+  std::ranges::copy_if(copy.entries, std::back_inserter(ignored), [&](const views::Entry& entry) {
+    return copy.left_out.copied_ignored.contains(entry.path);
+  });
+  const git::Words& dirty = copy.repositories.dirty_paths;
+  changes::Input input{
+      views::make_baseline(view, std::move(copy.entries), std::move(copy.left_out), store),
+      copy.base ? json::or_default(copy.base->prefix) : "",
+      copy.sha256 ? git::kSha256IdSize : git::kSha1IdSize,
+      copy.measurement.bytes,
+      {dirty.begin(), dirty.end()}};
+  changes::store_input(input, ignored, copy.repositories, room);
+  return input;
 }
 
 }  // namespace
 
 Grants::Grants(const plan::AcceptedPlan& plan, const site::Site& site, const std::string& run_id,
-               Layout& layout)
+               const changes::EarlierRun* earlier, Layout& layout)
     : site_(site), run_id_(run_id), disk_limit_(plan.limits["disk"].value_or(UINT64_MAX)) {
   for (const plan::Grant& grant : plan.grants) {
     receipt::View view{grant.alias, grant.access, grant.target};
@@ -147,7 +176,7 @@ Grants::Grants(const plan::AcceptedPlan& plan, const site::Site& site, const std
     } else if (grant.access == Access::kRead) {
       place_live(grant, grant.target, grant.source.get(), /*writable=*/false, layout);
     } else {
-      place_copy(grant, layout, view);
+      place_copy(grant, earlier, layout, view);
       ::malloc_trim(0);  // or each process that is forked from here keeps the listings
     }
     views_.push_back(std::move(view));
@@ -170,14 +199,73 @@ git::SourceRules Grants::rules_for(const plan::Grant& grant, const Layout& layou
           .asks_git = grant.origin != policy::Origin::kLibrary};
 }
 
-int Grants::make_git_directory(const std::string& alias) {
+int Grants::room_of(const std::string& alias) {
   if (!for_git_) {
     for_git_.emplace(site_.data, run_id_ + kGitScratchEnding);
   }
-  return (git_directories_[alias] = make_disk_directory(for_git_->fd(), alias).directory).get();
+  sys::Fd& room = rooms_[alias];
+  if (!room) {
+    room = make_disk_directory(for_git_->fd(), alias).directory;
+  }
+  return room.get();
 }
 
-void Grants::place_copy(const plan::Grant& grant, Layout& layout, receipt::View& view) {
+changes::RetainedView Grants::copy_source(const plan::Grant& grant, const git::SourceRules& rules,
+                                          int directory, const std::string& name,
+                                          receipt::View& view) {
+  git::CopiedSource copy =
+      git::copy_source(grant.source.get(), directory, name, rules,
+                       {site_.data, [&] { return room_of(grant.alias); }, shared_target_of(grant)});
+  require_pinned_digest(grant, copy.measurement.digest);
+  note_measurement(copy.measurement, view);
+  view.selected = {{rules.skip_ignored, copy.base}};
+  changes::RetainedView filled;
+  if (grant.access == Access::kRetain) {
+    filled.input = make_input(views::ProjectStore(site_.data, host_directory_of(grant)), directory,
+                              copy, room_of(grant.alias));
+  }
+  filled.repositories = std::move(copy.repositories);
+  return filled;
+}
+
+changes::RetainedView Grants::resume(const plan::Grant& grant, const git::SourceRules& rules,
+                                     int directory, const changes::EarlierView& earlier,
+                                     receipt::View& view) {
+  const changes::Claim& claim = earlier.set.claim;
+  require_pinned_digest(grant, claim.view.first_input().value());
+  changes::ResumedView resumed = changes::with_earlier(earlier.set.run_id, [&] {
+    return changes::resume_view(earlier, rules,
+                                {grant.source.get(), directory, room_of(grant.alias)});
+  });
+  note_measurement(resumed.measurement, view);
+  view.selected = claim.view.selected;
+  view.continued = std::move(resumed.continued);
+  // The patch holds the earlier run's changes too, and so needs what protected those.
+  view.protect_linked = claim.protect.patterns;
+  std::set<std::string> met(grant.protect.begin(), grant.protect.end());
+  std::erase_if(*view.protect_linked, [&](const std::string& pattern) {
+    return pattern.starts_with('!') || !met.insert(pattern).second;
+  });
+  return {.input = std::move(resumed.input), .repositories = std::move(resumed.repositories)};
+}
+
+void Grants::place_shared(const plan::Grant& grant, const DiskDirectory& place, Layout& layout,
+                          changes::RetainedView& filled) {
+  const auto clone_shared = [&] {
+    return sys::clone_mount(sys::open_directory(room_of(grant.alias), "shared").get(),
+                            sys::Depth::kTop);
+  };
+  layout.place({.target = shared_target_of(grant),
+                .kind = Placement::Kind::kOwnFile,
+                .mount = clone_shared()});
+  while (grant.access == Access::kRetain && filled.mounts.size() < 2) {
+    filled.mounts.push_back(
+        {&layout.add_helpers_mount(place), clone_shared(), shared_target_of(grant)});
+  }
+}
+
+void Grants::place_copy(const plan::Grant& grant, const changes::EarlierRun* earlier,
+                        Layout& layout, receipt::View& view) {
   const bool sealed = grant.access == Access::kSealed;
   const DiskDirectory place = sealed ? make_disk_directory(layout.add_sealed_filesystem(), "view")
                                      : layout.disk().make_shared_directory();
@@ -193,46 +281,26 @@ void Grants::place_copy(const plan::Grant& grant, Layout& layout, receipt::View&
                 .filesystem = place.filesystem,
                 .path = sys::join_path(place.name, name)});
   const git::SourceRules rules = rules_for(grant, layout);
-  git::CopiedSource copy = git::copy_source(
-      grant.source.get(), place.directory.get(), name, rules,
-      {site_.data, [&] { return make_git_directory(grant.alias); }, shared_target_of(grant)});
-  require_pinned_digest(grant, copy.measurement.digest);
-  inputs_.push_back({"input:" + grant.alias, copy.measurement.digest});
-  view.digest = copy.measurement.digest;
-  view.git_digest = copy.measurement.git_digest;
-  view.bytes = copy.measurement.bytes;
-  view.selected = {
-      {rules.skip_ignored, copy.base, json::unless_default(copy.repositories.borrowed)}};
-  place_borrowed(grant, copy.repositories.borrowed, place.directory.get(), rules.copy, layout);
-
-  const bool has_git = !copy.repositories.made.empty();
-  const auto clone_shared = [&] {
-    return sys::clone_mount(
-        sys::open_directory(git_directories_.at(grant.alias).get(), "shared").get(),
-        sys::Depth::kTop);
-  };
-  if (has_git) {
-    layout.place({.target = shared_target_of(grant),
-                  .kind = Placement::Kind::kOwnFile,
-                  .mount = clone_shared()});
+  const int directory = place.directory.get();
+  changes::RetainedView filled =
+      retained && earlier != nullptr
+          ? resume(grant, rules, directory, earlier->views.at(grant.alias), view)
+          : copy_source(grant, rules, directory, name, view);
+  inputs_.push_back({"input:" + grant.alias, view.digest.value()});
+  view.selected.borrowed = json::unless_default(filled.repositories.borrowed);
+  place_borrowed(grant, filled.repositories.borrowed, directory, rules.copy, layout);
+  if (!filled.repositories.made.empty()) {
+    place_shared(grant, place, layout, filled);
   }
   if (retained) {
-    changes::RetainedView& kept =
-        retained_.emplace_back(retain(grant, site_.data, place.directory.get(), std::move(copy)));
-    view.protect_linked =
-        changes::protected_by_input(kept.input, grant.source.get(), grant.protect);
-    std::ranges::copy(*view.protect_linked, std::back_inserter(kept.protect));
-    while (has_git && kept.mounts.size() < 2) {
-      kept.mounts.push_back(
-          {&layout.add_helpers_mount(place), clone_shared(), shared_target_of(grant)});
-    }
+    retained_.push_back(retain(grant, directory, room_of(grant.alias), std::move(filled), view));
   }
 }
 
 std::vector<int> Grants::descriptors() const {
   std::vector<int> numbers{for_git_ ? for_git_->fd() : -1};
   for (const changes::RetainedView& retained : retained_) {
-    numbers.insert(numbers.end(), {retained.view.get(), retained.input.store.get()});
+    numbers.insert(numbers.end(), {retained.view.get(), retained.room, retained.input.store.get()});
     for (const changes::RetainedView::Mounts& mounts : retained.mounts) {
       numbers.insert(numbers.end(), {mounts.view->get(), mounts.shared.get()});
     }
@@ -240,8 +308,9 @@ std::vector<int> Grants::descriptors() const {
   return numbers;
 }
 
-changes::Collector Grants::start_collector(changes::Secrets secrets) const {
-  return {site_, run_id_, retained_, disk_limit_, secrets};
+changes::Collector Grants::start_collector(const changes::LastingHome& home,
+                                           changes::Secrets secrets) const {
+  return {site_, run_id_, retained_, home, disk_limit_, secrets};
 }
 
 void Grants::clear() const {

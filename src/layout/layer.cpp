@@ -1,6 +1,6 @@
 #include "layer.hpp"
 
-#include "runwax/layout/disk.hpp"
+#include "runwax/layout/layout.hpp"
 #include "runwax/runtime/id_maps.hpp"
 #include "runwax/sys/mount.hpp"
 #include "runwax/sys/procfs.hpp"
@@ -34,8 +34,7 @@ sys::Fd make_private_layer(int space, int lower, std::optional<views::Owner> own
   for (const std::string& path : covered) {
     cover(upper.get(), path, user);
   }
-  sys::check(::fchown(upper.get(), user.uid, user.gid), "set the owner of a private layer");
-  sys::check(::fchmod(upper.get(), status.st_mode & ALLPERMS), "set the mode of a private layer");
+  set_owner_and_mode(upper.get(), user, status.st_mode & ALLPERMS);
   make_disk_directory(space, "work");
   // Relative, because the workload can read these options.
   sys::check(::fchdir(space), "enter a private layer");

@@ -60,11 +60,6 @@ bool lies_in_dev_or_proc(int directory, int rootfs) {
          sys::path_within(path, sys::join_path(root, "proc"));
 }
 
-void set_owner_and_mode(int directory, views::Owner owner, mode_t mode) {
-  sys::check(::fchown(directory, owner.uid, owner.gid), "set the owner of a private directory");
-  sys::check(::fchmod(directory, mode), "set the mode of a private directory");
-}
-
 // A zone file with one type, UTC, and no transition.
 std::string utc_zone_file() {
   using namespace std::string_literals;
@@ -104,6 +99,11 @@ void keep_writable_only(const std::vector<int>& mounts, const std::vector<std::s
 }
 
 }  // namespace
+
+void set_owner_and_mode(int directory, views::Owner owner, mode_t mode) {
+  sys::check(::fchown(directory, owner.uid, owner.gid), "set the owner of a private directory");
+  sys::check(::fchmod(directory, mode), "set the mode of a private directory");
+}
 
 Layout::Layout(const plan::AcceptedPlan& plan, const site::PrivateDirectory& data,
                const std::string& run_id)
@@ -148,6 +148,11 @@ void Layout::place(Placement placement) {
 const sys::Fd& Layout::add_helpers_mount(const DiskDirectory& directory) {
   for_helpers_.push_back({.filesystem = directory.filesystem, .path = directory.name});
   return for_helpers_.back().mount;
+}
+
+sys::Fd Layout::open_home() const {
+  const auto home = std::ranges::find(placements_, plan_.home.path, &Placement::target);
+  return sys::open_directory(home->filesystem, home->path);
 }
 
 int Layout::add_sealed_filesystem() {

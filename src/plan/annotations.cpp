@@ -15,7 +15,7 @@ constexpr std::string_view kGrantPrefix = "io.runwax.grant.";
 std::vector<std::string> annotation_keys(std::string_view typed) {
   std::vector<std::string> keys{std::string(kPlanKey)};
   for (const std::string& name :
-       sys::words("label revision digest expires egress secrets publish container")) {
+       sys::words("label revision digest expires egress secrets publish continues container")) {
     keys.push_back(fmt::format("{}.{}", kPlanKey, name));
   }
   for (const std::string& name : policy::limit_names()) {
@@ -98,6 +98,8 @@ bool read_annotation(std::string_view key, std::string_view value, Request& requ
     request.template_name = parse_name(value);
   } else if (key == kLabelKey) {
     request.label = parse_label(value);
+  } else if (key == "io.runwax.plan.continues") {
+    request.continues = parse_name(value);
   } else if (key == kContainerKey) {
     parse_name(value);
   } else if (key == "io.runwax.plan.revision") {

@@ -65,7 +65,9 @@ Permissions permissions_of(const Plan& plan) {
                   .images = plan.images,
                   .allow = allowed_names(plan.allow),
                   .optional_controls = plan.optional_controls,
-                  .publish = json::unless_default(plan.publish)};
+                  .publish = json::unless_default(plan.publish),
+                  .keep = json::unless_default(plan.keep),
+                  .caches = json::unless_default(plan.caches)};
   for (const Grant& grant : plan.grants) {
     all.grants[grant.alias] = describe_grant(grant);
   }

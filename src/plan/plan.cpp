@@ -254,6 +254,9 @@ std::optional<Plan> resolve_plan(const policy::Policy& policy, const site::Priva
   Plan plan{static_cast<const policy::TemplateSettings&>(chosen->second)};
   plan.template_name = chosen->first;
   plan.label = request.label;
+  plan.continues = request.continues;
+  plan.offered_paths = chosen->second.paths;
+  plan.offered_secrets = chosen->second.secrets;
   plan.policy = policy.version;
   plan.expires = request.expires;
   plan.proxy = policy.proxy;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "earlier_run.hpp"
 #include "expectations.hpp"
 #include "fitted_config.hpp"
 #include "nesting.hpp"
@@ -11,6 +12,7 @@
 #include "runwax/cell/landlock.hpp"
 #include "runwax/guard/guard.hpp"
 #include "runwax/guard/restraints.hpp"
+#include "runwax/layout/home.hpp"
 #include "runwax/plan/config_rules.hpp"
 #include "runwax/plan/pod.hpp"
 #include "runwax/planned/planned.hpp"
@@ -149,7 +151,11 @@ runtime::Created create_planned(CreateCall& request, const site::Site& site,
 
   messages::RunState saved = register_run(site, plan, creation.entry());
   layout::Layout layout(plan, site.data, saved.run.id);
-  const layout::Grants grants(plan, site, saved.run.id, layout);
+  Inheritance inherited = inherit(site, plan, options.id);
+  const layout::Grants grants(plan, site, saved.run.id, inherited.run(), layout);
+  const changes::LastingHome home = layout::fill_home(plan, site.data, layout, inherited.project,
+                                                      inherited.run(), inherited.notes);
+  inherited.close_files();
   layout::ImageStamps image_stamps(plan, layout);
   const auto image = measure_image(plan, layout);
   runtime::Additions additions{.nests_user_namespace = true, .supervised = true};
@@ -180,6 +186,7 @@ runtime::Created create_planned(CreateCall& request, const site::Site& site,
       .cgroup = creation.cgroup(),
       .disk = layout.disk(),
       .grants = grants,
+      .home = home,
       .secrets = secrets,
       .signer = signer,
       .egress = egress,
@@ -190,16 +197,17 @@ runtime::Created create_planned(CreateCall& request, const site::Site& site,
       .expected_boundary = expect_boundary(plan, saved, creation.cgroup()),
       .expected_process =
           expect_process(fitted.config, *fitted.config.process, fitted.variables, identities),
-      .expected_start = expect_start(plan, layout, grants, image),
+      .expected_start = expect_start(plan, layout, grants, image, inherited),
       .created = request.time,
       .guard = creation.process().pid(),
       .foreground = options.process.foreground,
       .ruleset = ruleset.get(),
       .link = std::move(link),
-      .streams = std::move(streams)};
+      .streams = std::move(streams),
+      .notes = inherited.notes};
   request.supervised = true;
   supervisor::start_supervisor(std::move(handover));
-  record_run(site, plan, secrets, saved.run.id);
+  record_run(site, plan, secrets, saved.run.id, inherited.earlier ? inherited.earlier->first : "");
   return creation.commit();
 }
 

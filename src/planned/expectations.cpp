@@ -53,7 +53,8 @@ messages::ExpectedProcess expect_process(const spec::Config& config, const spec:
 
 messages::ExpectedStart expect_start(const plan::AcceptedPlan& plan, const layout::Layout& layout,
                                      const layout::Grants& grants,
-                                     const std::optional<digest::Digest>& image) {
+                                     const std::optional<digest::Digest>& image,
+                                     const Inheritance& inherited) {
   using Kind = layout::Placement::Kind;
   messages::ExpectedStart expected{.executables = plan.executables,
                                    .fields = {.image = {plan.claimed_image, image},
@@ -63,6 +64,12 @@ messages::ExpectedStart expect_start(const plan::AcceptedPlan& plan, const layou
                                               .grants = grants.description()}};
   if (plan.proxy && !plan.egress.empty()) {
     expected.fields.proxy = {plan.proxy->resolves_names};
+  }
+  if (inherited.earlier) {
+    expected.fields.continues = inherited.earlier->link;
+  }
+  if (!inherited.project.empty()) {
+    expected.fields.caches = json::unless_default(plan.caches);
   }
   for (const layout::Placement& one : layout.placements()) {
     expected.mounts.push_back({.target = one.target,

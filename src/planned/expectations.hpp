@@ -1,5 +1,6 @@
 #pragma once
 
+#include "earlier_run.hpp"
 #include "runwax/layout/grants.hpp"
 #include "runwax/messages/hook.hpp"
 #include "runwax/messages/run_state.hpp"
@@ -15,6 +16,7 @@ messages::ExpectedProcess expect_process(const spec::Config& config, const spec:
                                          const messages::StreamIds& streams);
 messages::ExpectedStart expect_start(const plan::AcceptedPlan& plan, const layout::Layout& layout,
                                      const layout::Grants& grants,
-                                     const std::optional<digest::Digest>& image);
+                                     const std::optional<digest::Digest>& image,
+                                     const Inheritance& inherited);
 
 }  // namespace runwax::planned

@@ -1,6 +1,7 @@
 planned_lib = static_library(
   'planned',
   'create.cpp',
+  'earlier_run.cpp',
   'exec.cpp',
   'expectations.cpp',
   'fitted_config.cpp',

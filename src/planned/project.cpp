@@ -89,16 +89,22 @@ std::vector<Granted> intended_grants(const site::Site& site, const policy::Polic
 
 }  // namespace
 
-void record_run(const site::Site& site, const plan::AcceptedPlan& plan,
-                const layout::Secrets& secrets, const std::string& run_id) {
+std::vector<std::string> projects_of(const plan::AcceptedPlan& plan) {
   std::vector<Granted> granted;
   for (const plan::Grant& grant : plan.grants) {
     if (grant.origin != policy::Origin::kLibrary) {
       granted.push_back({grant.source_path, grant.access});
     }
   }
-  receipt::Records(site.data).add(
-      run_id, {projects_among(granted), arguments_to_record(plan.config, secrets)});
+  return projects_among(granted);
+}
+
+void record_run(const site::Site& site, const plan::AcceptedPlan& plan,
+                const layout::Secrets& secrets, const std::string& run_id,
+                const std::string& first_of_line) {
+  receipt::Records(site.data).add(run_id, {.projects = projects_of(plan),
+                                           .arguments = arguments_to_record(plan.config, secrets),
+                                           .first_of_line = first_of_line});
 }
 
 void record_refused_run(const site::Site& site, const spec::Config& config,

@@ -2,6 +2,7 @@
 
 #include "runwax/json/codec.hpp"
 #include "runwax/policy/reading.hpp"
+#include "runwax/sys/path.hpp"
 #include "runwax/sys/text.hpp"
 
 namespace runwax::policy {
@@ -180,6 +181,41 @@ void read_exceptions(const json::Node& node, Template& made, Problems& problems)
   sort_unique(made.optional_controls);
 }
 
+std::string parse_path_in_home(std::string_view text) {
+  std::string_view path = sys::trim(text);
+  for (const std::string_view home : {"~/", "$HOME/", "${HOME}/"}) {
+    path.remove_prefix(path.starts_with(home) ? home.size() : 0);
+  }
+  std::string clean = sys::clean_path(fmt::format("/{}", path)).substr(1);
+  if (clean.empty() || path.find_first_of("/~$") == 0 || sys::printable(path) != path ||
+      sys::contains(sys::split(path, '/'), "..")) {
+    sys::fail("{} is no path beneath the home directory, such as \".cache/pip\"",
+              sys::quoted(text));
+  }
+  if (clean.find_first_of("*?") != std::string::npos) {
+    sys::fail("{} is a pattern; name the directory", sys::quoted(text));
+  }
+  return clean;
+}
+
+void read_lasting_paths(const json::Node& node, Template& made, Problems& problems) {
+  std::vector<std::string> all;
+  for (const auto& [key, list] : {std::pair{"keep", &made.keep}, {"caches", &made.caches}}) {
+    std::vector<std::string>& paths = *list;
+    for_each_item(node[key], problems, [&](const json::Node& item) {
+      const std::string path = parse_at(item, parse_path_in_home);
+      for (const std::string& other :
+           sys::contains(paths, path) ? std::vector<std::string>() : all) {
+        if (sys::path_within(path, other) || sys::path_within(other, path)) {
+          item.fail(fmt::format("overlaps {}, which is kept or cached too", sys::quoted(other)));
+        }
+      }
+      paths.push_back(all.emplace_back(path));
+    });
+    sort_unique(paths);
+  }
+}
+
 }  // namespace
 
 Images Images::from_json(const json::Node& stored) {
@@ -209,7 +245,7 @@ Template read_template(const json::Node& node, const Policy& policy, Problems& p
   Template made;
   if (!expect_keys(node,
                    "paths egress secrets limits env stdin rootfs executables images allow "
-                   "optional_controls",
+                   "optional_controls keep caches",
                    problems)) {
     return made;
   }
@@ -229,6 +265,7 @@ Template read_template(const json::Node& node, const Policy& policy, Problems& p
   read_step(problems, [&] { made.executables = read_digests(node["executables"]); });
   read_step(problems, [&] { made.images = Images::from_json(node["images"]); });
   read_exceptions(node, made, problems);
+  read_lasting_paths(node, made, problems);
   return made;
 }
 

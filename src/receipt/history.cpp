@@ -113,9 +113,10 @@ Search search_index(const RunIndex& index, std::string_view name) {
 }
 
 std::optional<FoundRun> find_last_in_index(const Snapshot& journal, const RunIndex& index,
-                                           const std::optional<Project>& project) {
+                                           const std::optional<Project>& project,
+                                           std::initializer_list<KeyKind> kinds) {
   std::optional<FoundRun> last;
-  for (const KeyKind kind : {KeyKind::kStarted, KeyKind::kRefused}) {
+  for (const KeyKind kind : kinds) {
     NewestFirst rows = index.runs(kind, project);
     for (auto row = rows.next(); row && (!last || row->sequence > last->first_sequence);
          row = rows.next()) {
@@ -130,7 +131,8 @@ std::optional<FoundRun> find_last_in_index(const Snapshot& journal, const RunInd
 
 // Goes back a segment at a time, so only the receipts after that run count.
 std::optional<FoundRun> find_last_in_journal(const Snapshot& journal,
-                                             const std::optional<Project>& project) {
+                                             const std::optional<Project>& project,
+                                             const std::function<bool(const Receipt&)>& is_wanted) {
   const Records records(journal.data());
   const std::vector<uint64_t> segments = journal.segments().list();
   uint64_t searched_from = std::numeric_limits<uint64_t>::max();
@@ -139,7 +141,7 @@ std::optional<FoundRun> find_last_in_journal(const Snapshot& journal,
     ReceiptStream receipts = journal.from(segment);
     for (auto receipt = receipts.next_readable();
          receipt && receipt->anchor.sequence < searched_from; receipt = receipts.next_readable()) {
-      if (!receipt->run.empty() && !receipt->run_previous && !is_refused_exec(*receipt)) {
+      if (!receipt->run.empty() && !receipt->run_previous && is_wanted(*receipt)) {
         begun.push_back({receipt->run, receipt->anchor.sequence});
       }
     }
@@ -177,9 +179,37 @@ std::optional<FoundRun> find_last_run(const Snapshot& journal,
                                       const std::optional<Project>& project) {
   std::optional<FoundRun> last;
   const auto ask = [&](const RunIndex& index) {
-    last = find_last_in_index(journal, index, project);
+    last = find_last_in_index(journal, index, project, {KeyKind::kStarted, KeyKind::kRefused});
   };
-  return ask_index(journal, ask) ? last : find_last_in_journal(journal, project);
+  return ask_index(journal, ask)
+             ? last
+             : find_last_in_journal(journal, project, std::not_fn(is_refused_exec));
+}
+
+std::optional<FoundRun> find_last_started(const Snapshot& journal, const Project& project) {
+  std::optional<FoundRun> last;
+  const auto ask = [&](const RunIndex& index) {
+    last = find_last_in_index(journal, index, project, {KeyKind::kStarted});
+  };
+  const auto is_start = [](const Receipt& first) { return first.event == Event::kStart; };
+  return ask_index(journal, ask) ? last : find_last_in_journal(journal, project, is_start);
+}
+
+std::optional<FoundRun> find_last_started_in(const Snapshot& journal,
+                                             const std::string& container) {
+  const auto is_its_start = [&](const Receipt& first) {
+    return first.event == Event::kStart && first.read<AnyRun>().container == container;
+  };
+  std::optional<FoundRun> last;
+  const auto ask = [&](const RunIndex& index) {
+    const std::vector<Row> rows = index.find(KeyKind::kContainer, container);
+    for (auto row = rows.rbegin(); row != rows.rend() && !last; ++row) {
+      if (const Receipt first = index.read(*row); is_its_start(first)) {
+        last = {first.run, row->sequence};
+      }
+    }
+  };
+  return ask_index(journal, ask) ? last : find_last_in_journal(journal, {}, is_its_start);
 }
 
 std::optional<FoundProject> find_project(const Snapshot& journal, const std::string& directory) {

@@ -11,6 +11,7 @@ receipt_lib = static_library(
   'journal.cpp',
   'key.cpp',
   'key_files.cpp',
+  'line.cpp',
   'lines.cpp',
   'listing.cpp',
   'marker.cpp',

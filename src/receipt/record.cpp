@@ -27,6 +27,7 @@ struct FirstLine {
 
   std::vector<std::string> projects;
   std::vector<std::string> arguments;
+  json::IfSet<std::string> first_of_line;
 };
 
 std::string index_name(const std::string& directory) {
@@ -49,9 +50,11 @@ std::optional<Record> read_record(const site::PrivateDirectory& records,
   if (lines.empty()) {
     return std::nullopt;
   }
-  auto [projects, arguments] = json::deserialize<FirstLine>(sys::join_path(records.path(), run_id),
-                                                            std::string(lines.front()));
-  Record record{std::move(projects), std::move(arguments)};
+  auto [projects, arguments, first] = json::deserialize<FirstLine>(
+      sys::join_path(records.path(), run_id), std::string(lines.front()));
+  Record record{.projects = std::move(projects),
+                .arguments = std::move(arguments),
+                .first_of_line = json::or_default(first)};
   for (const std::string_view line : std::span(lines).subspan(1)) {
     std::erase(record.applied, sys::trim(line));
     if (line == kDropped) {
@@ -133,7 +136,8 @@ void Records::add(const std::string& run_id, const Record& record) const {
     for (const std::string& name : index_names(record)) {
       std::ignore = data_.subdirectory(kProjectsDirectory).open_file(name, O_RDONLY | O_CREAT);
     }
-    const FirstLine line{record.projects, record.arguments};
+    const FirstLine line{record.projects, record.arguments,
+                         json::unless_default(record.first_of_line)};
     sys::with_context(sys::join_path(records.path(), run_id),
                       [&] { sys::write_all(file.get(), json::serialize(line) + "\n"); });
   } catch (const sys::Error&) {

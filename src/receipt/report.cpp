@@ -77,6 +77,7 @@ void add_identity(Page& page, const RunSummary& summary, const AnyRun& keys) {
   page.heading(fmt::format("Run {}: {}", summary.run, summary.result()));
   page.row("why", summary.reason ? summary.reason->message : "");
   page.row("AMENDED", summary.amendments.describe());
+  page.row("continues", summary.continues);
   page.row("project", summary.project);
   page.row("task", short_task(summary.task, kLongestTaskShown));
   page.row("applied", joined(summary.applied));
@@ -140,6 +141,9 @@ void add_readable(Page& page, const StartedRun& run) {
   for (const View& view : run.surroundings.grants) {
     page.row(view.target, describe_view(view));
     page.row("", view.digest ? view.digest->text() : "");
+    page.row("", view.continued ? "with the work of the runs that it continues, which began with " +
+                                      view.continued->input.text()
+                                : "");
     if (const auto& base = view.selected.git) {
       page.row("", fmt::format("commit {}{}", base->commit.value_or("none"),
                                base->dirty ? ", with uncommitted changes" : ""));
@@ -148,11 +152,32 @@ void add_readable(Page& page, const StartedRun& run) {
     const std::string borrowed = joined(json::or_default(view.selected.borrowed));
     page.row("", borrowed.empty() ? "" : "borrowed from the host, and not measured: " + borrowed);
   }
+  const auto& link = run.surroundings.continues;
+  page.row("$HOME", link && link->kept
+                        ? fmt::format("what the run before kept ({})", short_digest(*link->kept))
+                        : "");
+  const std::string caches = joined(json::or_default(run.surroundings.caches));
+  page.row("$HOME", caches.empty() ? "" : "caches of the project, not measured: " + caches);
   page.row("secrets", joined(policy::names_of(run.keys.plan.permissions.secrets)));
   const auto& [passed, dropped] = run.process.env;
   page.row("variables", (passed.empty() ? "none" : joined(passed)) +
                             (dropped.empty() ? "" : fmt::format(" ({} dropped)", dropped.size())));
   page.row("withheld", joined(run.surroundings.withheld));
+}
+
+void add_changes(Page& page, const StartedRun& run) {
+  for (const ChangeSummary& set : run.changes) {
+    page.row("changed", fmt::format("{} in {} ({})", sys::counted(set.files, "file"), set.alias,
+                                    short_digest(set.digest)));
+    page.row("", set.incomplete ? "INCOMPLETE: saved before the run's end" : "");
+    page.row("HAS SECRET", joined(set.secrets));
+    if (const auto& commits = set.history.commits) {
+      page.row("committed", fmt::format("{} in {} ({})", sys::counted(commits->count, "commit"),
+                                        set.alias, short_digest(commits->digest)));
+      page.row("HAS SECRET", joined(commits->secrets));
+    }
+    page.row("GIT FAILED", set.history.git_error.value_or(""));
+  }
 }
 
 void add_writable(Page& page, const StartedRun& run) {
@@ -184,22 +209,16 @@ void add_writable(Page& page, const StartedRun& run) {
   } else if (run.surroundings.rootfs == policy::RootfsMode::kScratch) {
     page.row("/", "a private layer over the image, gone at exit");
   }
-  page.row("gone at exit", joined(run.surroundings.private_));
+  const std::string kept = joined(json::or_default(run.keys.plan.permissions.keep));
+  const std::string caches = joined(json::or_default(run.surroundings.caches));
+  page.row("$HOME", kept.empty() ? "" : "kept for a run that continues it: " + kept);
+  page.row("$HOME", caches.empty() ? "" : "cached for the project's later runs: " + caches);
+  page.row("gone at exit", joined(run.surroundings.private_) +
+                               (kept.empty() && caches.empty() ? "" : ", but for those"));
   if (!reaches_host && achieved(run, "mount_namespace") && achieved(run, "views")) {
     page.row("the host", "no file");
   }
-  for (const ChangeSummary& set : run.changes) {
-    page.row("changed", fmt::format("{} in {} ({})", sys::counted(set.files, "file"), set.alias,
-                                    short_digest(set.digest)));
-    page.row("", set.incomplete ? "INCOMPLETE: saved before the run's end" : "");
-    page.row("HAS SECRET", joined(set.secrets));
-    if (const auto& commits = set.history.commits) {
-      page.row("committed", fmt::format("{} in {} ({})", sys::counted(commits->count, "commit"),
-                                        set.alias, short_digest(commits->digest)));
-      page.row("HAS SECRET", joined(commits->secrets));
-    }
-    page.row("GIT FAILED", set.history.git_error.value_or(""));
-  }
+  add_changes(page, run);
 }
 
 void add_cut(Page& page, const std::optional<uint64_t>& cut) {

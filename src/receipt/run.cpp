@@ -123,8 +123,11 @@ Anchor append(const site::Directories& directories, Signer& signer, const Run& r
         fmt::format("sign the {} receipt of run {}: {}", event_name(kind), run.id, why));
   };
   const auto* exit = std::get_if<Exit>(&event);
-  const std::vector<Subject> subjects =
+  std::vector<Subject> subjects =
       exit != nullptr ? with_changes(run.subjects, exit->changes) : run.subjects;
+  if (exit != nullptr && exit->kept) {
+    subjects.push_back({"kept", exit->kept->digest});
+  }
   Writer journal(directories.data);
   std::optional<Marker> marker;
   RunProgress progress;

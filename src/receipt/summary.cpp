@@ -1,6 +1,7 @@
 #include <cstring>
 
 #include "runwax/receipt/history.hpp"
+#include "runwax/receipt/line.hpp"
 #include "runwax/receipt/marker.hpp"
 #include "runwax/receipt/record.hpp"
 #include "runwax/receipt/report.hpp"
@@ -55,6 +56,7 @@ void RunSummary::add(const Receipt& receipt) {
   amendments.add(receipt);
   if (receipt.event == Event::kStart) {
     command = receipt.read<Exec>().command;
+    continues = json::or_default(continues_of(receipt)).run;
   } else if (receipt.event == Event::kExit) {
     state = "exited";
     Exit exit = receipt.read<Exit>();
@@ -103,9 +105,10 @@ std::string RunSummary::result() const {
 
 std::string RunSummary::headline() const {
   constexpr size_t kTaskWidth = 100;
-  return sys::printable(fmt::format("run {}{}, {}{}{}", run.substr(0, kShortRunIdSize),
-                                    project.empty() ? "" : " of " + project, result(),
-                                    task.empty() ? "" : ": ", short_task(task, kTaskWidth)));
+  return sys::printable(fmt::format(
+      "run {}{}{}, {}{}{}", run.substr(0, kShortRunIdSize), project.empty() ? "" : " of " + project,
+      continues.empty() ? "" : ", continuing " + continues.substr(0, kShortRunIdSize), result(),
+      task.empty() ? "" : ": ", short_task(task, kTaskWidth)));
 }
 
 json::Value RunSummary::to_json() const {
@@ -118,6 +121,7 @@ json::Value RunSummary::to_json() const {
                        {"outcome", json::encode(outcome)},
                        {"reason", json::encode(reason)},
                        {"amendments", json::encode(amendments.all())},
+                       {"continues", text_or_null(continues)},
                        {"project", text_or_null(project)},
                        {"task", text_or_null(task)},
                        {"applied", json::array(applied)}});

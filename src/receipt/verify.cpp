@@ -1,5 +1,6 @@
 #include "runwax/receipt/verify.hpp"
 
+#include "runwax/receipt/line.hpp"
 #include "runwax/receipt/lines.hpp"
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
@@ -58,8 +59,7 @@ std::string Verifier::find_run_fault(const Receipt& receipt) const {
         "RUN`",
         receipt.place, receipt.anchor.sequence);
   }
-  const auto before = verdict_.last ? std::optional(verdict_.last->digest) : std::nullopt;
-  if (receipt.run_previous != before || verdict_.run_ended) {
+  if (receipt.run_previous != last_of_run_ || verdict_.run_ended) {
     return fmt::format(
         "{}: the {} receipt does not follow its run's previous one: some were "
         "dropped, repeated or reordered",
@@ -77,6 +77,16 @@ void Verifier::match_anchor(const Anchor& anchor, const std::string& place) {
   }
   if (std::erase(unmatched_, anchor) > 0 && missing_ == anchor) {
     missing_.reset();
+  }
+}
+
+void Verifier::note_next_of_line(const Receipt& receipt) {
+  const auto link = continues_of(receipt);
+  if (link && link->run == verdict_.run && link->receipt == verdict_.last) {
+    verdict_.run = receipt.run;
+    verdict_.run_ended = false;
+    ++verdict_.earlier_runs;
+    last_of_run_.reset();
   }
 }
 
@@ -124,6 +134,8 @@ void Verifier::add(const Receipt& receipt) {
 void Verifier::follow(const Receipt& receipt) {
   if (!verdict_.last) {
     note_beginning(receipt);
+  } else if (verdict_.run_ended && run_fault_.empty()) {
+    note_next_of_line(receipt);
   }
   all_of_one_run_ = all_of_one_run_ && !receipt.run.empty() && receipt.run == verdict_.run;
   if (chain_fault_.empty()) {
@@ -140,6 +152,7 @@ void Verifier::follow(const Receipt& receipt) {
   note_trust(receipt);
   ++verdict_.count;
   verdict_.last = receipt.anchor;
+  last_of_run_ = receipt.anchor.digest;
   verdict_.run_ended = ends_run(receipt.event);
   last_place_ = receipt.place;
 }

@@ -128,6 +128,17 @@ sys::Fd PrivateDirectory::try_open_file(const std::string& name, int flags, Read
   return file;
 }
 
+sys::Fd PrivateDirectory::try_open_linked_file(const std::string& name) const {
+  const sys::Fd place = sys::open_if_present(fd(), name, O_PATH | O_NOFOLLOW);
+  if (!place) {
+    return {};
+  }
+  struct stat status = sys::stat_fd(place.get());
+  status.st_nlink = 1;
+  require_private_file(status, sys::join_path(path_, name), Readers::kOwner);
+  return sys::open_file(AT_FDCWD, sys::fd_path(place.get()), O_RDONLY);
+}
+
 sys::Fd PrivateDirectory::open_file(const std::string& name, int flags, Readers readers) const {
   sys::Fd file = try_open_file(name, flags, readers);
   if (!file) {

@@ -43,7 +43,7 @@ class Supervisor {
   Supervisor(Handover& handover, Handles& handles)
       : handover_(handover),
         handles_(handles),
-        collector_(handover.grants.start_collector(handover.secrets)),
+        collector_(handover.grants.start_collector(handover.home, handover.secrets)),
         open_run_(open_run(handover)),
         oci_state_(handover.container.oci_state(runtime::Status::kRunning, handover.guard)),
         counter_(handover.plan.limits["output"]),
@@ -159,8 +159,11 @@ class Supervisor {
         if (Notices* const notices = session_.pump().notices()) {
           refusal_news_.emplace(handover_.expected_boundary.run.id, handover_.egress, *notices);
         }
+        for (const std::string& note : handover_.notes) {
+          session_.pump().say(note);
+        }
         session_.release(handover_.plan.stdin_strategy);
-        if (collector_.has_views()) {
+        if (collector_.has_work_to_save()) {
           saver_.emplace(collector_, handover_.disk, handover_.cgroup,
                          [this](const std::string& note) { session_.pump().say(note); });
         }
@@ -325,9 +328,15 @@ class Supervisor {
       exit.image_changed = true;
     }
     const bool clean = store_changes(result, exit.changes) && emptied;
+    const auto tell = [&](const std::string& note) { tell_user(note); };
+    exit.kept = collector_.home().store_kept(tell);
     exit.outcome = outcome(result, clean);
     receipt::append(handover_.directories, handover_.signer, handover_.expected_boundary.run, exit);
     collector_.keep_only(exit.changes);
+    if (exit.outcome.cause == receipt::Outcome::kExited && !exit.outcome.interrupted_by &&
+        !sys::contains(exit.outcome.limits_hit, "disk")) {
+      collector_.home().store_caches(tell);
+    }
     if (!clean) {
       return messages::kExitUnaccounted;
     }
@@ -365,6 +374,7 @@ void leave_creator(Handover& handover, const Handles& handles) {
                         handover.ruleset,
                         handover.link.get(),
                         handover.image_stamps.descriptor(),
+                        handover.home.directory.get(),
                         handles.lock.get(),
                         handles.creator.get(),
                         handles.guard.get(),

@@ -7,11 +7,13 @@
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/text.hpp"
+#include "runwax/views/linked_tree.hpp"
 
 namespace runwax::views {
 namespace {
 
-constexpr std::string_view kBaselinePrefix = "baseline-";
+constexpr const char* kContentsFile = "baseline";
+constexpr std::string_view kIndexPrefix = "baseline-";
 constexpr size_t kBytesWrittenAtOnce = size_t{512} << 10;
 // Beyond twice the size of the tree, and this, what earlier runs left is dropped.
 constexpr uint64_t kSpareBytes = uint64_t{64} << 20;
@@ -22,35 +24,45 @@ struct Place {
 };
 
 // The content of a project's baselines, each once, and an index of it. Both only grow, so a run
-// needs no lock to read its part. They are never synced, and so count only until the next boot.
+// needs no lock to read its part. They are never synced, so the index is believed only until the
+// next boot. After that, what it names is checked before it is used again.
 class Contents {
  public:
   Contents(const site::PrivateDirectory& store, uint64_t tree_bytes) {
-    const std::string name =
-        fmt::format("{}{}", kBaselinePrefix,
+    const std::string index =
+        fmt::format("{}{}.index", kIndexPrefix,
                     sys::trim(sys::read_file(AT_FDCWD, "/proc/sys/kernel/random/boot_id")));
-    const auto status = sys::try_stat(store.fd(), name);
-    if (!status || static_cast<uint64_t>(status->st_size) > 2 * tree_bytes + kSpareBytes) {
-      for (const std::string& old : sys::list_directory(store.fd())) {
-        if (old.starts_with(kBaselinePrefix)) {
-          sys::remove_tree(store.fd(), old);
+    const auto status = sys::try_stat(store.fd(), kContentsFile);
+    const bool starts_anew = !status || has_many_names(*status) ||
+                             static_cast<uint64_t>(status->st_size) > 2 * tree_bytes + kSpareBytes;
+    for (const std::string& name : sys::list_directory(store.fd())) {
+      if (name.starts_with(kIndexPrefix) && (starts_anew || name != index)) {
+        if (!starts_anew) {
+          doubted_ = read_places(sys::open_file(store.fd(), name, O_RDONLY | O_NOFOLLOW).get());
         }
+        sys::remove_tree(store.fd(), name);
       }
     }
-    file_ = store.open_file(name, O_RDWR | O_CREAT | O_APPEND);
-    index_ = store.open_file(name + ".index", O_RDWR | O_CREAT | O_APPEND);
-    reader_ = store.open_file(name, O_RDONLY);
+    if (starts_anew) {
+      sys::remove_tree(store.fd(), kContentsFile);
+    }
+    // Each change set has a link to it, for a run that continues that one.
+    file_ =
+        sys::open_file(store.fd(), kContentsFile, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW, 0600);
+    reader_ = sys::open_file(store.fd(), kContentsFile, O_RDONLY | O_NOFOLLOW);
+    index_ = store.open_file(index, O_RDWR | O_CREAT | O_APPEND);
     end_ = static_cast<uint64_t>(sys::stat_fd(file_.get()).st_size);
     read_index();
   }
 
   uint64_t offset_of(int view, const Entry& entry) {
-    const auto known = std::ranges::lower_bound(known_, entry.digest, {}, &Place::digest);
-    if (known != known_.end() && known->digest == entry.digest) {
-      return known->offset;
+    if (const auto known = find(known_, entry)) {
+      return *known;
     }
     const auto [added, is_new] = added_.try_emplace(entry.digest, end_);
-    if (is_new) {
+    if (const auto old = is_new ? find(doubted_, entry) : std::nullopt; old && holds(*old, entry)) {
+      added->second = *old;
+    } else if (is_new) {
       append(view, entry);
     }
     return added->second;
@@ -69,15 +81,37 @@ class Contents {
   }
 
  private:
+  static std::optional<uint64_t> find(const std::vector<Place>& places, const Entry& entry) {
+    const auto found = std::ranges::lower_bound(places, entry.digest, {}, &Place::digest);
+    return found != places.end() && found->digest == entry.digest ? std::optional(found->offset)
+                                                                  : std::nullopt;
+  }
+
+  // Sorted. None unless all can be read.
+  static std::vector<Place> read_places(int index) {
+    std::vector<Place> places(static_cast<size_t>(sys::stat_fd(index).st_size) / sizeof(Place));
+    const size_t size = std::span(places).size_bytes();
+    if (::pread(index, places.data(), size, 0) != static_cast<ssize_t>(size)) {
+      return {};
+    }
+    std::ranges::sort(places, {}, &Place::digest);
+    return places;
+  }
+
   void read_index() {
-    known_.resize(static_cast<size_t>(sys::stat_fd(index_.get()).st_size) / sizeof(Place));
-    const auto size = static_cast<ssize_t>(std::span(known_).size_bytes());
-    const bool is_whole =
-        ::pread(index_.get(), known_.data(), static_cast<size_t>(size), 0) == size &&
-        std::ranges::all_of(known_, [&](const Place& place) { return place.offset <= end_; });
-    sys::check(::ftruncate(index_.get(), is_whole ? size : 0), "mend the index of baselines");
-    known_.resize(is_whole ? known_.size() : 0);
-    std::ranges::sort(known_, {}, &Place::digest);
+    known_ = read_places(index_.get());
+    if (std::ranges::any_of(known_, [&](const Place& place) { return place.offset > end_; })) {
+      known_.clear();
+    }
+    sys::check(::ftruncate(index_.get(), static_cast<off_t>(std::span(known_).size_bytes())),
+               "mend the index of baselines");
+  }
+
+  [[nodiscard]] bool holds(uint64_t offset, const Entry& entry) const {
+    digest::Hasher hasher;
+    read_range(reader_.get(), offset, entry.size,
+               [&](std::string_view bytes) { hasher.update(bytes); });
+    return hasher.finish() == entry.digest;
   }
 
   void append(int view, const Entry& entry) {
@@ -105,6 +139,7 @@ class Contents {
   sys::Fd reader_;
   uint64_t end_ = 0;
   std::vector<Place> known_;
+  std::vector<Place> doubted_;  // of an earlier boot
   std::map<digest::Digest, uint64_t> added_;
   std::string held_;
 };

@@ -101,9 +101,7 @@ void require_no_secret_file(int source, const Entries& entries, const CopyOption
         continue;
       }
       const auto found = sys::try_stat(source, entry.path);
-      const bool same_time = entry.modified.tv_sec == file.st_mtim.tv_sec &&
-                             entry.modified.tv_nsec == file.st_mtim.tv_nsec;
-      if (same_time || (found && sys::same_file(*found, file))) {
+      if (entry.has_time(file.st_mtim) || (found && sys::same_file(*found, file))) {
         throw secret.exposed_by(options.label, sys::printable(entry.path),
                                 "hide that file, or move it into runwax's config directory");
       }
@@ -186,10 +184,6 @@ Measurement copy_into(int source, int destination_directory, const std::string& 
   const Entries copied =
       copy_listed(source, std::move(listed), destination_directory, name, options);
   return options.hash ? measure_copy(source, copied) : Measurement();
-}
-
-Measurement measure(int source, const CopyOptions& options) {
-  return copy_into(source, -1, "", options);
 }
 
 digest::Digest measure_image(int rootfs, std::span<const std::string> mount_targets) {

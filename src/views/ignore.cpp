@@ -27,13 +27,20 @@ void IgnoreRules::read(const std::string& path, int root, std::string_view file,
                   "shorten its .gitignore files");
   }
   if (!text.empty()) {
-    replace(path, Patterns::from_file(text));
+    add({path, text});
   }
 }
 
 void IgnoreRules::begin_repository(const std::string& path, std::string_view rules) {
-  levels_[path].repository_exclude = Patterns::from_file(rules);
-  levels_[path].begins_repository = true;
+  add({path, std::string(rules), /*begins_repository=*/true});
+}
+
+void IgnoreRules::add(Source source) {
+  Level& level = levels_[source.path];
+  (source.begins_repository ? level.repository_exclude : level.ignore) =
+      Patterns::from_file(source.text);
+  level.begins_repository = level.begins_repository || source.begins_repository;
+  sources_.push_back(std::move(source));
 }
 
 bool IgnoreRules::match(std::string_view path, bool is_directory) const {

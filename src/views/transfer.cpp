@@ -8,6 +8,7 @@
 
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
+#include "runwax/sys/text.hpp"
 #include "runwax/views/work.hpp"
 
 namespace runwax::views {
@@ -108,6 +109,10 @@ class Copier {
     }
     const std::string name(name_of(entry.path));
     const int directory = enter_destination(parent_of(entry.path));
+    if (const auto stored = job_.options.stored ? job_.options.stored(entry) : std::nullopt) {
+      copy_stored(*stored, directory, name, entry);
+      return true;
+    }
     const int parent = source_.enter(job_.transfer.source, parent_of(entry.path));
     const sys::Fd handle =
         parent < 0 ? sys::Fd() : sys::try_open(parent, name, O_PATH | O_NOFOLLOW);
@@ -137,7 +142,7 @@ class Copier {
     if (entry.is_file()) {
       copy_file(handle, directory, name, entry);
     } else {
-      copy_symlink(handle, directory, name, entry);
+      write_symlink(sys::read_link(handle, ""), directory, name, entry);
     }
   }
 
@@ -156,13 +161,32 @@ class Copier {
     if (!input) {
       refuse_unreadable(errno, job_.options.label, entry.path);
     }
+    write_file({input.get(), 0}, directory, name, entry);
+  }
+
+  void copy_stored(Stored stored, int directory, const std::string& name, Entry& entry) {
+    const digest::Digest listed = entry.digest;
+    if (entry.is_file()) {
+      write_file(stored, directory, name, entry);
+    } else {
+      std::string target;
+      read_range(stored.file, stored.offset, std::min<uint64_t>(entry.size, kMaxPathBytes),
+                 [&](std::string_view bytes) { target += bytes; });
+      write_symlink(target, directory, name, entry);
+    }
+    if (entry.digest != listed) {
+      sys::fail("the stored content of {} is damaged", sys::printable(entry.path));
+    }
+  }
+
+  void write_file(Stored input, int directory, const std::string& name, Entry& entry) {
     job_.charge(entry.size);
     sys::Fd output;
     if (directory >= 0) {
       output = sys::try_open(directory, name, O_WRONLY | O_CREAT | O_EXCL, 0600);
       sys::check(output.get(), "make a file");
     }
-    entry.size = read_range(input.get(), 0, entry.size, [&](std::string_view bytes) {
+    entry.size = read_range(input.file, input.offset, entry.size, [&](std::string_view bytes) {
       take(bytes);
       if (output) {
         sys::write_all(output.get(), bytes);
@@ -175,8 +199,8 @@ class Copier {
     }
   }
 
-  void copy_symlink(int handle, int directory, const std::string& name, Entry& entry) {
-    const std::string target = sys::read_link(handle, "");
+  void write_symlink(const std::string& target, int directory, const std::string& name,
+                     Entry& entry) {
     entry.size = target.size();
     job_.charge(entry.size);
     take(target);

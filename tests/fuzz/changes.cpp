@@ -136,7 +136,7 @@ sys::Fd new_tree(const char* name) {
 }
 
 digest::Digest digest_of(const sys::Fd& tree) {
-  return views::measure(tree.get(), {}).digest;
+  return views::copy_into(tree.get(), -1, "", {}).digest;
 }
 
 bool applies(const std::string& patch, const sys::Fd& tree) {

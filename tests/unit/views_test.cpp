@@ -18,7 +18,7 @@ sys::Fd handle_of(const std::string& path) {
 }
 
 Measurement measure_path(const std::string& path, const CopyOptions& options = {}) {
-  return measure(handle_of(path).get(), options);
+  return copy_into(handle_of(path).get(), -1, "", options);
 }
 
 Measurement copy_path(const std::string& source, const TemporaryDirectory& destination,

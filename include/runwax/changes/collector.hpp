@@ -2,6 +2,7 @@
 
 #include "runwax/changes/differ.hpp"
 #include "runwax/changes/git_helper.hpp"
+#include "runwax/changes/home_keeper.hpp"
 #include "runwax/changes/run_files.hpp"
 
 // Has the helpers make a change set of each retained view, and stores it. For the supervisor, one
@@ -12,11 +13,12 @@ class Collector {
  public:
   using Tell = std::function<void(const std::string& note)>;
 
-  // Forks the helpers, so the caller has one thread. Borrows the directories and the views.
+  // Forks the helpers, so the caller has one thread. Borrows all that it is given.
   Collector(const site::Directories& directories, const std::string& run_id,
-            std::span<const RetainedView> views, uint64_t max_bytes, Secrets secrets);
+            std::span<const RetainedView> views, const LastingHome& home, uint64_t max_bytes,
+            Secrets secrets);
 
-  [[nodiscard]] bool has_views() const { return !views_.empty(); }
+  [[nodiscard]] bool has_work_to_save() const { return !views_.empty() || keeps_; }
   void await_ready() { differ_.await_ready(); }
   // While the workload runs: the smallest changes, and the commits. False if that is worth another
   // try. Tells when saves have stopped, and when they go on.
@@ -27,6 +29,7 @@ class Collector {
   // Once nothing runs in the container. Durable on return. If the differ fails, it says why and
   // gives what was saved last. git's failure costs only the commits.
   bool store(std::vector<receipt::ChangeSummary>& stored, const Tell& tell, const Wait& wait);
+  [[nodiscard]] HomeKeeper& home() { return home_; }
   // Once a receipt names these.
   void keep_only(const std::vector<receipt::ChangeSummary>& stored) { files_.keep_only(stored); }
   void dismiss();
@@ -45,6 +48,8 @@ class Collector {
   Secrets secrets_;
   RunFiles files_;
   Differ differ_;
+  HomeKeeper home_;
+  bool keeps_;
   std::map<std::string, GitHelper> git_helpers_;  // both by alias
   std::map<std::string, uint64_t> room_saved_;
   sys::Deadline failing_since_;

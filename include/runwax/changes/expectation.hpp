@@ -25,4 +25,9 @@ struct Expectation {
   std::string value;
 };
 
+// Those that hold for the run at that place in a line. One holds for every run, unless its key is
+// given once for each of them, in their order. The line's input is that of its first run.
+std::vector<Expectation> expected_of(const std::vector<Expectation>& all,
+                                     const receipt::StartedRun& run, size_t place, size_t runs);
+
 }  // namespace runwax::changes

@@ -22,6 +22,10 @@ inline constexpr std::string_view kForced = "/forced";
 inline constexpr std::string_view kUncommitted = "/uncommitted";
 // Those that a commit changed outside a sparse checkout.
 inline constexpr std::string_view kOnlyCommitted = "/only-committed";
+// New files that the main repository tracks.
+inline constexpr std::string_view kAdded = "/added";
+// No list, but its HEAD and its branches, as `git::list_refs` has them.
+inline constexpr std::string_view kRefs = "/refs";
 // The first few that are omitted, each with the reason.
 inline constexpr std::string_view kOmissions = "/omissions";
 
@@ -35,6 +39,7 @@ class Originals {
 
   [[nodiscard]] std::optional<Version> find(const FileChange& change) const;
   [[nodiscard]] Version require(const FileChange& change) const;
+  [[nodiscard]] std::string text(std::string_view name) const;
   [[nodiscard]] std::vector<std::string> list(std::string_view name) const;
 
  private:
@@ -56,6 +61,8 @@ struct FileVersions {
 };
 
 // Appends the new content of each file of the patch to `spool`.
+std::map<std::string, FileVersions> read_versions(
+    int patch, const std::function<Version(const FileChange&)>& original, int spool);
 std::map<std::string, FileVersions> read_versions(int patch, const Originals& originals, int spool);
 
 }  // namespace runwax::changes

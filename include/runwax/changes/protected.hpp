@@ -41,6 +41,9 @@ std::vector<std::string> patterns_used_by_git(int tree);
 // Additions for just these paths, or for every path if a receipt has no room for them.
 std::vector<std::string> patterns_for(const std::set<std::string>& paths);
 
+// The first few, each cut short if it is long.
+std::vector<std::string> name_in_receipt(std::vector<std::string> paths);
+
 // The first few, printable, for a message.
 std::string list_paths(std::span<const std::string> paths);
 

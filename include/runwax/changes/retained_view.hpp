@@ -17,6 +17,7 @@ struct RetainedView {
   std::string alias;
   std::string host_directory;  // what the view stands for
   sys::Fd view;
+  int room = -1;  // the directory that holds its stored input, until there is a change set
   Input input;
   git::ViewRepositories repositories;
   std::vector<std::string> protect;  // additions to the protected paths

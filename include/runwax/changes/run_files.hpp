@@ -5,6 +5,7 @@
 #include <set>
 #include <string>
 
+#include "runwax/changes/retained_view.hpp"
 #include "runwax/receipt/saved.hpp"
 
 // Writes one run's change sets into the data directory, where store.hpp finds them. Whenever the
@@ -27,19 +28,26 @@ class RunFiles {
   [[nodiscard]] uint64_t room() const;
   // Copies the files, unless the last save is the same. Empties the bundle, which is needed only
   // once.
-  void save(const std::string& host_directory, receipt::ChangeSummary set, const SetFiles& files);
+  void save(const RetainedView& view, receipt::ChangeSummary set, const SetFiles& files);
 
   // Empty files for the change set of the run's end.
-  SetFiles begin_last(const std::string& alias, const std::string& host_directory);
+  SetFiles begin_last(const RetainedView& view);
   receipt::ChangeSummary finish_last(receipt::ChangeSummary set, const SetFiles& files);
   void give_up_last(const std::string& alias);
   // Marked as incomplete.
   [[nodiscard]] std::optional<receipt::ChangeSummary> last_saved(const std::string& alias) const;
+  // The same steps for what is kept of $HOME, which has one file and no note.
+  void save_kept(int file);
+  sys::Fd begin_kept();
+  void finish_kept(int file) const;
+  void give_up_kept() const;
+
   // Removes the note, and each saved file that none of these needs.
   void keep_only(std::vector<receipt::ChangeSummary> sets);
 
  private:
-  void prepare(const std::string& alias, const std::string& host_directory);
+  void make_directory();
+  void prepare(const RetainedView& view);
   void copy_in(int file, const std::string& name) const;
   void keep_saved_commits(receipt::ChangeSummary& set) const;
   void note(const receipt::ChangeSummary& set);

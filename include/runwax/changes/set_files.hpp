@@ -22,7 +22,11 @@ struct SetNames {
   std::string bundle;
   std::string originals;
   std::string place;  // says where the change set belongs
+  std::string input;  // the directory of stored_input.hpp
 };
+
+// What the run has of the template's `keep`.
+inline constexpr const char* kKeptFile = "home.kept";
 
 // A patch or a bundle that was saved while the run went on is named by its digest instead.
 std::string saved_name(const digest::Digest& digest);

@@ -50,6 +50,16 @@ ChangeSet open_change_set(const site::PrivateDirectory& data,
 // Held against the receipt likewise. Empty if the run made no commit.
 sys::Fd open_bundle(const site::PrivateDirectory& data, const ChangeSet& set);
 
+// The directory of stored_input.hpp. Empty if the change set has none.
+sys::Fd open_input(const site::PrivateDirectory& data, const ChangeSet& set);
+
+// Held against the exit receipt, if there is one. Empty if the run kept nothing.
+sys::Fd open_kept(const site::PrivateDirectory& data, const std::string& run_id,
+                  const receipt::StartedRun& run);
+
+// No change set is dropped or pruned until this is closed.
+sys::Fd hold_change_sets(const site::PrivateDirectory& data);
+
 // For reading. Fails if a symlink has appeared in its path, which would lead the patch elsewhere.
 sys::Fd open_host_directory(const ChangeSet& set);
 

@@ -15,6 +15,8 @@ struct Input : views::Baseline {
   size_t id_size = kSha1IdSize;
   uint64_t bytes = 0;
   std::set<std::string> uncommitted;  // the paths that differed from the base commit
+  // New files that git ignores and does not track, which are in the patch of the run before.
+  std::vector<std::string> carried;
 };
 
 struct TakeFiles {

@@ -22,6 +22,8 @@ enum class Mark : char {
       'u',           // holds what the host's filter would have transformed, such as an LFS pointer
   kCommitted = 'c',  // differs between the first commit and the last, and was clean at first
   kLetGo = 'g',      // in the copy at first, and now git neither tracks it nor would add it
+  kAdded = 'a',      // new, and in the index of the main repository
+  kRefs = 'b',       // no path, but that repository's HEAD and branches
   kLost = 'l',       // work that neither the patch nor the bundle can carry
 };
 

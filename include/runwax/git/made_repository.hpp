@@ -10,8 +10,10 @@
 // where the workload can only read them. For `create`.
 namespace runwax::git {
 
-// What the end of a run needs to know of one.
+// What the end of a run needs to know of one. It is stored with the change set too.
 struct MadeRepository {
+  static constexpr int kVersion = 1;
+
   std::string path;    // of its worktree, in the view
   std::string shared;  // where the workload finds its objects
   bool sha256 = false;
@@ -19,7 +21,8 @@ struct MadeRepository {
   Words tips;        // the commits of its refs
   std::string shallow;
   bool is_partial = false;
-  Words filtered;  // the files that a filter of the host's transforms
+  Words filtered;                              // the files that a filter of the host's transforms
+  std::map<std::string, std::string> swapped;  // of those, each that ours swaps with a blob
 };
 
 struct RepositoryPlaces {
@@ -33,5 +36,9 @@ struct RepositoryPlaces {
 MadeRepository make_repository(const FoundRepository& found, const std::vector<sys::Fd>& objects,
                                const SourceRules& rules, const RepositoryPlaces& places,
                                const site::PrivateDirectory& data);
+
+// Copies a .git to the worktree at `path` in the view, and adds its entries to those of the view.
+void copy_git_directory(int made, int view, const std::string& path,
+                        const views::CopyOptions& of_view, views::Entries& entries);
 
 }  // namespace runwax::git

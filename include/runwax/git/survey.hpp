@@ -58,6 +58,9 @@ struct IndexEntry {
 
 std::vector<IndexEntry> parse_index(std::string_view listing);
 
+// In a list of refs, in place of the id of a branch that has no commit yet.
+inline constexpr std::string_view kUnborn = "-";
+
 struct Ref {
   std::string id;  // empty for a branch that has no commit yet
   std::string name;

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "runwax/changes/collector.hpp"
+#include "runwax/changes/resume.hpp"
 #include "runwax/git/source.hpp"
 #include "runwax/layout/layout.hpp"
 #include "runwax/receipt/envelope.hpp"
@@ -12,15 +13,17 @@
 // supervisor.
 namespace runwax::layout {
 
-// Ends the name of the scratch directory that has what a run's repositories share with others.
+// Ends the name of the scratch directory that has a room for each view: for what its repositories
+// share with other runs, and for its stored input.
 inline constexpr const char* kGitScratchEnding = "-git";
 
 // The views of a run's grants, from `create` to the change sets.
 class Grants {
  public:
   // Fills each view and places it. Refuses one that does not have its pinned digest.
+  // `earlier` is the run that this one continues, or null.
   Grants(const plan::AcceptedPlan& plan, const site::Site& site, const std::string& run_id,
-         Layout& layout);
+         const changes::EarlierRun* earlier, Layout& layout);
 
   // The start receipt's `grants`, and its `input:` subjects.
   [[nodiscard]] const std::vector<receipt::View>& description() const { return views_; }
@@ -29,20 +32,30 @@ class Grants {
   [[nodiscard]] std::vector<int> descriptors() const;
 
   // In the supervisor, before it has threads.
-  [[nodiscard]] changes::Collector start_collector(changes::Secrets secrets) const;
+  [[nodiscard]] changes::Collector start_collector(const changes::LastingHome& home,
+                                                   changes::Secrets secrets) const;
   // Once the changes are stored.
   void clear() const;
 
  private:
-  void place_copy(const plan::Grant& grant, Layout& layout, receipt::View& view);
+  void place_copy(const plan::Grant& grant, const changes::EarlierRun* earlier, Layout& layout,
+                  receipt::View& view);
+  // Each gives the view as if it were retained. Only a retained one has an input.
+  changes::RetainedView copy_source(const plan::Grant& grant, const git::SourceRules& rules,
+                                    int directory, const std::string& name, receipt::View& view);
+  changes::RetainedView resume(const plan::Grant& grant, const git::SourceRules& rules,
+                               int directory, const changes::EarlierView& earlier,
+                               receipt::View& view);
+  void place_shared(const plan::Grant& grant, const DiskDirectory& place, Layout& layout,
+                    changes::RetainedView& filled);
   [[nodiscard]] git::SourceRules rules_for(const plan::Grant& grant, const Layout& layout) const;
-  int make_git_directory(const std::string& alias);
+  int room_of(const std::string& alias);
 
   const site::Site& site_;
   std::string run_id_;
   uint64_t disk_limit_;
   std::optional<views::ScratchDirectory> for_git_;
-  std::map<std::string, sys::Fd> git_directories_;  // in that, by alias
+  std::map<std::string, sys::Fd> rooms_;  // in that, by alias
   std::vector<receipt::View> views_;
   std::vector<receipt::Subject> inputs_;
   std::vector<changes::RetainedView> retained_;

@@ -34,6 +34,8 @@ struct Placement {
   std::vector<std::string> covered;  // paths in a borrowed directory
 };
 
+void set_owner_and_mode(int directory, views::Owner owner, mode_t mode);
+
 // The files of a run, made outside the container as detached mounts.
 class Layout {
  public:
@@ -46,6 +48,7 @@ class Layout {
   // Whether an id of the container stands for the host's root.
   [[nodiscard]] bool maps_host_root() const;
   [[nodiscard]] Disk& disk() { return disk_; }
+  [[nodiscard]] sys::Fd open_home() const;
   // A tmpfs that `finish` makes read-only at its superblock.
   int add_sealed_filesystem();
   void add_own_file(const std::string& target, std::string_view content, mode_t mode = 0644);

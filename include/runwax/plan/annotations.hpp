@@ -31,6 +31,7 @@ struct GrantRequest {
 struct Request {
   std::optional<std::string> template_name;
   std::optional<std::string> label;
+  std::optional<std::string> continues;
   std::optional<uint64_t> revision;
   std::optional<digest::Digest> digest;
   std::optional<sys::Time> expires;

@@ -58,6 +58,8 @@ struct Permissions {
   std::vector<std::string> allow;
   std::vector<std::string> optional_controls;
   json::IfSet<std::vector<PublishedPort>> publish;
+  json::IfSet<std::vector<std::string>> keep;
+  json::IfSet<std::vector<std::string>> caches;
 };
 
 struct Description {

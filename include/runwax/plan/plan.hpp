@@ -59,6 +59,10 @@ struct Plan : policy::TemplateSettings {
   // The host's affair, so not in the digest. Without egress, it is for a rule that comes later.
   std::optional<policy::Proxy> proxy;
   std::vector<PublishedPort> publish;
+  // The name of a run. Like the label, it is not in the digest.
+  std::optional<std::string> continues;
+  std::vector<std::string> offered_paths;  // by the template, whether or not the plan asks
+  std::vector<std::string> offered_secrets;
   std::map<std::string, policy::Secret> secrets;
 };
 

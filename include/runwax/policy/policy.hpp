@@ -126,6 +126,8 @@ struct TemplateSettings {
   Images images;
   Allowances allow;
   std::vector<std::string> optional_controls;
+  std::vector<std::string> keep;  // both are clean paths from $HOME on, of which none overlap
+  std::vector<std::string> caches;
 };
 
 struct Template : TemplateSettings {

@@ -79,7 +79,17 @@ struct Selected {
   json::IfSet<Names> borrowed;     // directories, which no digest covers
 };
 
+// Of a view that an earlier run has worked in.
+struct Continued {
+  Digest input;      // of the line's first run, against which the patch is made
+  Names protected_;  // the first few such paths that the earlier run's patch touches
+};
+
 struct View {
+  [[nodiscard]] std::optional<Digest> first_input() const {
+    return continued ? continued->input : digest;
+  }
+
   std::string alias;
   policy::Access access = policy::Access::kSealed;
   std::string target;
@@ -91,6 +101,14 @@ struct View {
   json::IfSet<Names> read_only;       // in a `direct` view
   json::IfSet<Names> protect_linked;  // in a `retain` view
   json::Inline<Selected> selected;
+  json::IfSet<Continued> continued;
+};
+
+// The run whose work this one began with.
+struct Continues {
+  std::string run;
+  Anchor receipt;            // its last
+  json::IfSet<Digest> kept;  // of the files that it kept, if this run got them
 };
 
 // What `create` gave the run.
@@ -110,6 +128,8 @@ struct Surroundings {
   std::optional<Proxy> proxy;
   Names given_up;
   std::vector<View> grants;
+  json::IfSet<Continues> continues;
+  json::IfSet<Names> caches;  // in $HOME, which no digest covers
 };
 
 struct Start {
@@ -171,6 +191,13 @@ struct ChangeSummary {
   json::IfSet<bool> incomplete;  // it was saved while the run went on
 };
 
+// What was stored of the template's `keep`.
+struct Kept {
+  Digest digest;
+  uint64_t files = 0;
+  uint64_t omitted = 0;
+};
+
 struct Exit {
   static constexpr Event kEvent = Event::kExit;
 
@@ -181,6 +208,7 @@ struct Exit {
   Traffic egress;
   std::vector<ChangeSummary> changes;
   json::IfSet<bool> image_changed;
+  json::IfSet<Kept> kept;
 };
 
 struct Lost {

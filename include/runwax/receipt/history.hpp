@@ -29,6 +29,10 @@ FoundRun find_run(const Snapshot& journal, std::string_view name);
 std::optional<FoundRun> find_last_run(const Snapshot& journal,
                                       const std::optional<Project>& project = {});
 
+// The same among those that were not refused.
+std::optional<FoundRun> find_last_started(const Snapshot& journal, const Project& project);
+std::optional<FoundRun> find_last_started_in(const Snapshot& journal, const std::string& container);
+
 struct FoundProject {
   Project project;
   FoundRun last;

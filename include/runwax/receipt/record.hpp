@@ -22,6 +22,7 @@ struct Record {
   std::vector<std::string> arguments;  // empty if they are not known
   std::vector<std::string> applied;    // the aliases of change sets
   bool dropped = false;
+  std::string first_of_line;  // if the run continues another
 };
 
 // A directory whose runs a person may mean.

@@ -35,6 +35,7 @@ struct RunSummary {
   std::optional<Reason> reason;
   Amendments amendments;
   std::optional<Digest> command;  // of its arguments, once it has started
+  std::string continues;          // the id of that run, if there is one
   std::string project;
   std::string task;  // its arguments, as a shell would take them
   std::vector<std::string> applied;

@@ -16,7 +16,7 @@ namespace runwax::receipt {
 // What a series of receipts must be.
 enum class Shape : uint8_t {
   kChain,   // no gap, from receipt 1, from a given anchor or from where a prune receipt says
-  kRun,     // one run's receipts, from its first
+  kRun,     // one run's receipts from its first, after those of any runs that it continues
   kEither,  // as an export may be
 };
 
@@ -27,6 +27,7 @@ struct Verification {
   bool gapless = false;
   std::string run;  // empty unless the receipts are one run's, from its first
   bool run_ended = false;
+  uint64_t earlier_runs = 0;         // of its line, whose receipts come before its own
   std::optional<TrustedKey> signer;  // the one that stands behind the last receipt
 };
 
@@ -54,6 +55,7 @@ class Verifier {
  private:
   [[nodiscard]] std::string find_chain_fault(const Receipt& receipt) const;
   [[nodiscard]] std::string find_run_fault(const Receipt& receipt) const;
+  void note_next_of_line(const Receipt& receipt);
   void note_beginning(const Receipt& receipt);
   void note_trust(const Receipt& receipt);
   void match_anchor(const Anchor& anchor, const std::string& place);
@@ -68,6 +70,7 @@ class Verifier {
   std::string chain_fault_;
   std::string run_fault_;
   bool all_of_one_run_ = true;
+  std::optional<digest::Digest> last_of_run_;
   // The receipt before the first, until something accounts for its absence.
   std::optional<Anchor> missing_;
   std::string first_place_;

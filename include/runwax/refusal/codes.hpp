@@ -29,6 +29,7 @@ inline constexpr Code kPlanTtl = "plan-ttl";
 inline constexpr Code kLimitRaised = "limit-raised";
 inline constexpr Code kEgressDenied = "egress-denied";
 inline constexpr Code kSecretDenied = "secret-denied";
+inline constexpr Code kContinueDenied = "continue-denied";
 inline constexpr Code kPublishDenied = "publish-denied";
 
 // Grants.

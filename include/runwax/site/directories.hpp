@@ -37,6 +37,8 @@ class PrivateDirectory {
   [[nodiscard]] sys::Fd try_open_file(const std::string& name, int flags,
                                       Readers readers = Readers::kOwner) const;
 
+  // For reading one to which runwax itself makes further links. Empty if it does not exist.
+  [[nodiscard]] sys::Fd try_open_linked_file(const std::string& name) const;
   // Makes it first if it is missing.
   [[nodiscard]] PrivateDirectory subdirectory(const std::string& name) const;
   // The same, and it is locked until the result is closed.

@@ -21,6 +21,7 @@ struct Handover {
   const cgroup::Cgroup& cgroup;
   const layout::Disk& disk;
   const layout::Grants& grants;
+  const changes::LastingHome& home;
   const layout::Secrets& secrets;
   receipt::Signer& signer;
   Egress& egress;
@@ -37,6 +38,7 @@ struct Handover {
   int ruleset = -1;
   sys::Fd link;
   Streams streams;
+  std::vector<std::string> notes;  // for the run's stderr, as it begins
 };
 
 // Forks the process that stays outside the container until its last receipt is signed. Fails if

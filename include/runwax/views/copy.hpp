@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <optional>
 #include <span>
@@ -23,6 +24,12 @@ struct Owner {
   gid_t gid = 0;
 };
 
+// Where an entry's content lies, if not in the source.
+struct Stored {
+  int file = -1;
+  uint64_t offset = 0;
+};
+
 struct CopyOptions {
   std::string label = "the source";  // for messages, as in "grant workspace"; no host path
   std::optional<Owner> owner;        // nothing: the caller
@@ -31,6 +38,8 @@ struct CopyOptions {
   std::vector<std::string> hide;       // gitignore patterns
   bool hash = true;                    // false: no digests, and hard links stay as they are
   std::vector<policy::SecretFile> secret_files;  // a tree's copy that would hold one is refused
+  // An entry for which this gives a place is made as it is listed, and must have its digest.
+  std::function<std::optional<Stored>(const Entry&)> stored;
 };
 
 struct Measurement {
@@ -49,9 +58,6 @@ Entries copy_listed(int source, Entries listed, int destination_directory, const
 // The same for all that is not hidden.
 Measurement copy_into(int source, int destination_directory, const std::string& name,
                       const CopyOptions& options);
-
-// What `copy_into` would return.
-Measurement measure(int source, const CopyOptions& options);
 
 // Of what `copy_listed` gave for this source.
 Measurement measure_copy(int source, const Entries& entries);

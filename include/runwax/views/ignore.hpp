@@ -15,6 +15,17 @@ inline constexpr size_t kMaxIgnoreBytes = size_t{4} << 20;
 
 class IgnoreRules {
  public:
+  // One file's rules, or those from outside a repository.
+  struct Source {
+    std::string path;
+    std::string text;
+    bool begins_repository = false;
+  };
+
+  void add(Source source);
+  // All that were added, from which the same rules can be made again.
+  [[nodiscard]] const std::vector<Source>& sources() const { return sources_; }
+
   // Reads the .gitignore of the directory at `path`, which is `file` beneath `root`.
   void read(const std::string& path, int root, std::string_view file, std::string_view label);
   // No rule from above reaches into a repository. `rules` are those from outside its worktree.
@@ -36,6 +47,7 @@ class IgnoreRules {
   [[nodiscard]] bool match(std::string_view path, bool is_directory) const;
 
   std::map<std::string, Level, std::less<>> levels_;
+  std::vector<Source> sources_;
   size_t bytes_ = 0;
   size_t lines_ = 0;
 };

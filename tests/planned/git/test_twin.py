@@ -24,6 +24,9 @@ CASES, LONG_CASES = 12, 400
 SETTINGS = [(host, image, caller) for caller in ("root", "rootless")
             for image in ("debian", "conda") for host in ("debian", "conda")]
 NAME = "arrived"
+NEXT_RUN = "\n# the next run of the line\n"
+AT_TURN = ("git --no-optional-locks status --porcelain -uall .; git symbolic-ref -q HEAD\n"
+           "git stash list | wc -l; git log -1 --format=%s -- . 2>&- | grep ^step\n")
 _AMEND = ["echo work > new.txt", "git add new.txt", "git commit -q --amend --no-edit"]
 # What a short run would seldom draw: the traits, the steps, and how much is omitted.
 RARE = {
@@ -75,7 +78,7 @@ def report_of(repository, is_one_git):
 class Case:
     """One repository, after its twin and a run have each done the same work."""
 
-    def __init__(self, workspace, repository, steps, host_git, image_git):
+    def __init__(self, workspace, repository, steps, host_git, image_git, turn):
         self.workspace = workspace
         self.repository = repository
         self.traits = repository.traits
@@ -89,6 +92,10 @@ class Case:
         direct = self.host if "reftable" in self.traits else replace(self.host, program=image_git)
         self.report = report_of(self.repository, direct.program == image_git)
         self.script = self.report + script_of(steps)
+        if turn:
+            # Here the next run must find the repository as the twin has it.
+            before, after = script_of(steps[:turn]), script_of(steps)
+            self.script = self.report + before + NEXT_RUN + AT_TURN + after[len(before):]
         self.twin = run_twin(direct, self.repository.prefix, self.script, self.keeps_ids)
         print("In the twin:", self.twin.complaints, sep="\n")
         self.host.call("sh", "-c", self.repository.beside_the_grant())
@@ -100,11 +107,15 @@ class Case:
 
     def run(self):
         self.workspace.mount["source"] = str(self.host.top / self.repository.prefix)
-        result = self.workspace.runtime.run(
-            self.workspace.prepare(PRELUDE + self.script), env=self.host.env)
-        print("In the view:", result.stderr, sep="\n")
+        output = ""
+        for turn, script in enumerate(self.script.split(NEXT_RUN)):
+            keys = {"plan_continues": "last"} if turn else {}
+            result = self.workspace.runtime.run(
+                self.workspace.prepare(PRELUDE + script, **keys), env=self.host.env)
+            print("In the view:", result.stderr, sep="\n")
+            output += result.stdout
         assert not (lines := "\n".join(difflib.unified_diff(
-            self.twin.output.splitlines(), result.stdout.splitlines(), "twin", "view"))), lines
+            self.twin.output.splitlines(), output.splitlines(), "twin", "view"))), lines
         assert "error" not in self.workspace.last("start")["grants"][0]["git"]
         [self.claim] = self.workspace.last("exit")["changes"]
         assert "git_error" not in json.dumps(self.claim)
@@ -151,6 +162,15 @@ def check_omitted(case):
         lost.add(MODULE)
     assert case.claim["omitted"] == len(lost), (
         lost, case.workspace.call("diff", "last", "--stat", cwd=case.host.top).stderr)
+
+
+def check_idle_run(case):
+    workspace = case.workspace
+    workspace.runtime.run(workspace.prepare("true", plan_continues="last"), env=case.host.env)
+    [claim] = workspace.last("exit")["changes"]
+    for key in ("digest", "files", "head"):
+        assert claim.get(key) == case.claim.get(key), key
+    assert claim.get("commits", {}).get("count") == case.claim.get("commits", {}).get("count")
 
 
 def check_other_refs(case, made):
@@ -227,7 +247,7 @@ def check_apply(case):
 
 @pytest.fixture
 def compare(request, bundle, record_property):
-    def compare(repository, steps, host="debian", image="debian", caller="root"):
+    def compare(repository, steps, host="debian", image="debian", caller="root", turn=0):
         try:
             host_git, image_git = find_git(host), find_git(image)
         except Unavailable as reason:
@@ -237,10 +257,12 @@ def compare(request, bundle, record_property):
                 pytest.skip(f"{program} is not installed: run contrib/install-packages test")
         install_git(bundle.rootfs, image_git)
         runtime = request.getfixturevalue("runtime" if caller == "root" else "rootless_runtime")
-        case = Case(Workspace(runtime, bundle), repository, steps, host_git, image_git)
+        case = Case(Workspace(runtime, bundle), repository, steps, host_git, image_git, turn)
         case.run()
         record_property("omitted", case.claim["omitted"])
         check_omitted(case)
+        if turn:
+            check_idle_run(case)
         check_branch(case)
         check_apply(case)
         return case
@@ -250,6 +272,19 @@ def compare(request, bundle, record_property):
 
 def test_random_work_ends_as_in_a_twin(compare, number):
     compare(*draw(number), *SETTINGS[number % len(SETTINGS)])
+
+
+def test_random_work_in_a_line_of_runs_ends_as_in_a_twin(compare, number):
+    """A last run that does nothing must leave the same change set."""
+    repository, steps = draw(number)
+    # What a patch omits, and settings of git, do not reach the next run.
+    lasting = [step for step in steps
+               if not re.search(rf"\{SELF_IGNORED}|m\.txt|sparse-checkout", step)]
+    random = Random(f"{SEED} turn {number}")
+    turn = random.randrange(len(lasting)) + 1
+    first = [*lasting[:turn], "git add -A .; git commit -qm turn",
+             Workload(repository, [], 0).change()]
+    compare(repository, [*first, *lasting[turn:]], *SETTINGS[number % len(SETTINGS)], len(first))
 
 
 @pytest.mark.parametrize("traits, steps, omitted", RARE.values(), ids=RARE)

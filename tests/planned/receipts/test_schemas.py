@@ -37,6 +37,7 @@ EVERY_KEY = {
         "limits": {"wall": "2 hours", "idle": "250ms", "cpu": 90, "memory": "2G", "pids": 512,
                    "disk": "512MiB", "output": "none"},
         "env": ["LC_*", "A=b c"], "stdin": ["line"], "rootfs": "scratch", "executables": [DIGEST],
+        "keep": ["~/.agent"], "caches": [".cache/pip"],
         "images": "measure", "optional_controls": ["landlock", "limit.pids"],
         "allow": ["exec", "nested-sandbox", "publish", "cap:NET_ADMIN", "device:/dev/kvm",
                   "hook:/hook"]}}}
@@ -63,6 +64,7 @@ BAD_VALUES = {
     "templates.all.stdin": ["open", ["a\nb"]], "templates.all.rootfs": ["writable"],
     "templates.all.executables": [[], ["abc"], DIGEST], "templates.all.images": ["any", []],
     "templates.all.allow": [["all"], ["device:kvm"]],
+    "templates.all.keep": [["/root/a"], ["~"], ["a/../b"], ["a/*"], [""], ".agent"],
     "templates.all.optional_controls": [["seccomp"]]}
 
 
@@ -164,6 +166,9 @@ def run_in_repository(site):
     for source in (site.project / "part", site.project):
         site.mount["source"] = str(source)
         site.sh("/usr/bin/git -c user.name=a -c user.email=a@test commit -q --allow-empty -m work")
+    site.template.update(keep=["talk"], caches=["cache"])
+    site.sh("touch ~/talk")
+    site.sh("true", plan_continues="last")
     site.sh("rm -r .git")
     (site.project / ".git/index").write_text("damaged")
     site.sh("true")

@@ -400,6 +400,15 @@ def _(trial, size):
     return trial.call("receipt", "verify", "-", input=f"{start[:-1].ljust(size - 1)}}}\n{end}\n")
 
 
+@case("runs in a [line](continuing.md)", long="at past")
+def _(trial, count):
+    workspace = Workspace(trial.runtime, trial.bundle)
+    workspace.sh("echo x >> file")
+    for _ in range(count - 2):
+        workspace.sh("echo x >> file", plan_continues="last")
+    return trial.run()
+
+
 @case("signatures on a receipt")
 def _(trial, count):
     start, end = trial.export()
@@ -466,7 +475,7 @@ CONSTANTS = {
         ("src/git/selection.cpp", "kMostFilesNoted"),
     "repositories in a view at its end": ("src/git/list_view.cpp", "kMaxRepositoriesListed"),
     "protected paths that a receipt names for commits":
-        ("src/changes/git_helper.cpp", "kMostPathsNamed"),
+        ("src/changes/protected.cpp", "kMostNamed"),
     "a run's arguments in its record": ("src/planned/project.cpp", "kMaxRecordedArgumentBytes"),
     "the head of an HTTP request without TLS": ("include/runwax/egress/http.hpp", "kMaxHeadBytes"),
     "open connections": ("include/runwax/egress/server.hpp", "kMaxConnections"),

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "runwax/changes/home_pack.hpp"
+#include "runwax/site/directories.hpp"
+
+// The parts of $HOME that outlast a run. `create` fills them, and the supervisor has them stored.
+namespace runwax::changes {
+
+struct LastingHome {
+  struct Cache {
+    std::string path;
+    std::optional<digest::Digest> stamp;  // of what it began with
+  };
+
+  sys::Fd directory;  // empty if nothing lasts
+  std::vector<std::string> keep;
+  std::vector<Cache> caches;
+  std::string project;
+  uint64_t most_kept = 0;  // in bytes
+  uint64_t most_for_each_cache = 0;
+};
+
+// A project's cache is one file in its store. Runs work on copies, and the last to end wins.
+sys::Fd open_cache(const site::PrivateDirectory& data, const std::string& project,
+                   const std::string& path);
+// `file` lies on the data directory's filesystem.
+void replace_cache(const site::PrivateDirectory& data, const std::string& project,
+                   const std::string& path, int file);
+
+}  // namespace runwax::changes

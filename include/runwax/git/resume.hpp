@@ -1,0 +1,37 @@
+#pragma once
+
+#include "runwax/git/end_of_run.hpp"
+
+// A view's repositories for a run that continues another: as they were made for the first run of
+// the line, whatever the host's have become since, and with the commits of the line. For `create`.
+namespace runwax::git {
+
+// `room` is the directory in which `copy_source` made them. Takes from it what `restore_repository`
+// needs, and costs little space, since the packs are links.
+void store_repositories(const ViewRepositories& repositories, int room, int stored);
+
+// What the earlier run left in the main repository. Paths start at the view.
+struct LeftWork {
+  int bundle = -1;  // none if it made no commit
+  std::string head;
+  std::string refs;  // HEAD and the branches, as `list_refs` has them; empty if they are not known
+  Words let_go;
+  Words only_committed;
+  views::Entries added;  // new files that git tracks
+  int contents = -1;     // of those
+};
+
+struct RestoreOrder {
+  const ViewRepositories& repositories;
+  const SourceRules& rules;
+  const views::Baseline& input;
+  const LeftWork& work;
+  int stored = -1;
+  int room = -1;  // an empty directory on that filesystem, as for `copy_source`
+  int view = -1;  // holds the files already
+};
+
+// Gives the entries that it added to the view. The caller has one thread.
+views::Entries restore_repositories(const RestoreOrder& order);
+
+}  // namespace runwax::git

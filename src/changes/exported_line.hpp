@@ -1,0 +1,24 @@
+#pragma once
+
+#include "runwax/changes/gate.hpp"
+#include "runwax/receipt/amendments.hpp"
+
+// What an export says of a run, and of those that it continues. For the gate.
+namespace runwax::changes {
+
+struct ExportedRun {
+  std::string id;
+  receipt::StartedRun said;
+  uint64_t execs = 0;
+  receipt::Amendments amendments;
+};
+
+struct ExportedLine {
+  std::vector<ExportedRun> runs;  // the first of the line first
+  std::string key_file;
+};
+
+// Fails unless a trusted key stands behind it, and it has each run from its start to its exit.
+ExportedLine read_exported_line(const GateRequest& request);
+
+}  // namespace runwax::changes

@@ -1,0 +1,101 @@
+#include "runwax/layout/home.hpp"
+
+#include <algorithm>
+
+#include "runwax/refusal/codes.hpp"
+#include "runwax/refusal/refusal.hpp"
+#include "runwax/sys/path.hpp"
+#include "runwax/sys/wording.hpp"
+
+namespace runwax::layout {
+namespace {
+
+// So that caches leave a run most of its disk.
+constexpr uint64_t kShareOfCaches = 2;
+
+// Another mount would hide it from the differ. And a symlink that one run left on the way to a
+// mount point would lead the next run's mount elsewhere.
+void require_no_mount_at(const std::string& path, const std::string& home, const Layout& layout) {
+  const std::string whole = sys::join_path(home, path);
+  for (const Placement& placement : layout.placements()) {
+    const std::string& target = placement.target;
+    if (!sys::path_within(home, target) &&
+        (sys::path_within(whole, target) || sys::path_within(target, whole))) {
+      throw Refusal(code::kMountDenied,
+                    fmt::format("the template keeps or caches {}, and the run has a mount at {}",
+                                sys::quoted(path), sys::quoted(target)),
+                    "leave out one of the two",
+                    fmt::format("a mount overlaps {}, which is to last", sys::quoted(path)));
+    }
+  }
+}
+
+void make_parents(const std::string& path, int home, views::Owner user) {
+  for (size_t end = path.find('/'); end != std::string::npos; end = path.find('/', end + 1)) {
+    const std::string parent = path.substr(0, end);
+    const auto status = sys::try_stat(home, parent);
+    if (!status) {
+      set_owner_and_mode(make_disk_directory(home, parent).directory.get(), user, 0755);
+    } else if (!S_ISDIR(status->st_mode)) {
+      throw Refusal(code::kConfigInvalid,
+                    fmt::format("the template keeps or caches {}, and in the image's home {} is no "
+                                "directory",
+                                sys::quoted(path), sys::quoted(parent)),
+                    "name the place that it leads to");
+    }
+  }
+}
+
+}  // namespace
+
+changes::LastingHome fill_home(const plan::AcceptedPlan& plan, const site::PrivateDirectory& data,
+                               const Layout& layout, const std::string& project,
+                               const changes::EarlierRun* earlier,
+                               std::vector<std::string>& notes) {
+  const std::vector<std::string> caches =
+      project.empty() ? std::vector<std::string>() : plan.caches;
+  if (plan.keep.empty() && caches.empty()) {
+    return {};
+  }
+  const auto disk_limit = plan.limits["disk"];
+  changes::LastingHome lasting{
+      .directory = layout.open_home(),
+      .keep = plan.keep,
+      .project = project,
+      .most_kept = disk_limit.value_or(UINT64_MAX),
+      .most_for_each_cache =
+          disk_limit.value_or(UINT64_MAX) / kShareOfCaches / std::max<size_t>(caches.size(), 1)};
+  const int home = lasting.directory.get();
+  for (const std::vector<std::string>* paths : {&plan.keep, &caches}) {
+    for (const std::string& path : *paths) {
+      require_no_mount_at(path, plan.home.path, layout);
+      make_parents(path, home, layout.user());
+    }
+  }
+  views::CopyOptions options{
+      .label = "what the earlier run kept", .owner = layout.user(), .disk_limit = disk_limit};
+  if (earlier != nullptr && earlier->kept) {
+    changes::with_earlier(earlier->link.run, [&] {
+      return changes::unpack_home(earlier->kept.get(), plan.keep, home, options);
+    });
+  }
+  options.max_size = lasting.most_for_each_cache;
+  for (const std::string& path : caches) {
+    changes::LastingHome::Cache& cache = lasting.caches.emplace_back(path);
+    options.label = "it";
+    try {
+      if (const sys::Fd file = changes::open_cache(data, project, path)) {
+        cache.stamp = changes::unpack_home(file.get(), std::span(&path, 1), home, options);
+      }
+    } catch (const Refusal&) {
+      notes.push_back(fmt::format("the cache {} starts empty: the disk limit has no room for it",
+                                  sys::quoted(path)));
+    } catch (const sys::Error& error) {
+      notes.push_back(
+          fmt::format("the cache {} starts empty: {}", sys::quoted(path), error.what()));
+    }
+  }
+  return lasting;
+}
+
+}  // namespace runwax::layout
