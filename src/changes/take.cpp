@@ -57,6 +57,13 @@ class Taker {
   }
 
  private:
+  bool omit_if(bool is_omitted, const Pair& pair, std::string_view reason) {
+    if (is_omitted && listing_.has(Mark::kCommitted, pair.path())) {
+      omitted_but_committed_.insert(pair.path());
+    }
+    return omissions_.add_if(is_omitted, pair.path(), reason);
+  }
+
   // Comparing is several times quicker than hashing.
   [[nodiscard]] bool is_stored_at(uint64_t offset, const Content& content) const {
     bool same = true;
@@ -96,7 +103,7 @@ class Taker {
         }
       } catch (const sys::Error&) {
         pair.dropped = true;
-        omissions_.add(pair.path(), "it was being written");
+        omit_if(true, pair, "it was being written");
       }
     }
     std::erase_if(pairs, [](const Pair& pair) { return pair.dropped; });
@@ -128,10 +135,10 @@ class Taker {
       const auto refused = [&](const Entry* entry) {
         return entry != nullptr && !can_be_patched(from_top(entry->path), mode_of(entry->kind));
       };
-      return omissions_.add_if(refused(pair.before) || refused(pair.after), pair.path(),
-                               "a path that git refuses") ||
-             omissions_.add_if(listing_.has(Mark::kUnconverted, pair.path()), pair.path(),
-                               "a version that only the host's filter can read");
+      return omit_if(refused(pair.before) || refused(pair.after), pair,
+                     "a path that git refuses") ||
+             omit_if(listing_.has(Mark::kUnconverted, pair.path()), pair,
+                     "a version that only the host's filter can read");
     });
   }
 
@@ -154,9 +161,8 @@ class Taker {
       pair->dropped = cost(pair) > bytes_left;
       bytes_left -= pair->dropped ? 0 : cost(pair);
     }
-    std::erase_if(pairs, [&](const Pair& pair) {
-      return omissions_.add_if(pair.dropped, pair.path(), "too large");
-    });
+    std::erase_if(pairs,
+                  [&](const Pair& pair) { return omit_if(pair.dropped, pair, "too large"); });
     return most - bytes_left;
   }
 
@@ -203,8 +209,11 @@ class Taker {
       }
     }
     for (const std::string& path : listing_.all(Mark::kCommitted)) {
-      if (!changed.contains(path) && (views::find_entry(baseline_.entries, path) != nullptr ||
-                                      !views::try_open_beneath(view_, path, O_PATH | O_NOFOLLOW))) {
+      if (omitted_but_committed_.contains(path)) {
+        lists[kOnlyCommitted].push_back(path);
+      } else if (!changed.contains(path) &&
+                 (views::find_entry(baseline_.entries, path) != nullptr ||
+                  !views::try_open_beneath(view_, path, O_PATH | O_NOFOLLOW))) {
         lists[kUndone].push_back(path);
       }
     }
@@ -275,6 +284,7 @@ class Taker {
   std::map<const Entry*, std::string> held_;  // the content of a live view's changed files
   git::Listing listing_;
   Omissions omissions_;
+  std::set<std::string> omitted_but_committed_;
 };
 
 }  // namespace

@@ -98,7 +98,7 @@ void tell_of_surprises(const changes::Applied& applied, const changes::Originals
        "the run deleted these, which no commit has as they were; `apply --reverse` brings them "
        "back");
   tell(changes::kOnlyCommitted,
-       "only the run's commits have its changes to these, which are not checked out");
+       "only the run's commits have its changes to these, which `runwax branch` brings");
 }
 
 // Of a line, only what the tree lacks. Notes whether the project now has all the work.

@@ -297,7 +297,7 @@ class ViewLister {
               : views::find_entry(baseline_.entries, change.path) != nullptr ||
                     change.old_mode == "000000";
       if (can_be_undone && change.old_mode != kSubmoduleMode && change.new_mode != kSubmoduleMode &&
-          !dirty_.contains(change.path) && !listing_.has(Mark::kUnconverted, change.path)) {
+          !dirty_.contains(change.path)) {
         listing_.add(Mark::kCommitted, change.path);
       }
     }

@@ -42,7 +42,7 @@ class Replayer {
       // A merge that was unfinished on the host is over.
       for (const Ref& ref : first) {
         if (ref.name.ends_with("_HEAD") && !ref.name.starts_with("refs/")) {
-          git_.run({"update-ref", "--no-deref", "-d", ref.name});
+          sys::remove_tree(AT_FDCWD, git_.line({"rev-parse", "--git-path", ref.name}));
         }
       }
     }

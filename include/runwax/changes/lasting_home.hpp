@@ -9,7 +9,7 @@ namespace runwax::changes {
 struct LastingHome {
   struct Cache {
     std::string path;
-    std::optional<digest::Digest> stamp;  // of what it began with
+    digest::Digest stamp = digest::of_bytes("");  // of what it began with, such as no file
   };
 
   sys::Fd directory;  // empty if nothing lasts

@@ -20,7 +20,7 @@ inline constexpr std::string_view kLetGo = "/let-go";
 inline constexpr std::string_view kForced = "/forced";
 // Deleted files whose content was in no commit.
 inline constexpr std::string_view kUncommitted = "/uncommitted";
-// Those that a commit changed outside a sparse checkout.
+// Those that a commit changed outside a sparse checkout, or whose change the patch omits.
 inline constexpr std::string_view kOnlyCommitted = "/only-committed";
 // New files that the main repository tracks.
 inline constexpr std::string_view kAdded = "/added";

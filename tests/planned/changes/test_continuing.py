@@ -123,6 +123,17 @@ def test_a_file_that_was_moved_out_of_sight_stays_in_the_patch(checkout):
     assert "--allow-protected" in checkout.failure("apply", "last")
 
 
+def test_a_commit_whose_change_is_omitted_is_never_taken_back(checkout):
+    checkout.template["limits"] = {"disk": "16M"}
+    run(checkout, "truncate -s 20M lines; git -c core.bigFileThreshold=1m commit -qam large")
+    assert checkout.summary()["omitted"] == 1
+    checkout.call("branch", "last", "first", "--allow-omitted")
+    run(checkout, "echo two >> file; git add -A; git commit -qm two", "last")
+    checkout.call("branch", "last", "second", "--allow-omitted")
+    assert checkout.host("git cat-file -s first:lines; git cat-file -s second:lines").split() == [
+        str(20 << 20)] * 2
+
+
 def test_a_single_file_is_continued(workspace):
     workspace.mount["source"] = str(workspace.project / "file")
     workspace.bundle.process["cwd"] = "/"

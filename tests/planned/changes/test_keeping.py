@@ -92,7 +92,7 @@ def test_no_secret_is_kept_or_cached(workspace):
 
 def test_a_sparse_file_costs_no_small_one(workspace):
     workspace.template.update({"keep": ["talk"], "limits": {"disk": "8M"}})
-    result = workspace.sh("cd; mkdir talk; truncate -s 1T talk/huge; echo x > talk/small")
+    result = workspace.sh("cd; mkdir talk; truncate -s 999G talk/huge; echo x > talk/small")
     assert "1 file could not be kept" in result.stderr
     assert workspace.sh("ls ~/talk", plan_continues="last").lines == ["small"]
 

@@ -25,7 +25,7 @@ SETTINGS = [(host, image, caller) for caller in ("root", "rootless")
             for image in ("debian", "conda") for host in ("debian", "conda")]
 NAME = "arrived"
 NEXT_RUN = "\n# the next run of the line\n"
-AT_TURN = ("git --no-optional-locks status --porcelain -uall .; git symbolic-ref -q HEAD\n"
+AT_TURN = ("git --no-optional-locks status --short -uall .; git symbolic-ref -q HEAD\n"
            "git stash list | wc -l; git log -1 --format=%s -- . 2>&- | grep ^step\n")
 _AMEND = ["echo work > new.txt", "git add new.txt", "git commit -q --amend --no-edit"]
 # What a short run would seldom draw: the traits, the steps, and how much is omitted.
@@ -278,8 +278,9 @@ def test_random_work_in_a_line_of_runs_ends_as_in_a_twin(compare, number):
     """A last run that does nothing must leave the same change set."""
     repository, steps = draw(number)
     # What a patch omits, and settings of git, do not reach the next run.
-    lasting = [step for step in steps
-               if not re.search(rf"\{SELF_IGNORED}|m\.txt|sparse-checkout", step)]
+    passing = rf"\{SELF_IGNORED}|m\.txt|sparse-checkout" + r"|side|HEAD~" * bool(
+        repository.traits & set(FILTERS))
+    lasting = [step for step in steps if not re.search(passing, step)]
     random = Random(f"{SEED} turn {number}")
     turn = random.randrange(len(lasting)) + 1
     first = [*lasting[:turn], "git add -A .; git commit -qm turn",
