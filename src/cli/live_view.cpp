@@ -45,7 +45,7 @@ Follower::Follower(const site::Site& site, const std::string& name) : site_(site
 }
 
 const LiveView& Follower::look() {
-  if (is_supervised(site_.data, view_.summary.run)) {
+  if (!view_.has_ended() && is_supervised(site_.data, view_.summary.run)) {
     ask_status();
     read_changes(receipt::read_saved(site_.data, view_.summary.run));
   } else {

@@ -1,7 +1,6 @@
 #include "runwax/egress/server.hpp"
 
 #include <sys/epoll.h>
-#include <sys/eventfd.h>
 #include <sys/resource.h>
 
 #include <algorithm>
@@ -144,7 +143,7 @@ bool Server::turn(std::optional<Clock::time_point> until) {
 void Server::ring_on_refusal() {
   const size_t listed = context_.ledger.listed_refusals();
   if (std::exchange(refusals_told_, listed) != listed && context_.settings.bell) {
-    ::eventfd_write(*context_.settings.bell, 1);
+    [[maybe_unused]] const ssize_t written = ::write(*context_.settings.bell, "!", 1);
   }
 }
 

@@ -1,5 +1,7 @@
 #include "drain.hpp"
 
+#include <thread>
+
 #include "runwax/receipt/phrases.hpp"
 
 namespace runwax::supervisor {
@@ -29,6 +31,7 @@ void drain_last_bytes(Egress& egress, sys::Deadline end,
         (now >= began + kTimeOnceCalledOff && is_called_off())) {
       return;
     }
+    std::this_thread::sleep_for(1ms);  // the desk gets its turn with the relay
   }
 }
 

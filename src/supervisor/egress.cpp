@@ -61,7 +61,7 @@ void Egress::prepare(layout::Layout& layout, runtime::Additions& additions) {
 }
 
 std::vector<int> Egress::descriptors() const {
-  std::vector<int> all{outer_end_.get(), bell_.fd()};
+  std::vector<int> all{outer_end_.get(), bell_.read.get(), bell_.write.get()};
   for (const auto& [listener, port] : listeners_) {
     all.push_back(listener.get());
   }
@@ -86,6 +86,7 @@ void Egress::start(const site::Directories& directories) {
 void Egress::start_relay() {
   egress::Settings settings = settings_;
   settings.bell = egress::kFirstOtherFd;
+  sys::check(::fcntl(bell_.write.get(), F_SETFL, O_NONBLOCK), "prepare the relay");
   if (const auto& proxy = plan_.proxy) {
     // Read only now, so that neither the guard's memory nor the differ's has them.
     settings.proxy = {proxy->host, proxy->port, proxy->resolves_names,
@@ -93,7 +94,7 @@ void Egress::start_relay() {
                           ? ""
                           : "Basic " + receipt::to_base64(policy::read_proxy_credentials(*proxy))};
   }
-  relay_.emplace(egress::kRelayRole, std::vector{network_.get(), clock_page(), bell_.fd()},
+  relay_.emplace(egress::kRelayRole, std::vector{network_.get(), clock_page(), bell_.write.get()},
                  settings);
 }
 

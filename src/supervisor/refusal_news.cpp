@@ -1,6 +1,6 @@
 #include "refusal_news.hpp"
 
-#include <sys/eventfd.h>
+#include <unistd.h>
 
 #include "runwax/receipt/phrases.hpp"
 
@@ -37,15 +37,16 @@ void RefusalNews::stop() {
 }
 
 void RefusalNews::listen() {
-  const sys::Flag& bell = egress_.refusal_bell();
-  while (told_.size() <= kMostNamesInAll &&
-         sys::first_readable({stopped_.fd(), bell.fd()}) == bell.fd()) {
-    eventfd_t rings = 0;
-    ::eventfd_read(bell.fd(), &rings);
-    if (!tell(egress_.traffic(), kMostNamesAtOnce)) {
-      bell.raise();
+  const int bell = egress_.refusal_bell();
+  std::array<char, PIPE_BUF> rings{};
+  while (told_.size() <= kMostNamesInAll && sys::first_readable({stopped_.fd(), bell}) == bell &&
+         ::read(bell, rings.data(), rings.size()) > 0) {
+    for (bool is_all_told = false; !is_all_told;) {
+      is_all_told = tell(egress_.traffic(), kMostNamesAtOnce);
+      if (sys::first_readable({stopped_.fd()}, sys::Clock::now() + kPauseBetweenNews) >= 0) {
+        return;
+      }
     }
-    sys::first_readable({stopped_.fd()}, sys::Clock::now() + kPauseBetweenNews);
   }
 }
 

@@ -29,7 +29,7 @@ struct Settings {
   std::optional<Proxy> proxy;
   std::vector<std::string> hidden;  // directories that its cell must not show
   json::IfSet<Address> nameserver;  // where the run asks, unless that is kResolverAddress
-  json::IfSet<int> bell;            // an inherited eventfd, for news of a refusal
+  json::IfSet<int> bell;            // an inherited pipe, for news of a refusal
   json::IfSet<std::vector<Published>> published;
 };
 

@@ -32,8 +32,8 @@ class Egress {
   //
   // When bytes last moved, either way, on a connection that was let through. It never blocks.
   [[nodiscard]] std::optional<egress::Clock::time_point> last_traffic() const;
-  // Raised when the relay has refused something new.
-  [[nodiscard]] const sys::Flag& refusal_bell() const { return bell_; }
+  // A pipe that gets a byte when the relay has refused something new.
+  [[nodiscard]] int refusal_bell() const { return bell_.read.get(); }
   // So far, with secrets masked. It is not `complete` if a relay does not answer.
   receipt::Traffic traffic();
   // Once the workload has ended, gives its last bytes this much more time.
@@ -62,7 +62,7 @@ class Egress {
   sys::Fd outer_end_;
   sys::Fd inner_end_;
   sys::Fd network_;
-  sys::Flag bell_;
+  sys::Pipe bell_ = sys::make_pipe();
   std::optional<std::string> failure_;
 
   std::mutex mutex_;  // of the conversations with the two programs

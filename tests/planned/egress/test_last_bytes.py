@@ -42,6 +42,22 @@ def test_a_slow_server_gets_it_all(site, upload, internet, answers):
     assert reached["bytes_sent"] == SIZE and "cut" not in reached
 
 
+def test_an_upload_that_fills_every_buffer_arrives(site, job, internet):
+    size, received = 21_000_000, []
+
+    def read_slowly(peer):
+        while data := peer.recv(1 << 16):
+            received.append(len(data))
+            time.sleep(len(data) / 2e6)
+
+    service = internet.serve(PUBLIC, 80, read_slowly)
+    site.add_egress("api", "api.test:80")
+    job.annotate(plan(plan_egress="api")).sh(f"nc api.test 80 -e head -c {size} /dev/zero")
+    assert site.run(job).stderr == ""
+    service.totals()
+    assert sum(received) == size
+
+
 @pytest.mark.parametrize("end", [
     "wall", "stop", "reset", pytest.param("stall", marks=pytest.mark.long)])
 def test_a_cut_shows_in_the_receipt_and_on_stderr(site, upload, internet, end):
