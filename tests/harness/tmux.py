@@ -16,7 +16,7 @@ class Tmux:
         if not shutil.which("tmux"):
             raise Unavailable("tmux is not installed")
         self._words: list[Word] = ["tmux", "-u", "-f", "/dev/null", "-S", socket]
-        self._server: int | None = None
+        self._server = 0
 
     def start(self, runtime: Runtime, *words: Word, columns: int = 100, rows: int = 30) -> None:
         """Calls the runtime in the pane."""
@@ -50,6 +50,6 @@ class Tmux:
         self.call("resize-window", "-x", columns, "-y", rows)
 
     def close(self) -> None:
-        if server := self._server:
+        if self._server:
             self.call("kill-server")
-            wait_until(lambda: not is_alive(server))
+            wait_until(lambda: not is_alive(self._server))

@@ -325,7 +325,8 @@ class Witnessed(Site):
             assert trial.exit_code in (None, 125, 137), trial.exit_code
             return "cut short"
         assert events[1] == "exit" and trial.receipts[1]["outcome"]["cause"] == "exited"
-        if set(trial.stdout.splitlines()) != trial.succeeded:
+        said = {line for line in trial.stdout.splitlines() if "runwax: refused" not in line}
+        if said != trial.succeeded:
             assert LOSS in trial.stderr, "output was lost in silence"
             return "cut short"
         return "whole"
