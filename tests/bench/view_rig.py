@@ -49,6 +49,15 @@ def adopt_helpers() -> None:
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
+def descendants(pid: int) -> list[int]:
+    try:
+        children = [int(word) for task in Path(f"/proc/{pid}/task").iterdir()
+                    for word in (task / "children").read_text().split()]
+    except (FileNotFoundError, ProcessLookupError):
+        return []  # it has ended
+    return children + [one for child in children for one in descendants(child)]
+
+
 def reap_all() -> int:
     """Waits for what the runtime left running. Gives the largest peak of memory, in bytes."""
     peak = 0
@@ -67,6 +76,7 @@ class Bench:
         self.id = f"runwax-bench-{os.getpid()}"
         self.bundle = place / "bundle"
         self.peak = 0
+        self.annotations = {"io.runwax.plan": "bench"}
         self.bundle.mkdir()
         self.call("setup", "--within", self.bundle, "--data", place / "data")
         (place / "config/policy.json").write_text(json.dumps({
@@ -87,7 +97,7 @@ class Bench:
     def write_config(self, access: str, script: str) -> None:
         (self.bundle / "config.json").write_text(json.dumps({
             "ociVersion": "1.0.2", "root": {"path": "rootfs"},
-            "annotations": {"io.runwax.plan": "bench", "io.runwax.grant.tree": access},
+            "annotations": self.annotations | {"io.runwax.grant.tree": access},
             "process": {"args": ["sh", "-c", f"{script}; echo ready; read -r _; exit 0"],
                         "cwd": "/tree", "env": ["PATH=/bin"], "user": {"uid": 0, "gid": 0}},
             "mounts": [{"destination": "/proc", "type": "proc", "source": "proc"},
