@@ -17,6 +17,7 @@ using git::Mark;
 using views::Entry;
 
 constexpr size_t kFilesWorthThreads = 256;
+constexpr uint64_t kMostCostOfSmallEdit = uint64_t{1} << 20;
 constexpr uint64_t kSectionBytes = 256;  // of a patch, beside its names and its content
 
 class Taker {
@@ -154,7 +155,11 @@ class Taker {
     for (Pair& pair : pairs) {
       by_size.push_back(&pair);
     }
-    std::ranges::stable_sort(by_size, {}, cost);
+    // Small edits come first, or a flood of empty files would take all the room.
+    std::ranges::stable_sort(by_size, {}, [&](const Pair* pair) {
+      const bool is_edit = pair->before != nullptr && pair->after != nullptr;
+      return std::pair(!is_edit || cost(pair) > kMostCostOfSmallEdit, cost(pair));
+    });
     const uint64_t most = std::min(bounds_.max_bytes, bounds_.room);
     uint64_t bytes_left = most;
     for (Pair* pair : by_size) {

@@ -2,10 +2,13 @@
 
 import json
 import os
+import re
+import signal
 
 import pytest
 
-from harness import execute, wait_until
+from harness import execute, process, wait_until
+from harness.process import TIMEOUT
 from planned.changes.saves import await_saved, saved
 from planned.checkout import Checkout
 from planned.workspace import Workspace, tree_at
@@ -96,13 +99,50 @@ def test_a_nearly_full_disk_takes_the_edit_and_counts_the_artefact(workspace):
     assert tree_at(workspace.project) == {"file": ("f", b"content\nmore\n")}
 
 
+def test_a_save_takes_an_edit_before_a_flood_of_smaller_files(workspace):
+    start(workspace, "seq 9999 >> file; d=$(printf %0200d 0); mkdir -p $d/$d/$d/$d/$d; "
+                     "cd $d/$d/$d/$d/$d; seq 3000 | xargs touch")
+    wait_until(lambda: saved(workspace).get("omitted"), "a save")
+    assert "file" in [file["path"] for file in saved(workspace)["files"]]
+
+
 @pytest.mark.long
-def test_a_flood_of_new_files_costs_no_edit(workspace):
-    workspace.sh("echo more >> file; d=$(printf %0200d 0); for i in $(seq 19); "
-                 "do mkdir $d; cd $d; done; seq 27000 | xargs touch")
+@pytest.mark.parametrize("kind", [Workspace, Checkout])
+@pytest.mark.parametrize("depth, count", [(19, 27_000), (0, 1_000_100)], ids=["deep", "many"])
+def test_a_flood_of_new_files_costs_no_edit(runtime, bundle, kind, depth, count):
+    workspace = kind(runtime, bundle)
+    workspace.template["limits"] = {"disk": "4GiB"}
+    runtime.run(workspace.prepare(
+        f"echo more >> file; d=$(printf %0200d 0); for i in $(seq {depth}); do mkdir $d; cd $d; "
+        f"done; seq {count} | xargs touch"), timeout=10 * TIMEOUT)
     [changes] = workspace.last("exit")["changes"]
-    assert changes["omitted"] > 0 and changes["files"] + changes["omitted"] == 27001
+    assert changes["omitted"] > 0 and changes["files"] + changes["omitted"] == count + 1
     assert "incomplete" not in changes
+    assert " content\n+more\n" in workspace.call("diff", "last", timeout=10 * TIMEOUT).stdout
+
+
+@pytest.mark.parametrize("terminal", [False, True], ids=["pipes", "terminal"])
+def test_a_supervisor_that_is_killed_is_not_passed_over_in_silence(workspace, terminal):
+    workspace.bundle.process["terminal"] = terminal
+    container = start(workspace, "echo more >> file")
+    await_saved(workspace, "file")
+    kill_supervisor(container)
+    said = container.terminal.read_to_end() if terminal else container.stderr
+    command = re.search(r"supervisor has died.*`runwax (diff \w+)`", said)[1]
+    assert "+more" in workspace.call(*command.split()).lines and container.wait() == 125
+
+
+def test_a_supervisor_that_is_given_no_time_for_an_artefact_keeps_the_edit(workspace):
+    container = start(workspace, "head -c 300000000 /dev/zero > artefact; echo late >> file; "
+                                 "echo edited")
+    container.expect("edited")
+    [supervisor] = [pid for pid, name in workspace.runtime.processes().items()
+                    if name == "runwax-watch"]
+    os.kill(supervisor, signal.SIGTERM)
+    wait_until(lambda: list(workspace.data.glob("changes/*/*.patch")), "the last patch to begin")
+    process.kill(supervisor)
+    container.wait()
+    assert "file" in [file["path"] for file in saved(workspace)["files"]]
 
 
 def test_runs_says_what_became_of_each_and_drop_keeps_the_receipts(workspace, scratch):

@@ -5,10 +5,10 @@ The runs mostly sleep, so many go on at once.
 
 import collections
 import contextlib
+import copy
 import itertools
 import json
 import random
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -55,19 +55,17 @@ class Trials:
         self.checkout, self.runtime = checkout, checkout.runtime
         self.plain = checkout.within / "plain"
         write_files(self.plain, {"file": "content\n"})
-        self.starting = threading.Lock()
 
     def start(self, has_git):
-        """The one bundle is changed for each run, so this waits until it has been read."""
-        with self.starting:
-            self.checkout.mount["source"] = str(self.checkout.project if has_git else self.plain)
-            bundle = self.checkout.bundle.sh(f"{COMMIT if has_git else ':'}; {STEADY_EDITS}")
-            words = self.runtime.bundle_words(bundle)
-            stem = self.runtime.directory / words[-1]
-            with stem.with_suffix(".out").open("w") as output:
-                run = self.runtime.spawn("run", "--pid-file", stem.with_suffix(".pid"), *words,
-                                         stdout=output, env=self.checkout.env)
-            wait_until(lambda: stem.with_suffix(".pid").exists() or run.poll(), "the container")
+        stem = self.checkout.bundle.path.parent / self.runtime.new_id()
+        config = copy.deepcopy(self.checkout.bundle.config)
+        config["root"]["path"] = str(self.checkout.bundle.rootfs)
+        config["process"]["args"][-1] = f"{COMMIT if has_git else ':'}; {STEADY_EDITS}"
+        config["mounts"][-1]["source"] = str(self.checkout.project if has_git else self.plain)
+        write_files(stem, {"config.json": json.dumps(config)})
+        with stem.with_suffix(".out").open("w") as output:
+            run = self.runtime.spawn("run", "--pid-file", stem.with_suffix(".pid"), "--bundle",
+                                     stem, stem.name, stdout=output, env=self.checkout.env)
         wait_until(lambda: stem.with_suffix(".out").read_text() or run.poll(), "the first edit")
         assert run.poll() is None, process.finish(run)
         return run, stem
