@@ -125,6 +125,20 @@ std::vector<MountedHierarchy> find_hierarchies() {
   return hierarchies;
 }
 
+std::optional<MountedHierarchy> find_memory_hierarchy() {
+  const bool unified = is_mounted("", CGROUP2_SUPER_MAGIC);
+  for (Membership& membership : read_memberships("self")) {
+    if (unified ? membership.controllers.empty()
+                : sys::contains(sys::split(membership.controllers, ','), "memory")) {
+      std::string name = unified ? "" : find_mount_name(membership.controllers);
+      if (unified || !name.empty()) {
+        return MountedHierarchy{std::move(name), std::move(membership)};
+      }
+    }
+  }
+  return std::nullopt;
+}
+
 std::string directory_of(std::string_view name, std::string_view path) {
   std::string mount = mount_point(name);
   if (path == "/") {

@@ -1,6 +1,7 @@
 cgroup_lib = static_library(
   'cgroup',
   'ceilings.cpp',
+  'copies.cpp',
   'create.cpp',
   'device_filter.cpp',
   'devices.cpp',
@@ -8,6 +9,7 @@ cgroup_lib = static_library(
   'files.cpp',
   'host.cpp',
   'locate.cpp',
+  'memory_room.cpp',
   'places.cpp',
   'processes.cpp',
   'properties.cpp',

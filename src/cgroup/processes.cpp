@@ -173,6 +173,14 @@ void empty_and_remove(const Cgroup& cgroup, const Places& places, const std::str
   }
 }
 
+// After a `create` that was killed, its git may take a moment to go.
+void remove_copies_cgroup(const Places& places) {
+  const std::string directory = places.copies_directory();
+  for (Backoff backoff(kDestroyPatience);
+       !directory.empty() && ::rmdir(directory.c_str()) < 0 && errno == EBUSY && backoff.pause();) {
+  }
+}
+
 // The unit has no process left, so systemd drops it anyway. Asking only makes that prompt.
 void release_unit(const Unit& unit, bool ours) {
   try {
@@ -245,6 +253,7 @@ void Cgroup::thaw() const {
 
 void Cgroup::destroy() const {
   const Places& places = *places_;
+  remove_copies_cgroup(places);
   const bool ours = places.marked();
   if (ours) {
     for (auto hierarchy = places.own.rbegin(); hierarchy != places.own.rend(); ++hierarchy) {

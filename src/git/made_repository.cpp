@@ -308,7 +308,10 @@ MadeRepository make_repository(const FoundRepository& found, const std::vector<s
 void copy_git_directory(int made, int view, const std::string& path,
                         const views::CopyOptions& of_view, views::Entries& entries) {
   const sys::Fd worktree = views::try_open_beneath(view, path, O_PATH | O_DIRECTORY);
-  const views::CopyOptions options{of_view.label, of_view.owner, UINT64_MAX, of_view.disk_limit};
+  const views::CopyOptions options{.label = of_view.label,
+                                   .owner = of_view.owner,
+                                   .disk_limit = of_view.disk_limit,
+                                   .admit = of_view.admit};
   for (views::Entry& entry :
        views::copy_listed(made, views::list_tree(made, {}), worktree.get(), ".git", options)) {
     entry.path = views::child_path(views::child_path(path, ".git"), entry.path);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runwax/guard/guard.hpp"
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/text.hpp"
@@ -15,17 +16,33 @@ constexpr int kMostScore = 1000;
 constexpr int kLeastScore = -999;
 constexpr uint64_t kMoreThanGuardsBytes = uint64_t{16} << 20;
 
+int margin_for(uint64_t memory_limit) {
+  return 1 + static_cast<int>(kMoreThanGuardsBytes * kMostScore /
+                              std::max(memory_limit, kMoreThanGuardsBytes));
+}
+
+int parse_score(const std::string& text) {
+  return sys::parse_number<int>(sys::trim(text)).value_or(0);
+}
+
 }  // namespace
+
+std::optional<int> score_above_guard(pid_t guard, uint64_t memory_limit, std::optional<int> given) {
+  const auto score_of = [](const auto& process) {
+    return parse_score(
+        sys::try_read_file(AT_FDCWD, fmt::format("/proc/{}/oom_score_adj", process)).value_or(""));
+  };
+  const int least = std::min(score_of(guard) + margin_for(memory_limit), kMostScore);
+  return given.value_or(score_of("self")) < least ? least : given;
+}
 
 OomMargin::OomMargin(int procfs, std::optional<uint64_t> memory_limit)
     : file_(memory_limit ? sys::try_open(procfs, "self/oom_score_adj", O_RDWR) : sys::Fd()) {
   if (!file_ || !memory_limit) {
     return;
   }
-  const int given = sys::parse_number<int>(sys::trim(sys::read_all(file_.get()))).value_or(0);
-  const auto margin = static_cast<int>(kMoreThanGuardsBytes * kMostScore /
-                                       std::max(*memory_limit, kMoreThanGuardsBytes)) +
-                      1;
+  const int given = parse_score(sys::read_all(file_.get()));
+  const int margin = margin_for(*memory_limit);
   guards_score_ = std::min(given, std::max(given - margin, kLeastScore));
   const bool may_lower = try_set(guards_score_);
   guards_score_ = may_lower ? guards_score_ : given;

@@ -191,7 +191,8 @@ git::SourceRules Grants::rules_for(const plan::Grant& grant, const Layout& layou
                    .disk_limit = sealed || disk_limit_ == UINT64_MAX ? std::nullopt
                                                                      : std::optional(disk_limit_),
                    .hide = grant.hide,
-                   .secret_files = grant.secret_files},
+                   .secret_files = grant.secret_files,
+                   .admit = layout.admit()},
           .skip_ignored = grant.skip_ignored.value_or(grant.origin != policy::Origin::kLibrary),
           .borrow = grant.borrow,
           .origin = grant.origin_fd.get(),

@@ -72,8 +72,10 @@ changes::LastingHome fill_home(const plan::AcceptedPlan& plan, const site::Priva
       make_parents(path, home, layout.user());
     }
   }
-  views::CopyOptions options{
-      .label = "what the earlier run kept", .owner = layout.user(), .disk_limit = disk_limit};
+  views::CopyOptions options{.label = "what the earlier run kept",
+                             .owner = layout.user(),
+                             .disk_limit = disk_limit,
+                             .admit = layout.admit()};
   if (earlier != nullptr && earlier->kept) {
     changes::with_earlier(earlier->link.run, [&] {
       return changes::unpack_home(earlier->kept.get(), plan.keep, home, options);
@@ -88,8 +90,9 @@ changes::LastingHome fill_home(const plan::AcceptedPlan& plan, const site::Priva
         cache.stamp = changes::unpack_home(file.get(), std::span(&path, 1), home, options);
       }
     } catch (const Refusal&) {
-      notes.push_back(fmt::format("the cache {} starts empty: the disk limit has no room for it",
-                                  sys::quoted(path)));
+      notes.push_back(
+          fmt::format("the cache {} starts empty: the memory or the disk limit has no room for it",
+                      sys::quoted(path)));
     } catch (const sys::Error& error) {
       notes.push_back(
           fmt::format("the cache {} starts empty: {}", sys::quoted(path), error.what()));

@@ -106,10 +106,11 @@ void set_owner_and_mode(int directory, views::Owner owner, mode_t mode) {
 }
 
 Layout::Layout(const plan::AcceptedPlan& plan, const site::PrivateDirectory& data,
-               const std::string& run_id)
+               const std::string& run_id, views::Admit admit)
     : plan_(plan),
       ids_(container_ids(plan.config)),
       user_(owner_of(plan.process().user.uid, plan.process().user.gid)),
+      admit_(std::move(admit)),
       disk_(plan, data, run_id, tmpfs_sizes(plan)) {
   place({.target = "/",
          .kind = Kind::kImage,
@@ -170,7 +171,8 @@ void Layout::add_private_directory(const PrivateMount& wanted) {
                      {.label = fmt::format("the image's {}", sys::printable(wanted.destination)),
                       .owner = user_,
                       .disk_limit = plan_.limits["disk"],
-                      .hash = false});
+                      .hash = false,
+                      .admit = admit_});
   }
   const bool is_tmpfs = wanted.kind == PrivateMount::Kind::kTmpfs;
   const mode_t usual_mode =

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "copy_room.hpp"
 #include "earlier_run.hpp"
 #include "expectations.hpp"
 #include "fitted_config.hpp"
@@ -150,12 +151,14 @@ runtime::Created create_planned(CreateCall& request, const site::Site& site,
   set_cgroup_limits(plan, creation.cgroup());
 
   messages::RunState saved = register_run(site, plan, creation.entry());
-  layout::Layout layout(plan, site.data, saved.run.id);
+  CopyRoom room(site.data, creation);
+  layout::Layout layout(plan, site.data, saved.run.id, std::bind_front(&CopyRoom::admit, &room));
   Inheritance inherited = inherit(site, plan, options.id);
   const layout::Grants grants(plan, site, saved.run.id, inherited.run(), layout);
   const changes::LastingHome home = layout::fill_home(plan, site.data, layout, inherited.project,
                                                       inherited.run(), inherited.notes);
   inherited.close_files();
+  room.finish();
   layout::ImageStamps image_stamps(plan, layout);
   const auto image = measure_image(plan, layout);
   runtime::Additions additions{.nests_user_namespace = true, .supervised = true};

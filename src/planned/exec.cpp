@@ -52,6 +52,10 @@ std::unique_ptr<runtime::PendingProcess> exec(const runtime::Container& containe
   const messages::RunState saved = messages::RunState::load(container.entry());
   auto [process, variables] = judge_request(container, saved, request, document);
   prepare_rlimits(process);
+  if (const auto memory = saved.run.plan.permissions.limits["memory"]) {
+    process.oom_score_adj =
+        guard::score_above_guard(container.pid(), *memory, process.oom_score_adj);
+  }
   request.process = std::move(process);
 
   const sys::Fd link = supervisor::connect_for_exec(container.entry());
@@ -66,8 +70,7 @@ std::unique_ptr<runtime::PendingProcess> exec(const runtime::Container& containe
   supervisor::StreamWiring wiring(request.options, request.process.terminal,
                                   policy::Stdin::Kind::kInherit, additions);
   additions.before_workload.add(
-      "", guard::split_off_guard({link.get(), wiring.engine_terminal(), /*first=*/false,
-                                  saved.run.plan.permissions.limits["memory"]}));
+      "", guard::split_off_guard({link.get(), wiring.engine_terminal(), /*first=*/false}));
   const sys::Fd outside = guard::add_restraints(
       additions,
       {link.get(), context.ruleset.get(), state::cache_directory(container.entry().root()),

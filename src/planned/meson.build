@@ -1,5 +1,6 @@
 planned_lib = static_library(
   'planned',
+  'copy_room.cpp',
   'create.cpp',
   'earlier_run.cpp',
   'exec.cpp',

@@ -246,7 +246,9 @@ const spec::Process& Creation::workload() const {
 }
 
 void Creation::build(Additions additions) {
-  save_record(additions.supervised);
+  if (!container_.has_cgroup()) {
+    save_record(additions.supervised);
+  }
   refuse_joining_a_run(config_, options_.state_root);
   if (!options_.notify_socket.empty()) {
     offer_notify_socket(entry(), config_);

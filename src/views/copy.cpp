@@ -1,5 +1,8 @@
 #include "runwax/views/copy.hpp"
 
+#include <linux/magic.h>
+#include <sys/vfs.h>
+
 #include <unordered_set>
 
 #include "runwax/plan/rewritten.hpp"
@@ -59,11 +62,35 @@ Entry describe_root(const struct stat& status, const std::string& name) {
           .modified = status.st_mtim};
 }
 
+void admit_to_memory(int destination, const Entries& entries, const CopyOptions& options) {
+  // The kernel's inode and name, and what we keep of an entry.
+  constexpr uint64_t kBytesForEachEntry = 2048;
+  constexpr uint64_t kMostBytesOfFile = uint64_t{1} << 42;  // so that no sum overflows
+  if (!options.admit || destination < 0) {
+    return;
+  }
+  struct statfs status{};
+  sys::check(::fstatfs(destination, &status), "look at the destination");
+  if (status.f_type != TMPFS_MAGIC) {
+    return;
+  }
+  const auto page = static_cast<uint64_t>(status.f_bsize);
+  std::unordered_set<uint64_t> inodes;
+  uint64_t bytes = entries.size() * kBytesForEachEntry;
+  for (const Entry& entry : entries) {
+    if (entry.is_file() && (options.hash || inodes.insert(entry.inode).second)) {
+      bytes += (std::min(entry.size, kMostBytesOfFile) + page - 1) / page * page;
+    }
+  }
+  options.admit(options.label, bytes);
+}
+
 Entries copy_one_file(const Transfer& transfer, Entry file, const CopyOptions& options) {
   require_ordinary_filesystem(transfer.source, options.label, "");
   if (file.size > options.max_size) {
     refuse_size(options.label, file.size, options.max_size, /*counted_all=*/true);
   }
+  admit_to_memory(transfer.destination, {file}, options);
   transfer_file(transfer, file, options);
   return {file};
 }
@@ -115,6 +142,7 @@ Entries copy_tree(Transfer transfer, const Entry& root, Entries entries,
   if (options.disk_limit && hold_more_than(entries, *options.disk_limit, options)) {
     sys::fail_with(ENOSPC, "copy it");
   }
+  admit_to_memory(transfer.destination, entries, options);
   const sys::Fd copy =
       transfer.destination < 0 ? sys::Fd() : open_destination(transfer.destination, root.path);
   transfer.destination = copy.get();

@@ -2,10 +2,11 @@
 
 import contextlib
 import json
+import time
 
 import pytest
 
-from harness import Podman, Runtime
+from harness import Podman, Runtime, cgroups, execute, wait_until
 from planned.engine import Engine
 from planned.policy_site import Site, plan
 from planned.shipped import parse_commented
@@ -41,6 +42,18 @@ def test_the_limits_of_a_cgroup_hold(engine):
         assert (end["outcome"]["cause"], end["outcome"]["limits_hit"]) == (cause, [limit])
     checks = json.loads(engine.site.runtime.call("doctor", "--json").stdout)["checks"]
     assert all(checks[f"limit.{name}"]["available"] for name in ("cpu", "memory", "pids"))
+
+
+def test_a_copy_is_charged_to_a_scope_of_its_own_and_not_to_the_limit(engine):
+    (engine.site.project / "large").write_bytes(bytes(48 << 20))
+    began = time.time()
+    engine.sh("cat /workspace/large >/dev/null", *engine.workspace,
+              annotations=plan(grant_workspace="sealed", limit_memory="32MiB"))
+    assert engine.site.last("exit")["usage"]["memory_peak"] < 32 << 20
+    if cgroups.layout() == "v2":
+        log = execute("nsenter", "--target=1", "--mount", "journalctl", f"--since=@{began:.0f}")
+        assert "-copies-" in log.stdout
+    wait_until(lambda: not cgroups.named("-copies-"), "the removal of the copies' cgroup")
 
 
 def test_the_starter_policy_limits_memory_and_pids_and_its_run_passes_the_gate(engine, scratch):

@@ -38,18 +38,18 @@ class Child:
 
     def __init__(self, pid: int) -> None:
         self.pid = pid
-        self._status: int | None = None
+        self.status: int | None = None  # as waitpid gives it
         self._reaper = threading.Thread(target=self._reap, daemon=True)
         self._reaper.start()
 
     def _reap(self) -> None:
-        self._status = os.waitpid(self.pid, 0)[1]
+        self.status = os.waitpid(self.pid, 0)[1]
 
     def wait(self) -> int:
         """The exit code, or 128 plus the signal."""
         self._reaper.join(TIMEOUT)
-        assert self._status is not None, f"process {self.pid} did not end"
-        code = os.waitstatus_to_exitcode(self._status)
+        assert self.status is not None, f"process {self.pid} did not end"
+        code = os.waitstatus_to_exitcode(self.status)
         return code if code >= 0 else 128 - code
 
 

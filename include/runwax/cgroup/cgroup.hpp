@@ -129,6 +129,8 @@ class Cgroup {
   void remove_unmarked() const;
 
  private:
+  friend class CopiesVisit;
+
   std::shared_ptr<Places> places_;
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,6 +23,8 @@ struct MountedHierarchy {
 
 std::vector<Membership> read_memberships(const std::string& process);
 std::vector<MountedHierarchy> find_hierarchies();
+// On v2 that is the one hierarchy, whichever controllers it has.
+std::optional<MountedHierarchy> find_memory_hierarchy();
 std::string mount_point(std::string_view name);
 // The directory of a path from /proc/PID/cgroup; the mount point if the mount does not show it.
 std::string directory_of(std::string_view name, std::string_view path);

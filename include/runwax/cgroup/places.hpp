@@ -39,6 +39,8 @@ struct Places : StoredPlaces {
   [[nodiscard]] std::string v1_directory(std::string_view controller) const;
   [[nodiscard]] std::string v2_directory() const;
   [[nodiscard]] std::string directory(std::string_view controller) const;
+  // See copies.hpp. Empty also if systemd makes and removes it.
+  [[nodiscard]] std::string copies_directory() const;
 
   void mark() const;
   [[nodiscard]] bool marked() const;

@@ -20,4 +20,8 @@ struct GuardPost {
 // stops when it is executed. The parent stays as its guard, and runs no later step.
 launch::Call split_off_guard(GuardPost post);
 
+// The OOM score for a process of `exec`: the one that it would have, or as much more as makes the
+// kernel kill it before the container's guard.
+std::optional<int> score_above_guard(pid_t guard, uint64_t memory_limit, std::optional<int> given);
+
 }  // namespace runwax::guard

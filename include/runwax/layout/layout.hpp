@@ -41,13 +41,15 @@ class Layout {
  public:
   // Makes the root, the private directories and our own files.
   Layout(const plan::AcceptedPlan& plan, const site::PrivateDirectory& data,
-         const std::string& run_id);
+         const std::string& run_id, views::Admit admit);
 
   // The workload's user, by the caller's ids.
   [[nodiscard]] views::Owner user() const { return user_; }
   // Whether an id of the container stands for the host's root.
   [[nodiscard]] bool maps_host_root() const;
   [[nodiscard]] Disk& disk() { return disk_; }
+  // For the options of each copy into the run's files.
+  [[nodiscard]] const views::Admit& admit() const { return admit_; }
   [[nodiscard]] sys::Fd open_home() const;
   // A tmpfs that `finish` makes read-only at its superblock.
   int add_sealed_filesystem();
@@ -74,6 +76,7 @@ class Layout {
   const plan::AcceptedPlan& plan_;
   spec::IdMappings ids_;  // empty if the container's ids are the caller's
   views::Owner user_;
+  views::Admit admit_;
   Disk disk_;
   std::vector<sys::Fd> sealed_;
   int own_files_ = -1;

@@ -30,12 +30,13 @@ class Creation {
   // After `build`.
   [[nodiscard]] PendingProcess& process();
 
+  // From then on `delete` knows where its cgroups are. Unless this was called, `build` does it.
+  void save_record(bool supervised);
   // Makes the cgroup and the process, up to the point where it waits for `start`.
   void build(Additions additions = {});
   Created commit();
 
  private:
-  void save_record(bool supervised);
   launch::Launch make_launch(cgroup::JoinHandles handles, Additions additions) const;
   void settle_process(bool needs_admission);
   PendingProcess::Duties duties();

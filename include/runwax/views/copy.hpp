@@ -30,6 +30,9 @@ struct Stored {
   uint64_t offset = 0;
 };
 
+// Called before a copy is made in a tmpfs, with the memory that it will take. It may refuse.
+using Admit = std::function<void(const std::string& label, uint64_t bytes)>;
+
 struct CopyOptions {
   std::string label = "the source";  // for messages, as in "grant workspace"; no host path
   std::optional<Owner> owner;        // nothing: the caller
@@ -40,6 +43,7 @@ struct CopyOptions {
   std::vector<policy::SecretFile> secret_files;  // a tree's copy that would hold one is refused
   // An entry for which this gives a place is made as it is listed, and must have its digest.
   std::function<std::optional<Stored>(const Entry&)> stored;
+  Admit admit;
 };
 
 struct Measurement {

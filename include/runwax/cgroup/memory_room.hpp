@@ -1,0 +1,22 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+
+// How much more memory the caller can fill with files before the kernel kills some process for it.
+// For a planned `create`.
+namespace runwax::cgroup {
+
+struct MemoryRoom {
+  uint64_t bytes = 0;
+  std::string cgroup;  // whose limit leaves no more; empty if it is the host's memory that does
+};
+
+// While a cgroup is being filled, the kernel's count of its caches may be as old as this.
+inline constexpr std::chrono::milliseconds kAgeOfCounts{2100};
+
+// Caches count as room, and so does the swap that may be used.
+MemoryRoom find_memory_room();
+
+}  // namespace runwax::cgroup
