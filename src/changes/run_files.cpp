@@ -39,9 +39,10 @@ void RunFiles::prepare(const RetainedView& view) {
   make_directory();
   const std::string& alias = view.alias;
   if (!prepared_.contains(alias)) {
-    // It is gone if an earlier try got this far.
+    // It is gone if an earlier try got this far. It cannot move to another mount, which costs only
+    // the chance to continue the run, and must not keep the work waiting.
     if (::renameat(view.room, kInputDirectory, run_->fd(), SetNames(alias).input.c_str()) != 0 &&
-        errno != ENOENT) {
+        errno != ENOENT && errno != EXDEV) {
       sys::fail_with(errno, "store the input of a change set");
     }
     // Quoted as in a patch, because a path need not be UTF-8.
