@@ -53,40 +53,44 @@ Patch write_steps(const site::PrivateDirectory& data, const Steps& steps, const 
   return made;
 }
 
-struct EarlierVersion {
-  Version version;
-  bool was_taken = false;
+// What the earlier runs of a line made of one path.
+struct History {
+  struct Earlier {
+    Version version;
+    bool was_applied = false;
+  };
+
+  Version input;
+  std::vector<Earlier> versions;
 };
 
-// Whether merging the step into what is there would change nothing.
-bool has_step(const Version& present, const Version& from, const Version& to) {
-  const auto merged = is_regular(present.mode) && is_regular(from.mode) && is_regular(to.mode)
-                          ? merge_texts(from.content, present.content, to.content)
-                          : std::nullopt;
-  return merged && present.mode == to.mode && *merged == present.content.text();
-}
-
-// The content decides, since the user may have undone an `apply`, or never checked a branch out.
-// Where it cannot tell, the input is the base, which at worst gives a conflict.
-std::optional<Version> find_base(const Version& present, Version input,
-                                 std::span<const EarlierVersion> earlier) {
-  if (are_alike(present, input)) {
+// The content decides where it can, since the user may have undone an `apply`, or have checked a
+// branch out. Where the user has edited the same lines, the record does.
+std::optional<Version> find_base(const Version& present, const History& history) {
+  if (are_alike(present, history.input)) {
     return std::nullopt;
   }
-  std::optional<Version> base;
-  for (const auto& [version, was_taken] : earlier) {
-    if (are_alike(present, version) && (was_taken || version.mode != Mode::kAbsent)) {
+  for (const auto& [version, was_applied] : history.versions) {
+    if (are_alike(present, version) && (was_applied || version.mode != Mode::kAbsent)) {
       return version;
     }
   }
-  for (const auto& [version, was_taken] : earlier) {
-    if (input.mode == Mode::kAbsent && was_taken && is_regular(present.mode)) {
-      base = input = version;  // the user has edited a file that the line made
-    } else if (has_step(present, base.value_or(input), version)) {
+  std::optional<Version> base;
+  for (const auto& [version, was_applied] : history.versions) {
+    const Version from = base.value_or(history.input);
+    const auto merged =
+        is_regular(present.mode) && is_regular(from.mode) && is_regular(version.mode)
+            ? merge_texts(from.content, present.content, version.content)
+            : std::nullopt;
+    if (merged ? present.mode == version.mode && *merged == present.content.text() : was_applied) {
       base = version;
     }
   }
   return base;
+}
+
+Present look_up_from_top(int tree, const Claim& claim, const std::string& path) {
+  return look_up(tree, std::string(views::relative_to(claim.protect.prefix, path)));
 }
 
 }  // namespace
@@ -118,30 +122,41 @@ std::optional<Patch> patch_since_taken(const site::PrivateDirectory& data, const
   const sys::Fd input = earlier.empty() ? sys::Fd() : open_input(data, set);
   const sys::Fd spool = input ? sys::make_nameless_file(data.fd()) : sys::Fd();
   std::vector<sys::Fd> originals;
-  std::map<std::string, std::pair<Version, std::vector<EarlierVersion>>> histories;
-  for (const auto& [digest, was_taken] : input ? earlier : std::span<const EarlierPatch>()) {
+  std::map<std::string, History> histories;
+  for (const auto& [digest, was_applied] : input ? earlier : std::span<const EarlierPatch>()) {
     const SetNames names = names_of_earlier(digest);
     const sys::Fd patch = sys::open_if_present(input.get(), names.patch, O_RDONLY);
-    if (patch && digest_of_file(patch.get()) == digest) {
-      originals.push_back(sys::open_file(input.get(), names.originals, O_RDONLY));
-      for (auto& [path, step] : read_steps(patch.get(), originals.back().get(), spool.get())) {
-        histories[path].first = step.from;
-        histories[path].second.push_back({step.to, was_taken});
-      }
+    if (!patch || digest_of_file(patch.get()) != digest) {
+      continue;
+    }
+    originals.push_back(sys::open_file(input.get(), names.originals, O_RDONLY));
+    const Steps steps = read_steps(patch.get(), originals.back().get(), spool.get());
+    // A file that is as it was shows that the user took the run back without telling us.
+    const bool is_applied =
+        was_applied && std::ranges::none_of(steps, [&](const auto& step) {
+          return step.second.from.mode != Mode::kAbsent &&
+                 are_alike(look_up_from_top(tree, set.claim, step.first).version, step.second.from);
+        });
+    for (const auto& [path, step] : steps) {
+      histories[path].input = step.from;
+      histories[path].versions.push_back({step.to, is_applied});
     }
   }
   Steps rebased;
   for (const auto& [path, history] : histories) {
-    const Present present =
-        look_up(tree, std::string(views::relative_to(set.claim.protect.prefix, path)));
-    if (auto base = find_base(present.version, history.first, history.second)) {
-      rebased[path] = {std::move(*base), history.first};
+    if (auto base = find_base(look_up_from_top(tree, set.claim, path).version, history)) {
+      rebased[path] = {std::move(*base), history.input};
     }
   }
   if (rebased.empty()) {
     return std::nullopt;
   }
-  for (const auto& [path, step] : read_steps(set.patch.get(), set.originals.get(), spool.get())) {
+  const Steps last = read_steps(set.patch.get(), set.originals.get(), spool.get());
+  // A path that such a patch lacks may be omitted, and not undone.
+  if (set.claim.omitted > 0) {
+    std::erase_if(rebased, [&](const auto& step) { return !last.contains(step.first); });
+  }
+  for (const auto& [path, step] : last) {
     rebased.try_emplace(path, step).first->second.to = step.to;
   }
   return write_steps(data, rebased, set.claim);

@@ -177,17 +177,13 @@ std::vector<Expectation> expected_of(const std::vector<Expectation>& all,
   std::vector<Expectation> own;
   std::map<std::string, size_t> met;
   for (const Expectation& one : all) {
-    const size_t colon = one.key.find(':');
-    const bool is_inherited =
-        colon != std::string::npos &&
+    const bool is_of_line =
         std::ranges::any_of(run.surroundings.grants, [&](const receipt::View& view) {
-          return view.continued && view.alias == one.key.substr(colon + 1);
+          return view.access == policy::Access::kRetain && one.key.ends_with(":" + view.alias);
         });
-    // Two values of these can both hold for one run.
-    const bool is_by_place =
-        colon == std::string::npos && one.key != "executable" &&
-        static_cast<size_t>(std::ranges::count(all, one.key, &Expectation::key)) == runs;
-    if (!is_inherited && (!is_by_place || met[one.key]++ == place)) {
+    const bool is_by_place = runs > 1 && static_cast<size_t>(std::ranges::count(
+                                             all, one.key, &Expectation::key)) == runs;
+    if (is_of_line ? place == 0 : !is_by_place || met[one.key]++ == place) {
       own.push_back(one);
     }
   }

@@ -151,6 +151,9 @@ class Judge {
         live.push_back(
             fmt::format("{} (borrowed: {})", grant.alias, list_paths(*grant.selected.borrowed)));
       }
+      if (grant.continued && grant.continued->ignored_changed) {
+        live.push_back(grant.alias + " (ignored files that have changed since the line began)");
+      }
     }
     demand({"unmeasured",
             live.empty() ? "" : "the run had the host's own files: " + sys::join(live, ", "), "",

@@ -72,7 +72,7 @@ void HomeKeeper::store_caches(const Tell& tell) {
       // It must leave room for the work of other runs.
       const uint64_t room = std::min(home_.most_for_each_cache, files_.room() / 2);
       if (differ_.pack({index, room, cache.stamp}, file.get()).written) {
-        replace_cache(data_, home_.project, cache.path, file.get());
+        replace_cache(data_, home_.project, cache.name, file.get());
       }
     } catch (const sys::Error& error) {
       tell(fmt::format("the cache {} stays as it was: {}", sys::quoted(cache.path), error.what()));

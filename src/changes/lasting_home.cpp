@@ -6,26 +6,19 @@
 #include "runwax/views/project_store.hpp"
 
 namespace runwax::changes {
-namespace {
-
-std::string cache_name(const std::string& path) {
-  return "cache-" + digest::of_bytes(path).hex();
-}
-
-}  // namespace
 
 sys::Fd open_cache(const site::PrivateDirectory& data, const std::string& project,
-                   const std::string& path) {
-  return sys::open_if_present(views::ProjectStore(data, project).directory().fd(), cache_name(path),
+                   const std::string& name) {
+  return sys::open_if_present(views::ProjectStore(data, project).directory().fd(), name,
                               O_RDONLY | O_NOFOLLOW);
 }
 
 // It is not synced: each file in it has a digest, and a cache that is damaged starts empty.
 void replace_cache(const site::PrivateDirectory& data, const std::string& project,
-                   const std::string& path, int file) {
+                   const std::string& name, int file) {
   const views::ProjectStore store(data, project);
-  sys::remove_tree(store.directory().fd(), cache_name(path));
-  views::link_file(file, store.directory().fd(), cache_name(path));
+  sys::remove_tree(store.directory().fd(), name);
+  views::link_file(file, store.directory().fd(), name);
 }
 
 }  // namespace runwax::changes

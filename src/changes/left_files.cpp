@@ -20,6 +20,7 @@ struct LeftTexts {
   std::string protected_;
   std::string let_go;
   std::string only_committed;
+  std::string omitted_in_commits;
   std::string added;
   std::string refs;
 };
@@ -71,6 +72,7 @@ LeftTexts read_texts(const ChangeSet& set, const Input& input, int contents) {
                       protected_paths(summarize_stored(set.patch.get()), set.claim.protect)),
                   .let_go = from_view(kLetGo),
                   .only_committed = from_view(kOnlyCommitted),
+                  .omitted_in_commits = from_view(kOmittedInCommits),
                   .added = from_view(kAdded),
                   .refs = originals.text(kRefs)};
   const auto before = [&](const FileChange& change) { return in_input(input, change); };
@@ -105,6 +107,7 @@ LeftFiles read_left_files(const ChangeSet& set, const Input& input, int room) {
   left.protected_ = name_in_receipt(git::words_of(texts.protected_, '\0'));
   left.let_go = git::words_of(texts.let_go, '\0');
   left.only_committed = git::words_of(texts.only_committed, '\0');
+  left.omitted_in_commits = git::words_of(texts.omitted_in_commits, '\0');
   left.added = git::words_of(texts.added, '\0');
   left.refs = texts.refs;
   return left;

@@ -16,6 +16,7 @@ struct LeftFiles {
   // As the lists of originals.hpp.
   std::vector<std::string> let_go;
   std::vector<std::string> only_committed;
+  std::vector<std::string> omitted_in_commits;
   std::vector<std::string> added;
   std::string refs;
 };

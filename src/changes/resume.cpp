@@ -140,6 +140,7 @@ git::LeftWork describe_work(const EarlierView& earlier, const git::ViewRepositor
                      .refs = left.refs,
                      .let_go = left.let_go,
                      .only_committed = left.only_committed,
+                     .to_check_out = left.omitted_in_commits,
                      .contents = left.contents.get()};
   for (const std::string& path : left.added) {
     if (const Entry* entry = views::find_entry(left.written, path)) {
@@ -147,6 +148,25 @@ git::LeftWork describe_work(const EarlierView& earlier, const git::ViewRepositor
     }
   }
   return work;
+}
+
+// Left as the input has them, they would look like changes that the next run took back.
+void add_checked_out(Entries checked_out, LeftFiles& left) {
+  std::erase_if(checked_out, [&](const Entry& entry) {
+    return entry.is_directory() || !can_be_patched(entry.path, mode_of(entry.kind)) ||
+           views::find_entry(left.written, entry.path) != nullptr;
+  });
+  left.written = merged(std::move(left.written), checked_out);
+  for (const std::vector<std::string>* paths : {&left.only_committed, &left.omitted_in_commits}) {
+    left.removed.insert(paths->begin(), paths->end());
+  }
+}
+
+bool has_other_ignored_files(const Entries& ignored, const Entries& copied) {
+  return std::ranges::any_of(ignored, [&](const Entry& first) {
+    const Entry* const now = views::find_entry(copied, first.path);
+    return now == nullptr || now->kind != first.kind || now->digest != first.digest;
+  });
 }
 
 // The new run's change set must do without the earlier one, which may be dropped.
@@ -178,25 +198,24 @@ ResumedView resume_view(const EarlierView& earlier, const git::SourceRules& rule
     views::refuse_size(rules.copy.label, first.bytes, rules.copy.max_size, /*counted_all=*/true);
   }
   LeftFiles left = read_left_files(earlier.set, input, places.room);
-  left.removed.insert(left.only_committed.begin(), left.only_committed.end());
-  entries = copy_files(lay_over(std::move(entries), left), input, left, rules.copy, places);
-  fit_baseline(input, entries, left, places.view);
-  keep_borrowable(repositories.borrowed, entries, places.source);
   if (!repositories.made.empty()) {
     repositories.program = git::find_git().value_or("");
     if (repositories.program.empty()) {
       sys::fail("git is not installed");
     }
   }
-  std::ranges::move(git::restore_repositories({repositories, rules, input,
-                                               describe_work(earlier, repositories, left),
-                                               earlier.input.get(), places.room, places.view}),
-                    std::back_inserter(entries));
+  const git::RestoreOrder order{repositories, rules, earlier.input.get(), places.room};
+  add_checked_out(
+      git::restore_repositories(order, input, describe_work(earlier, repositories, left)), left);
+  entries = copy_files(lay_over(std::move(entries), left), input, left, rules.copy, places);
+  fit_baseline(input, entries, left, places.view);
+  keep_borrowable(repositories.borrowed, entries, places.source);
+  receipt::Continued continued{first.digest, std::move(left.protected_),
+                               json::unless_default(has_other_ignored_files(ignored, entries))};
+  git::place_repositories(order, places.view, entries);
   inherit_input(earlier, places.room);
-  return {std::move(input),
-          std::move(repositories),
-          views::measure_copy(places.source, entries),
-          {first.digest, std::move(left.protected_)}};
+  return {std::move(input), std::move(repositories), views::measure_copy(places.source, entries),
+          std::move(continued)};
 }
 
 }  // namespace runwax::changes

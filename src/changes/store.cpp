@@ -8,7 +8,8 @@
 
 #include "runwax/changes/originals.hpp"
 #include "runwax/changes/set_files.hpp"
-#include "runwax/receipt/journal.hpp"
+#include "runwax/changes/stored_input.hpp"
+#include "runwax/receipt/history.hpp"
 #include "runwax/receipt/record.hpp"
 #include "runwax/receipt/run.hpp"
 #include "runwax/receipt/unrecorded.hpp"
@@ -236,12 +237,13 @@ void remove_changes_if_lost(const site::PrivateDirectory& data, const std::strin
     return;
   }
   const receipt::Snapshot journal(data);
-  receipt::ReceiptStream receipts = journal.from(0);
-  while (const auto receipt = receipts.next_readable()) {
-    if (receipt->run == run_id && receipt->event == receipt::Event::kLost) {
+  try {
+    if (receipt::read_run(journal, receipt::find_run(journal, run_id)).back().event ==
+        receipt::Event::kLost) {
       sys::remove_tree(changes->fd(), run_id);
-      return;
     }
+  } catch (const sys::Error& error) {
+    sys::log_debug(error.what());  // in doubt they stay
   }
 }
 
@@ -271,6 +273,15 @@ void drop_change_sets(const site::PrivateDirectory& data, const std::string& run
     remove_run_directory(changes, run_id);
   }
   receipt::Records(data).note_dropped(run_id);
+}
+
+void forget_earlier_patch(const site::PrivateDirectory& data, const std::string& later_run,
+                          const receipt::ChangeSummary& earlier) {
+  const SetNames names = names_of_earlier(earlier.digest);
+  for (const std::string& name : {names.patch, names.originals}) {
+    sys::remove_tree(data.fd(), fmt::format("{}/{}/{}/{}", kChangesDirectory, later_run,
+                                            SetNames(earlier.alias).input, name));
+  }
 }
 
 bool has_change_sets(const site::PrivateDirectory& data, const std::string& run_id) {

@@ -215,7 +215,7 @@ class Taker {
     }
     for (const std::string& path : listing_.all(Mark::kCommitted)) {
       if (omitted_but_committed_.contains(path)) {
-        lists[kOnlyCommitted].push_back(path);
+        lists[kOmittedInCommits].push_back(path);
       } else if (!changed.contains(path) &&
                  (views::find_entry(baseline_.entries, path) != nullptr ||
                   !views::try_open_beneath(view_, path, O_PATH | O_NOFOLLOW))) {

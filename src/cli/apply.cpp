@@ -85,7 +85,7 @@ void tell_of_surprises(const changes::Applied& applied, const changes::Originals
   const auto tell = [&](std::string_view list, std::string_view words) {
     std::vector<std::string> paths = originals.list(list);
     std::erase_if(paths, [&](const std::string& path) {
-      return list != changes::kOnlyCommitted &&
+      return list != changes::kOnlyCommitted && list != changes::kOmittedInCommits &&
              !std::ranges::binary_search(applied.changes, path, {}, &changes::FileChange::path);
     });
     if (!paths.empty()) {
@@ -97,8 +97,9 @@ void tell_of_surprises(const changes::Applied& applied, const changes::Originals
   tell(changes::kUncommitted,
        "the run deleted these, which no commit has as they were; `apply --reverse` brings them "
        "back");
-  tell(changes::kOnlyCommitted,
-       "only the run's commits have its changes to these, which `runwax branch` brings");
+  for (const std::string_view list : {changes::kOnlyCommitted, changes::kOmittedInCommits}) {
+    tell(list, "only the run's commits have its changes to these, which `runwax branch` brings");
+  }
 }
 
 // Of a line, only what the tree lacks. Notes whether the project now has all the work.
@@ -130,7 +131,7 @@ changes::Applied apply_work(const site::Site& site, const TakenWork& work,
   const bool is_whole =
       (paths.empty() || sections == applied.changes.size()) && !is_only_in_commits;
   if (!options.dry_run && !applied.refused() && (options.reverse || is_whole)) {
-    work.note_taken(!options.reverse);
+    work.note_taken(options.reverse ? Taking::kReversed : Taking::kApplied);
   }
   return applied;
 }

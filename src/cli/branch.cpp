@@ -152,7 +152,7 @@ int branch_verb(const Globals& globals, Arguments& arguments) {
         "the branch lacks the changes in submodules, which `runwax apply {}` brings: {}",
         work.operands(), changes::list_paths(branched.in_submodules)));
   } else if (!flags.dry_run) {
-    work.note_taken(true);
+    work.note_taken(Taking::kBranched);
   }
   return 0;
 }

@@ -100,7 +100,10 @@ void TakenWork::add_earlier_runs() {
          changes::claims_of(receipt::StartedRun::read(receipts.front(), receipts.back()))) {
       if (claim.alias == set.claim.alias) {
         demands.push_back(changes::demand_every_change(claim, flags_.tolerance));
-        earlier_patches.push_back({claim.digest, sys::contains(summary.applied, claim.alias)});
+        forget_what_it_may_lack(claim);
+        earlier_patches.push_back(
+            {claim.digest,
+             sys::contains(receipt::Records(site_.data).of(summary.run).in_tree, claim.alias)});
       }
     }
     for (changes::Demand& demand : demands) {
@@ -110,6 +113,19 @@ void TakenWork::add_earlier_runs() {
       }
     }
     earlier_runs_.push_back(summary.run);
+  }
+  if (set.claim.may_lack_work()) {
+    earlier_runs_.clear();
+  }
+}
+
+// What a run omitted is missing from all that follow, and must not pass for a change they undid.
+void TakenWork::forget_what_it_may_lack(const changes::Claim& claim) {
+  if (claim.omitted > 0) {
+    earlier_patches.clear();
+  }
+  if (claim.may_lack_work()) {
+    earlier_runs_.clear();
   }
 }
 
@@ -162,13 +178,17 @@ std::string TakenWork::operands() const {
 }
 
 // The project has the work, so a failure here is not the verb's, and `prune` only keeps more.
-void TakenWork::note_taken(bool taken) const {
+void TakenWork::note_taken(Taking how) const {
   try {
     if (set.host_directory.empty() || set.host_directory == sys::path_of(tree.get())) {
       const receipt::Records records(site_.data);
-      records.note_applied(set.run_id, set.claim.alias, taken);
-      for (const std::string& earlier : earlier_runs_) {
-        records.note_applied(earlier, set.claim.alias, taken);
+      std::vector<std::string> runs = earlier_runs_;
+      runs.push_back(set.run_id);
+      for (const std::string& run_id : runs) {
+        records.note_applied(run_id, set.claim.alias, how != Taking::kReversed);
+        if (how != Taking::kBranched) {
+          records.note_in_tree(run_id, set.claim.alias, how == Taking::kApplied);
+        }
       }
     }
   } catch (const sys::Error& error) {

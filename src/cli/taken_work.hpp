@@ -25,6 +25,8 @@ struct TakeFlags {
   bool json = false;
 };
 
+enum class Taking : uint8_t { kBranched, kApplied, kReversed };
+
 class TakenWork {
  public:
   // Prints the run's headline. Fails if the patch holds a secret. `outcome` is such as "applied".
@@ -40,7 +42,7 @@ class TakenWork {
   // The words after `runwax diff` that name this change set.
   [[nodiscard]] std::string operands() const;
   // Whether `prune` may remove the change set. A trial in another directory does not count.
-  void note_taken(bool taken) const;
+  void note_taken(Taking how) const;
 
   VerifiedRun run;
   changes::ChangeSet set;
@@ -50,6 +52,7 @@ class TakenWork {
 
  private:
   void add_earlier_runs();
+  void forget_what_it_may_lack(const changes::Claim& claim);
   [[nodiscard]] std::vector<std::string> needed_flags(
       const std::vector<std::string>& protected_paths) const;
 
@@ -57,7 +60,7 @@ class TakenWork {
   const TakeFlags& flags_;
   std::string outcome_;
   std::vector<changes::Demand> unmet_;
-  std::vector<std::string> earlier_runs_;
+  std::vector<std::string> earlier_runs_;  // those whose work this change set holds whole
 };
 
 // Says on stderr what the run did in git that its patch does not show.

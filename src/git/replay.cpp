@@ -14,6 +14,7 @@
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/path.hpp"
 #include "runwax/sys/text.hpp"
+#include "runwax/views/entry_list.hpp"
 
 namespace runwax::git {
 namespace {
@@ -31,7 +32,7 @@ class Replayer {
     git_.directory = make_temporary_directory("worktree");
   }
 
-  void run() {
+  std::string run() {
     const std::vector<Ref> first = parse_refs(list_refs(git_, {"refs/heads"}));
     const std::vector<Ref> bundled =
         work_.bundle < 0 ? std::vector<Ref>() : unbundle(git_, work_.bundle).refs;
@@ -46,8 +47,10 @@ class Replayer {
         }
       }
     }
-    follow_commits_in_index();
+    const std::vector<ChangedPath> committed = list_changes_between(git_, made_.head, work_.head);
+    follow_commits_in_index(committed);
     add_to_index();
+    return check_out(committed);
   }
 
  private:
@@ -126,10 +129,10 @@ class Replayer {
   }
 
   // What the host had staged stays so, unless a commit has changed that file.
-  void follow_commits_in_index() const {
+  void follow_commits_in_index(const std::vector<ChangedPath>& committed) const {
     const std::string nothing(made_.sha256 ? kSha256IdSize : kSha1IdSize, '0');
     std::string records;
-    for (const ChangedPath& change : list_changes_between(git_, made_.head, work_.head)) {
+    for (const ChangedPath& change : committed) {
       records += index_record(change.new_mode, change.new_id, change.path);
     }
     for (const std::string& path : work_.let_go) {
@@ -176,6 +179,31 @@ class Replayer {
     }
   }
 
+  [[nodiscard]] std::string check_out(const std::vector<ChangedPath>& committed) const {
+    const std::set<std::string> wanted(work_.to_check_out.begin(), work_.to_check_out.end());
+    std::string entries;
+    for (const ChangedPath& change : committed) {
+      const auto mode = sys::parse_number<mode_t>(change.new_mode, 8).value_or(0);
+      if (!wanted.contains(change.path) || (!S_ISREG(mode) && !S_ISLNK(mode))) {
+        continue;
+      }
+      views::Entry entry{.path = change.path,
+                         .kind = views::kind_of(mode),
+                         .permissions = static_cast<uint16_t>(mode & ACCESSPERMS),
+                         .offset = static_cast<uint64_t>(::lseek(work_.contents, 0, SEEK_END))};
+      ::clock_gettime(CLOCK_REALTIME_COARSE, &entry.modified);
+      digest::Hasher hasher;
+      git_.run_into({"cat-file", "blob", change.new_id}, "", [&](std::string_view bytes) {
+        hasher.update(bytes);
+        sys::write_all(work_.contents, bytes);
+        entry.size += bytes.size();
+      });
+      entry.digest = hasher.finish();
+      entries += views::format_entry(entry);
+    }
+    return entries;
+  }
+
   void for_each_in_index(const std::function<void(const IndexEntry&)>& take) const {
     const std::string index = git_.run({"ls-files", "-z", "--stage", "-v"});
     std::ranges::for_each(parse_index(index), take);
@@ -208,8 +236,8 @@ class Replayer {
 
 }  // namespace
 
-void replay_work(const Git& repository, const MadeRepository& made, const LeftWork& work) {
-  Replayer(repository, made, work).run();
+std::string replay_work(const Git& repository, const MadeRepository& made, const LeftWork& work) {
+  return Replayer(repository, made, work).run();
 }
 
 }  // namespace runwax::git

@@ -6,6 +6,7 @@
 // a cell.
 namespace runwax::git {
 
-void replay_work(const Git& repository, const MadeRepository& made, const LeftWork& work);
+// Gives the entries of what it checked out, as `format_entry` has them.
+std::string replay_work(const Git& repository, const MadeRepository& made, const LeftWork& work);
 
 }  // namespace runwax::git

@@ -233,11 +233,12 @@ changes::RetainedView Grants::resume(const plan::Grant& grant, const git::Source
                                      int directory, const changes::EarlierView& earlier,
                                      receipt::View& view) {
   const changes::Claim& claim = earlier.set.claim;
-  require_pinned_digest(grant, claim.view.first_input().value());
   changes::ResumedView resumed = changes::with_earlier(earlier.set.run_id, [&] {
     return changes::resume_view(earlier, rules,
                                 {grant.source.get(), directory, room_of(grant.alias)});
   });
+  require_pinned_digest(grant, resumed.continued.ignored_changed ? resumed.measurement.digest
+                                                                 : resumed.continued.input);
   note_measurement(resumed.measurement, view);
   view.selected = claim.view.selected;
   view.continued = std::move(resumed.continued);

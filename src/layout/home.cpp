@@ -46,6 +46,18 @@ void make_parents(const std::string& path, int home, views::Owner user) {
   }
 }
 
+// A cache may hold anything that a run has read, so it is only for runs that could read the same.
+std::string cache_name(const plan::AcceptedPlan& plan, const std::string& path) {
+  std::vector<std::string> hidden;
+  for (const plan::Grant& grant : plan.grants) {
+    std::ranges::copy(grant.hide, std::back_inserter(hidden));
+  }
+  const std::array parts{path, digest::of_words(plan.offered_paths).hex(),
+                         digest::of_words(plan.offered_secrets).hex(),
+                         digest::of_words(hidden).hex()};
+  return "cache-" + digest::of_words(parts).hex();
+}
+
 }  // namespace
 
 changes::LastingHome fill_home(const plan::AcceptedPlan& plan, const site::PrivateDirectory& data,
@@ -83,10 +95,10 @@ changes::LastingHome fill_home(const plan::AcceptedPlan& plan, const site::Priva
   }
   options.max_size = lasting.most_for_each_cache;
   for (const std::string& path : caches) {
-    changes::LastingHome::Cache& cache = lasting.caches.emplace_back(path);
+    changes::LastingHome::Cache& cache = lasting.caches.emplace_back(path, cache_name(plan, path));
     options.label = "it";
     try {
-      if (const sys::Fd file = changes::open_cache(data, project, path)) {
+      if (const sys::Fd file = changes::open_cache(data, project, cache.name)) {
         cache.stamp = changes::unpack_home(file.get(), std::span(&path, 1), home, options);
       }
     } catch (const Refusal&) {

@@ -210,7 +210,7 @@ runtime::Created create_planned(CreateCall& request, const site::Site& site,
       .notes = inherited.notes};
   request.supervised = true;
   supervisor::start_supervisor(std::move(handover));
-  record_run(site, plan, secrets, saved.run.id, inherited.earlier ? inherited.earlier->first : "");
+  record_run(site, plan, secrets, saved.run, inherited.earlier ? inherited.earlier->first : "");
   return creation.commit();
 }
 

@@ -1,6 +1,7 @@
 #include "earlier_run.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "project.hpp"
 #include "runwax/changes/lasting_home.hpp"
@@ -16,11 +17,6 @@ namespace {
 
 using receipt::Receipt;
 using Names = std::vector<std::string>;
-
-// Engines draw such an id, so one that comes again is the same container. Other callers reuse ids.
-bool is_drawn_by_engine(const std::string& container) {
-  return digest::Digest::parse("sha256:" + container).has_value();
-}
 
 Names retained_in(const plan::Permissions& permissions) {
   Names aliases;
@@ -164,19 +160,32 @@ receipt::FoundRun find_named(const receipt::Snapshot& journal, const plan::Accep
   return *last;
 }
 
+// What the annotation meant when the container first ran. `last` means another run by now.
+std::string first_continued(const receipt::Snapshot& journal, const receipt::FoundRun& newest,
+                            const std::string& container) {
+  const std::vector<Receipt> line =
+      receipt::with_earlier_runs(journal, receipt::read_run(journal, newest));
+  for (const Receipt& receipt : std::views::reverse(line)) {
+    if (receipt.read<receipt::AnyRun>().container != container) {
+      return receipt.run;
+    }
+  }
+  sys::fail("the container's first run continued none");
+}
+
 std::optional<changes::EarlierRun> find_earlier_run(const site::Site& site,
                                                     const plan::AcceptedPlan& plan,
                                                     const std::string& container, Names& notes) {
-  const bool may_be_restarted =
-      is_drawn_by_engine(container) &&
-      (!plan.keep.empty() || !retained_in(plan.describe().permissions).empty());
+  const bool may_be_restarted = continues_at_restart(plan, container) &&
+                                receipt::Records(site.data).may_name_container(container);
   if (!plan.continues && !may_be_restarted) {
     return std::nullopt;
   }
   receipt::sign_lost(site);
   const receipt::Snapshot journal(site);
-  if (const auto before =
-          may_be_restarted ? receipt::find_last_started_in(journal, container) : std::nullopt) {
+  const auto before =
+      may_be_restarted ? receipt::find_last_started_in(journal, container) : std::nullopt;
+  if (before) {
     try {
       changes::EarlierRun earlier = open_earlier_run(site, journal, plan, *before, notes);
       notes.push_back(
@@ -191,7 +200,9 @@ std::optional<changes::EarlierRun> find_earlier_run(const site::Site& site,
     return std::nullopt;
   }
   return changes::with_earlier(*plan.continues, [&] {
-    return open_earlier_run(site, journal, plan, find_named(journal, plan, *plan.continues), notes);
+    const std::string name =
+        before ? first_continued(journal, *before, container) : *plan.continues;
+    return open_earlier_run(site, journal, plan, find_named(journal, plan, name), notes);
   });
 }
 

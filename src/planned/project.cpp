@@ -99,12 +99,20 @@ std::vector<std::string> projects_of(const plan::AcceptedPlan& plan) {
   return projects_among(granted);
 }
 
+bool continues_at_restart(const plan::AcceptedPlan& plan, const std::string& container) {
+  return digest::Digest::parse("sha256:" + container) &&
+         (!plan.keep.empty() ||
+          std::ranges::count(plan.grants, policy::Access::kRetain, &plan::Grant::access) > 0);
+}
+
 void record_run(const site::Site& site, const plan::AcceptedPlan& plan,
-                const layout::Secrets& secrets, const std::string& run_id,
+                const layout::Secrets& secrets, const receipt::Run& run,
                 const std::string& first_of_line) {
-  receipt::Records(site.data).add(run_id, {.projects = projects_of(plan),
-                                           .arguments = arguments_to_record(plan.config, secrets),
-                                           .first_of_line = first_of_line});
+  receipt::Records(site.data).add(
+      run.id, {.projects = projects_of(plan),
+               .arguments = arguments_to_record(plan.config, secrets),
+               .first_of_line = first_of_line,
+               .container = continues_at_restart(plan, run.container) ? run.container : ""});
 }
 
 void record_refused_run(const site::Site& site, const spec::Config& config,

@@ -17,10 +17,12 @@ namespace runwax::receipt {
 namespace {
 
 constexpr const char* kRecordsDirectory = "runs";
-// An empty file for each project that has a record, named by the digest of its path.
+// An empty file for each project that has a record, named by the digest of its path. A container
+// gets one too, since no id is an absolute path.
 constexpr const char* kProjectsDirectory = "projects";
 // A line that no alias can be.
 constexpr std::string_view kDropped = "/dropped";
+constexpr std::string_view kInTree = "/in-tree/";  // and the alias
 
 struct FirstLine {
   static constexpr int kVersion = 1;
@@ -28,6 +30,7 @@ struct FirstLine {
   std::vector<std::string> projects;
   std::vector<std::string> arguments;
   json::IfSet<std::string> first_of_line;
+  json::IfSet<std::string> container;
 };
 
 std::string index_name(const std::string& directory) {
@@ -37,6 +40,9 @@ std::string index_name(const std::string& directory) {
 std::vector<std::string> index_names(const Record& record) {
   std::vector<std::string> names = record.holders_of_files();
   names.insert(names.end(), record.projects.begin(), record.projects.end());
+  if (!record.container.empty()) {
+    names.push_back(record.container);
+  }
   std::ranges::transform(names, names.begin(), index_name);
   return names;
 }
@@ -50,17 +56,21 @@ std::optional<Record> read_record(const site::PrivateDirectory& records,
   if (lines.empty()) {
     return std::nullopt;
   }
-  auto [projects, arguments, first] = json::deserialize<FirstLine>(
+  auto [projects, arguments, first, container] = json::deserialize<FirstLine>(
       sys::join_path(records.path(), run_id), std::string(lines.front()));
   Record record{.projects = std::move(projects),
                 .arguments = std::move(arguments),
-                .first_of_line = json::or_default(first)};
+                .first_of_line = json::or_default(first),
+                .container = json::or_default(container)};
   for (const std::string_view line : std::span(lines).subspan(1)) {
-    std::erase(record.applied, sys::trim(line));
+    std::string_view alias = sys::trim(line);
+    std::vector<std::string>& list = alias.starts_with(kInTree) ? record.in_tree : record.applied;
+    alias.remove_prefix(alias.starts_with(kInTree) ? kInTree.size() : 0);
+    std::erase(list, alias);
     if (line == kDropped) {
       record.dropped = true;
     } else if (!line.starts_with(' ')) {
-      record.applied.emplace_back(line);
+      list.emplace_back(alias);
     }
   }
   return record;
@@ -137,7 +147,8 @@ void Records::add(const std::string& run_id, const Record& record) const {
       std::ignore = data_.subdirectory(kProjectsDirectory).open_file(name, O_RDONLY | O_CREAT);
     }
     const FirstLine line{record.projects, record.arguments,
-                         json::unless_default(record.first_of_line)};
+                         json::unless_default(record.first_of_line),
+                         json::unless_default(record.container)};
     sys::with_context(sys::join_path(records.path(), run_id),
                       [&] { sys::write_all(file.get(), json::serialize(line) + "\n"); });
   } catch (const sys::Error&) {
@@ -146,19 +157,28 @@ void Records::add(const std::string& run_id, const Record& record) const {
   }
 }
 
+void Records::note(const std::string& run_id, const std::string& line, bool is_so) const {
+  add(run_id, {});
+  sys::write_all(lock_records(data_).open_file(run_id, O_WRONLY | O_APPEND).get(),
+                 (is_so ? "" : " ") + line + "\n");
+}
+
 void Records::note_applied(const std::string& run_id, const std::string& alias,
                            bool applied) const {
-  add(run_id, {});
-  const site::PrivateDirectory records = lock_records(data_);
   if (sys::contains(of(run_id).applied, alias) != applied) {
-    sys::write_all(records.open_file(run_id, O_WRONLY | O_APPEND).get(),
-                   (applied ? "" : " ") + alias + "\n");
+    note(run_id, alias, applied);
+  }
+}
+
+void Records::note_in_tree(const std::string& run_id, const std::string& alias, bool is_so) const {
+  if (sys::contains(of(run_id).in_tree, alias) != is_so) {
+    note(run_id, std::string(kInTree) + alias, is_so);
   }
 }
 
 void Records::note_dropped(const std::string& run_id) const {
   if (!of(run_id).dropped) {
-    note_applied(run_id, std::string(kDropped), /*applied=*/true);
+    note(run_id, std::string(kDropped), /*is_so=*/true);
   }
 }
 

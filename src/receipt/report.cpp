@@ -144,6 +144,9 @@ void add_readable(Page& page, const StartedRun& run) {
     page.row("", view.continued ? "with the work of the runs that it continues, which began with " +
                                       view.continued->input.text()
                                 : "");
+    page.row("", view.continued && view.continued->ignored_changed
+                     ? "with ignored files of the host's that have changed since"
+                     : "");
     if (const auto& base = view.selected.git) {
       page.row("", fmt::format("commit {}{}", base->commit.value_or("none"),
                                base->dirty ? ", with uncommitted changes" : ""));

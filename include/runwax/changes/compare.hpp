@@ -17,7 +17,7 @@ struct Patch {
 
 struct EarlierPatch {
   digest::Digest digest;
-  bool was_taken = false;  // by `apply` or `branch`
+  bool was_applied = false;  // by the record
 };
 
 // A line's patch starts at its first input, and the tree may have the work of an earlier run of the

@@ -9,6 +9,7 @@ namespace runwax::changes {
 struct LastingHome {
   struct Cache {
     std::string path;
+    std::string name;                             // of its file
     digest::Digest stamp = digest::of_bytes("");  // of what it began with, such as no file
   };
 
@@ -22,9 +23,9 @@ struct LastingHome {
 
 // A project's cache is one file in its store. Runs work on copies, and the last to end wins.
 sys::Fd open_cache(const site::PrivateDirectory& data, const std::string& project,
-                   const std::string& path);
+                   const std::string& name);
 // `file` lies on the data directory's filesystem.
 void replace_cache(const site::PrivateDirectory& data, const std::string& project,
-                   const std::string& path, int file);
+                   const std::string& name, int file);
 
 }  // namespace runwax::changes

@@ -20,8 +20,10 @@ inline constexpr std::string_view kLetGo = "/let-go";
 inline constexpr std::string_view kForced = "/forced";
 // Deleted files whose content was in no commit.
 inline constexpr std::string_view kUncommitted = "/uncommitted";
-// Those that a commit changed outside a sparse checkout, or whose change the patch omits.
+// Those that a commit changed outside a sparse checkout.
 inline constexpr std::string_view kOnlyCommitted = "/only-committed";
+// Those that a commit changed, and whose change the patch omits.
+inline constexpr std::string_view kOmittedInCommits = "/omitted-in-commits";
 // New files that the main repository tracks.
 inline constexpr std::string_view kAdded = "/added";
 // No list, but its HEAD and its branches, as `git::list_refs` has them.

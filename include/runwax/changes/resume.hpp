@@ -35,7 +35,7 @@ auto with_earlier(const std::string& name, const Step& step) {
   } catch (const sys::Error& error) {
     throw Refusal(code::kContinueDenied,
                   fmt::format("run {} cannot be continued: {}", sys::quoted(name), error.what()),
-                  "name another from `runwax runs`, or leave out io.runwax.plan.continues",
+                  "name another from `runwax runs`, or start a new container that continues none",
                   "the run that the plan names cannot be continued");
   }
 }

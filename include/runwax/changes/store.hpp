@@ -18,6 +18,9 @@ namespace runwax::changes {
 
 // What the receipts of a run say of one change set.
 struct Claim {
+  // Of what the view held at its end, and so perhaps of an earlier run's.
+  [[nodiscard]] bool may_lack_work() const { return omitted > 0 || history.git_error; }
+
   std::string alias;
   digest::Digest digest;
   uint64_t files = 0;
@@ -72,6 +75,10 @@ void record_projects_of_change_sets(const site::PrivateDirectory& data);
 
 // Fails if the run is still going.
 void drop_change_sets(const site::PrivateDirectory& data, const std::string& run_id);
+
+// Removes the copy of an earlier run's patch that a later change set of its line has.
+void forget_earlier_patch(const site::PrivateDirectory& data, const std::string& later_run,
+                          const receipt::ChangeSummary& earlier);
 
 [[nodiscard]] bool has_change_sets(const site::PrivateDirectory& data, const std::string& run_id);
 

@@ -17,21 +17,24 @@ struct LeftWork {
   std::string refs;  // HEAD and the branches, as `list_refs` has them; empty if they are not known
   Words let_go;
   Words only_committed;
+  Words to_check_out;    // files that the patch lacks, and HEAD has
   views::Entries added;  // new files that git tracks
-  int contents = -1;     // of those
+  int contents = -1;     // of those. What is checked out is appended
 };
 
 struct RestoreOrder {
   const ViewRepositories& repositories;
   const SourceRules& rules;
-  const views::Baseline& input;
-  const LeftWork& work;
   int stored = -1;
   int room = -1;  // an empty directory on that filesystem, as for `copy_source`
-  int view = -1;  // holds the files already
 };
 
-// Gives the entries that it added to the view. The caller has one thread.
-views::Entries restore_repositories(const RestoreOrder& order);
+// The first step, which does not touch the view. Gives those of `to_check_out` that HEAD has, each
+// with its offset in `contents`. The caller has one thread.
+views::Entries restore_repositories(const RestoreOrder& order, const views::Baseline& input,
+                                    const LeftWork& work);
+
+// The second, once the view holds the files. Adds to their entries.
+void place_repositories(const RestoreOrder& order, int view, views::Entries& entries);
 
 }  // namespace runwax::git

@@ -83,6 +83,7 @@ struct Selected {
 struct Continued {
   Digest input;      // of the line's first run, against which the patch is made
   Names protected_;  // the first few such paths that the earlier run's patch touches
+  json::IfSet<bool> ignored_changed;  // the host's ignored files are others than in that input
 };
 
 struct View {

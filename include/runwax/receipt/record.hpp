@@ -21,8 +21,10 @@ struct Record {
   std::vector<std::string> projects;   // one for each retained grant, if there are any
   std::vector<std::string> arguments;  // empty if they are not known
   std::vector<std::string> applied;    // the aliases of change sets
+  std::vector<std::string> in_tree;    // of those, the ones that `apply` took, and not `branch`
   bool dropped = false;
   std::string first_of_line;  // if the run continues another
+  std::string container;      // if a restart of that is to continue the run
 };
 
 // A directory whose runs a person may mean.
@@ -50,15 +52,21 @@ class Records {
   // time for any number of records.
   [[nodiscard]] bool may_name(const std::string& directory) const;
 
+  // Likewise, false if no record has this container.
+  [[nodiscard]] bool may_name_container(const std::string& id) const { return may_name(id); }
+
   // Leaves a record that is there as it is.
   void add(const std::string& run_id, const Record& record) const;
   void note_applied(const std::string& run_id, const std::string& alias, bool applied) const;
+  void note_in_tree(const std::string& run_id, const std::string& alias, bool is_so) const;
   void note_dropped(const std::string& run_id) const;
   // `add` does not wait for the disk, since a start would. A failure here must cost no work.
   void try_sync(const std::string& run_id) const;
   void remove(const std::vector<std::string>& run_ids) const;
 
  private:
+  void note(const std::string& run_id, const std::string& line, bool is_so) const;
+
   const site::PrivateDirectory& data_;
 };
 

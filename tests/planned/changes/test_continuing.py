@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from harness import IMAGE, wait_until
-from planned.changes.saves import Turns, await_saved
+from planned.changes.saves import Turns, await_saved, saved
 from planned.checkout import Checkout
 from planned.policy_site import plan
 from planned.workspace import PRINT_TREE, Workspace, printed_tree, tree_at, write_files
@@ -123,15 +123,72 @@ def test_a_file_that_was_moved_out_of_sight_stays_in_the_patch(checkout):
     assert "--allow-protected" in checkout.failure("apply", "last")
 
 
+def lose(site, script, *paths, **keys):
+    container = site.runtime.start(site.prepare(f"{script}; exec sleep 999", **keys), env=site.env)
+    await_saved(site, *paths)
+    return container
+
+
 def test_a_commit_whose_change_is_omitted_is_never_taken_back(checkout):
-    checkout.template["limits"] = {"disk": "16M"}
-    run(checkout, "truncate -s 20M lines; git -c core.bigFileThreshold=1m commit -qam large")
-    assert checkout.summary()["omitted"] == 1
-    checkout.call("branch", "last", "first", "--allow-omitted")
-    run(checkout, "echo two >> file; git add -A; git commit -qm two", "last")
-    checkout.call("branch", "last", "second", "--allow-omitted")
+    container = lose(checkout, "truncate -s 10M lines; git commit -qam large; rm gone", "gone")
+    wait_until(lambda: saved(checkout)["commits"], "a save")
+    kill_supervisor(container)
+    container.delete()
+    flags = ["--allow-omitted", "--allow-failure"]
+    checkout.call("branch", "last", "first", *flags)
+    assert checkout.sh("wc -c < lines; git status --short; git commit -qam two",
+                       plan_continues="last").lines == [str(10 << 20), " D gone"]
+    checkout.call("branch", "last", "second", *flags)
     assert checkout.host("git cat-file -s first:lines; git cat-file -s second:lines").split() == [
-        str(20 << 20)] * 2
+        str(10 << 20)] * 2
+
+
+def test_inherited_work_that_a_save_omits_is_neither_dropped_nor_taken_back(checkout):
+    first = run(checkout, "truncate -s 10M large")
+    container = lose(checkout, "rm gone", "gone", plan_continues=first)
+    assert "has not ended" in checkout.failure("drop", first)
+    kill_supervisor(container)
+    container.delete()
+    assert "may lack some of its work" in checkout.failure("drop", first)
+    flags = ["--allow-omitted", "--allow-failure"]
+    checkout.call("apply", "last", *flags)
+    checkout.call("prune", "--older-than", "0s")
+    checkout.call("apply", first)
+    checkout.call("drop", first)
+    assert (checkout.project / "large").exists() and not (checkout.project / "gone").exists()
+
+
+@pytest.mark.parametrize("later", [0, 1])
+def test_apply_takes_no_omitted_file_for_one_that_was_undone(checkout, later):
+    run(checkout, "echo x > notes")
+    checkout.call("apply", "last")
+    run(checkout, "echo notes >> .git/info/exclude; rm gone", "last")
+    for _ in range(later):
+        run(checkout, "true", "last")
+    checkout.call("apply", "last", "--allow-omitted")
+    assert (checkout.project / "notes").exists() and not (checkout.project / "gone").exists()
+
+
+def test_commits_that_a_later_run_lost_are_not_pruned(checkout):
+    first = run(checkout, "git switch -qc side; git commit -qm aside --allow-empty; git switch -q -")
+    run(checkout, "rm -r .git gone", first)
+    checkout.call("apply", "last")
+    checkout.call("prune", "--older-than", "0s")
+    checkout.call("branch", first, "work")
+    assert checkout.host("git log -1 --format=%s work-side") == "aside\n"
+
+
+def test_drop_leaves_no_copy_of_a_patch_in_a_later_run(workspace):
+    first = run(workspace, "echo unmistak''able > private")
+    run(workspace, "rm private", first)
+
+    def holders():
+        return [path for path in workspace.data.rglob("*")
+                if path.is_file() and b"unmistakable" in path.read_bytes()]
+
+    assert len(holders()) == 2
+    workspace.call("drop", first)
+    assert holders() == []
 
 
 def test_a_single_file_is_continued(workspace):
@@ -152,6 +209,22 @@ def test_ignored_and_borrowed_files_come_from_the_host_as_it_is(checkout):
     (checkout.project / "b.log").unlink()
     assert checkout.sh("cat *.log pkg/modules/m", plan_continues="last").lines == ["new", "m"]
     assert checkout.changed() == ["file"]
+    assert "have changed since" in checkout.gate("--allow-any-input").stdout
+
+
+def test_a_pin_and_the_gate_notice_other_ignored_files(checkout):
+    checkout.rule["skip_ignored"] = False
+    write_files(checkout.project, {"a.log": "good\n"})
+    first = run(checkout, "true")
+    pinned = "retain;digest=" + checkout.last("start")["grants"][0]["digest"]
+    run(checkout, "cp a.log file", first, access=pinned)
+    assert checkout.gate("--expect", f"input:workspace={checkout.project}").code == 0
+    write_files(checkout.project, {"a.log": "evil\n"})
+    assert "[digest-mismatch]" in checkout.refusal(pinned, plan_continues=first)
+    run(checkout, "cp a.log file", first)
+    write_files(checkout.project, {"a.log": "good\n"})
+    [failure] = failed_checks(checkout.gate("--expect", f"input:workspace={checkout.project}"))
+    assert "--allow-unmeasured" in failure
 
 
 def test_a_symlink_leads_no_borrowed_directory_elsewhere(checkout, tmp_path):
@@ -196,6 +269,26 @@ def test_apply_takes_only_what_the_tree_lacks(checkout):
     assert "already has every change" in checkout.call("apply", "last").stdout
     checkout.call("apply", "last", "--reverse")
     assert checkout.host("git status --porcelain") == ""
+
+
+def test_an_edit_of_the_agents_own_line_conflicts_only_with_a_change_to_it(checkout):
+    first = run(checkout, "sed -i 's/line 3/one/; s/line 10/ten/' lines")
+    checkout.call("apply", "last")
+    checkout.host("sed -i s/one/mine/ lines")
+    run(checkout, "git checkout -q lines", first)
+    assert "conflict" in checkout.failure("apply", "last")
+    run(checkout, "sed -i 's/line 17/two/' lines", first)
+    checkout.call("apply", "last")
+    assert (checkout.project / "lines").read_text() == LINES.replace("line 3", "mine").replace(
+        "line 10", "ten").replace("line 17", "two")
+
+
+def test_a_file_of_the_users_own_conflicts_with_one_that_was_only_branched(checkout):
+    run(checkout, "echo agent > new")
+    checkout.call("branch", "last", "work")
+    write_files(checkout.project, {"new": "mine\n"})
+    run(checkout, "rm gone", "last")
+    assert "conflict" in checkout.failure("apply", "last")
 
 
 @pytest.mark.parametrize("take", ["apply last", "branch last work"])
@@ -358,6 +451,17 @@ def test_an_id_that_a_caller_reuses_starts_anew(workspace):
     for _ in range(2):
         result = workspace.runtime.run(workspace.prepare("echo x >> file; cat file"), id="same")
         assert (result.lines, result.stderr) == (["content", "x"], "")
+
+
+def test_a_restart_that_cannot_continue_starts_where_the_container_first_did(workspace):
+    run(workspace, "echo one >> file")
+    for _ in range(2):
+        result = workspace.runtime.run(
+            workspace.prepare("echo x >> file; cat file", plan_continues="last"), id="ab" * 32)
+        assert result.lines == ["content", "one", "x"]
+        workspace.call("drop", "last")
+        run(workspace, "echo unrelated > file")
+    assert "does not continue" in result.stderr
 
 
 def test_podman_restart_continues_the_run_or_says_that_it_does_not(engine):

@@ -111,6 +111,15 @@ def test_a_cache_lasts_within_a_project(any_workspace):
     assert site.sh(count).stdout == "1\n"
 
 
+def test_a_cache_carries_nothing_to_a_template_that_could_not_read_it(workspace):
+    workspace.add_secret("key", VALUE.encode(), env="KEY")
+    workspace.template["caches"] = ["cache"]
+    workspace.sh("echo $KEY | base64 > ~/cache", plan_secrets="key")
+    assert workspace.sh("base64 -d ~/cache").lines == [VALUE]
+    workspace.template["secrets"] = []
+    assert workspace.sh("ls ~").stdout == ""
+
+
 def test_a_run_sees_no_cache_of_one_that_is_going_or_was_killed(workspace):
     workspace.template["caches"] = ["cache"]
     turns = Turns(workspace, "echo half > ~/cache", "true")
