@@ -23,7 +23,7 @@ NAMES = {"supervisor": "runwax-watch", "differ": "runwax-differ", "git": "runwax
          "signer": "runwax-signer"}
 HELPERS = [None, "differ", "git", "signer"]
 ENDINGS = ["supervisor", "guard", "all", "supervisor and guard", "differs and guard"]
-AT_ONCE = 40
+AT_ONCE = 50
 
 
 def descendants(pid):
@@ -51,21 +51,23 @@ def await_save(directory):
 class Trials:
     """Each run loses a helper early on, or none, and is ended over ten seconds later."""
 
-    def __init__(self, checkout):
-        self.checkout, self.runtime = checkout, checkout.runtime
-        self.plain = checkout.within / "plain"
+    def __init__(self, shared, bundle):
+        # A site of its own, or all would queue to declare the same runs lost.
+        self.runtime = copy.copy(shared)
+        self.runtime.flags, self.runtime.directory = list(shared.flags), bundle.path / "site"
+        self.checkout = Checkout(self.runtime, bundle)
+        self.checkout.commit({"other": "old\n"})
+        self.plain = self.checkout.within / "plain"
         write_files(self.plain, {"file": "content\n"})
 
     def start(self, has_git):
-        stem = self.checkout.bundle.path.parent / self.runtime.new_id()
-        config = copy.deepcopy(self.checkout.bundle.config)
-        config["root"]["path"] = str(self.checkout.bundle.rootfs)
-        config["process"]["args"][-1] = f"{COMMIT if has_git else ':'}; {STEADY_EDITS}"
-        config["mounts"][-1]["source"] = str(self.checkout.project if has_git else self.plain)
-        write_files(stem, {"config.json": json.dumps(config)})
+        self.checkout.mount["source"] = str(self.checkout.project if has_git else self.plain)
+        words = self.runtime.bundle_words(
+            self.checkout.prepare(f"{COMMIT if has_git else ':'}; {STEADY_EDITS}"))
+        stem = self.runtime.directory / words[-1]
         with stem.with_suffix(".out").open("w") as output:
-            run = self.runtime.spawn("run", "--pid-file", stem.with_suffix(".pid"), "--bundle",
-                                     stem, stem.name, stdout=output, env=self.checkout.env)
+            run = self.runtime.spawn("run", "--pid-file", stem.with_suffix(".pid"), *words,
+                                     stdout=output, env=self.checkout.env)
         wait_until(lambda: stem.with_suffix(".out").read_text() or run.poll(), "the first edit")
         assert run.poll() is None, process.finish(run)
         return run, stem
@@ -96,26 +98,26 @@ class Trials:
                     commits=has_git)
 
 
-def test_edits_outlast_each_kill(runtime, bundle, long, capsys):
-    checkout = Checkout(runtime, bundle)
-    checkout.commit({"other": "old\n"})
-    checkout.prepare("true")
-    trials, began = Trials(checkout), now()
+def test_edits_outlast_each_kill(runtime, new_bundle, long, capsys):
+    began = now()
     kinds = list(itertools.product(HELPERS, ENDINGS))
     random.Random(SEED).shuffle(kinds)
     drawn = list(itertools.islice(itertools.cycle(kinds), 1000 if long else len(kinds)))
 
-    def attempt(number):
-        try:
-            trials(number, *drawn[number])
-        except AssertionError as failure:
-            return f"seed {SEED}, run {number}, {drawn[number]}: {failure}"
-        return None
+    sites = [Trials(runtime, new_bundle()) for _ in drawn[:AT_ONCE]]
+    failures = []
 
-    with ThreadPoolExecutor(AT_ONCE) as pool:
-        failures = list(filter(None, pool.map(attempt, range(len(drawn)))))
+    def take_turns(first):
+        for number in range(first, len(drawn), len(sites)):
+            try:
+                sites[first](number, *drawn[number])
+            except AssertionError as failure:
+                failures.append(f"seed {SEED}, run {number}, {drawn[number]}: {failure}")
+        sites[first].runtime.call("receipt", "verify")
+
+    with ThreadPoolExecutor(len(sites)) as pool:
+        list(pool.map(take_turns, range(len(sites))))
     assert not failures, "\n".join(failures)
-    runtime.call("receipt", "verify")
     with capsys.disabled() if long else contextlib.nullcontext():
         print(f"\n{len(drawn)} runs in {now() - began:.0f} s; killed:",
               dict(collections.Counter(filter(None, itertools.chain(*drawn)))))
