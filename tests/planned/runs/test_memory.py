@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness import cgroups, wait_until
+from planned.policy_site import plan
 from planned.workspace import Workspace
 
 MIB = 1 << 20
@@ -158,3 +159,12 @@ def test_files_that_fill_the_memory_cost_the_workload_and_not_the_guard(runtime,
     assert "ended by its memory limit of 64MiB" in container.stderr
     assert workspace.last("exit")["outcome"]["cause"] == "memory"
     assert "+more" in workspace.call("diff", "last").lines
+
+
+def test_a_large_copy_through_podman_leaves_no_cgroup(engine):
+    (engine.site.project / "large").write_bytes(bytes(COPY))
+    result = engine.sh("wc -c < /workspace/large", *engine.workspace,
+                       annotations=plan(grant_workspace="sealed"))
+    assert int(result.stdout) == COPY
+    container = engine.site.last("exit")["container"][:12]
+    assert [path for path in cgroups.named("-copies-") if container in path.name] == []
