@@ -1,5 +1,7 @@
 #include "runwax/changes/collector.hpp"
 
+#include <fcntl.h>
+
 #include "runwax/changes/set_files.hpp"
 #include "runwax/sys/temporary.hpp"
 
@@ -18,6 +20,8 @@ constexpr uint64_t kRoomForSmallEdits = uint64_t{64} << 10;
 // One save may fail only because the workload was in the middle of something.
 constexpr std::chrono::seconds kTimeUntilTrouble{2};
 constexpr int kMostWaitsBetweenTries = 30;
+// A run that has said that it waits leaves nothing out, until no room has been made for this long.
+constexpr std::chrono::hours kTimeToMakeRoom{1};
 
 Differ::Inputs inputs_of(std::span<const RetainedView> views) {
   Differ::Inputs inputs;
@@ -31,6 +35,13 @@ std::optional<std::string> without_secrets(const std::string& text, Secrets secr
   std::set<std::string> found;
   find_secrets(secrets, Content::of_text(text), found);
   return found.empty() ? std::optional(sys::printable(text)) : std::nullopt;
+}
+
+// The filesystem's own count does not show that.
+bool is_over_quota(int file) {
+  return ::fallocate(file, FALLOC_FL_KEEP_SIZE, sys::stat_fd(file).st_size, kRoomForSmallEdits) !=
+             0 &&
+         errno == EDQUOT;
 }
 
 receipt::ChangeSummary summary_of(const RetainedView& view, const Taken& taken,
@@ -176,19 +187,16 @@ bool Collector::store(std::vector<receipt::ChangeSummary>& stored, const Tell& t
          std::ranges::none_of(stored, [](const auto& set) { return set.incomplete.has_value(); });
 }
 
-// Somebody who is making room is left to finish, or the large files would be left out. A disk that
-// stays as it is gets another try ever more rarely.
+// A disk that stays as it is gets another try ever more rarely.
 void Collector::await_room(const std::string& obstacle, const Wait& wait) {
   const uint64_t at_failure = files_.room();
+  const auto has_more_room = [&] { return files_.room() > at_failure + kRoomForSmallEdits; };
   waits_between_tries_ = std::min(waits_between_tries_ + 1, kMostWaitsBetweenTries);
-  uint64_t room = at_failure;
-  for (int waits = 1;; ++waits) {
+  for (int waits = 0; waits == 0 || (waits < waits_between_tries_ && !has_more_room()); ++waits) {
     wait(obstacle);
-    const uint64_t before = std::exchange(room, files_.room());
-    if (room <= before + kRoomForSmallEdits &&
-        (waits >= waits_between_tries_ || room > at_failure + kRoomForSmallEdits)) {
-      return;
-    }
+  }
+  if (waits_between_tries_ == 1 || files_.room() == 0 || has_more_room()) {
+    waits_for_all_until_ = sys::Clock::now() + kTimeToMakeRoom;
   }
 }
 
@@ -228,14 +236,19 @@ receipt::ChangeSummary Collector::take_last(const RetainedView& view, const SetF
     complain(kGitFailed, error.what());
   }
   // The patch comes first, since it matters most.
-  const Taken taken = differ_.take(
-      view.view.get(), {listing.get(), files.patch.get(), files.originals.get()}, least_room(view));
+  const Taken taken =
+      differ_.take(view.view.get(), {listing.get(), files.patch.get(), files.originals.get()},
+                   sys::Clock::now() < waits_for_all_until_ ? UINT64_MAX : least_room(view));
+  if (taken.lacked_room) {
+    tell(view.alias +
+         ": the data directory's disk is nearly full, so the largest changes are omitted");
+  }
   try {
     if (view.repositories.main() != nullptr && !history.git_error) {
       history = git_helpers_.at(view.alias).bundle(files.bundle.get());
     }
   } catch (const sys::Error& error) {
-    if (room_beside(files.bundle.get()) == 0) {
+    if (room_beside(files.bundle.get()) == 0 || is_over_quota(files.bundle.get())) {
       sys::fail_with(ENOSPC, "store the commits");
     }
     complain(kGitFailed, error.what());

@@ -10,7 +10,7 @@ namespace runwax::changes {
 namespace {
 
 // The second saves the changes while the run goes on. Each is the other's spare: once it has
-// threads, the supervisor could not replace one that was killed.
+// threads, the supervisor could not safely fork one that goes on without an exec.
 constexpr size_t kDiffers = 2;
 // Room for every secret's name, and for as many protected paths as a receipt takes.
 constexpr size_t kMaxTakenBytes = size_t{256} << 10;

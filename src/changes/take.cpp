@@ -44,6 +44,7 @@ class Taker {
                 .files = pairs.size(),
                 .omitted = omissions_.count(),
                 .secrets = secrets_in(pairs, secrets),
+                .lacked_room = lacked_room_,
                 .room = room};
     // Otherwise a path may hold a value, and the change set passes nowhere anyway.
     if (taken.secrets.empty()) {
@@ -166,8 +167,13 @@ class Taker {
       pair->dropped = cost(pair) > bytes_left;
       bytes_left -= pair->dropped ? 0 : cost(pair);
     }
-    std::erase_if(pairs,
-                  [&](const Pair& pair) { return omit_if(pair.dropped, pair, "too large"); });
+    const bool is_by_room = bounds_.room < bounds_.max_bytes;
+    const std::string_view reason = !is_by_room       ? "too large"
+                                    : bounds_.is_live ? "too large for a save"
+                                                      : "no room on the disk";
+    const size_t dropped =
+        std::erase_if(pairs, [&](const Pair& pair) { return omit_if(pair.dropped, pair, reason); });
+    lacked_room_ = is_by_room && dropped > 0;
     return most - bytes_left;
   }
 
@@ -289,6 +295,7 @@ class Taker {
   std::map<const Entry*, std::string> held_;  // the content of a live view's changed files
   git::Listing listing_;
   Omissions omissions_;
+  bool lacked_room_ = false;
   std::set<std::string> omitted_but_committed_;
 };
 

@@ -19,8 +19,7 @@ messages::LiveAnswer give_order(const site::PrivateDirectory& data, const receip
   try {
     answer = messages::ask_supervisor(data, run.run, order, kTimeToAmend);
   } catch (const sys::Error& error) {
-    const auto marker = receipt::Marker::open(data, run.run);
-    if (error.code() == ECONNREFUSED || !marker || !marker->held()) {
+    if (error.code() == ECONNREFUSED || !receipt::Marker::is_held(data, run.run)) {
       sys::fail("it has ended");
     }
     if (error.code() == ENOENT) {

@@ -10,11 +10,7 @@ namespace runwax::cli {
 namespace {
 
 constexpr std::chrono::seconds kTimeForStatus{1};
-
-bool is_supervised(const site::PrivateDirectory& data, const std::string& run_id) {
-  const auto marker = receipt::Marker::open(data, run_id);
-  return marker && marker->held();
-}
+constexpr std::chrono::seconds kUsualTimeToStore{3};
 
 std::vector<messages::Gauge> gauges_at_exit(const receipt::StartedRun& run,
                                             const receipt::Exit& exit,
@@ -45,7 +41,7 @@ Follower::Follower(const site::Site& site, const std::string& name) : site_(site
 }
 
 const LiveView& Follower::look() {
-  if (!view_.has_ended() && is_supervised(site_.data, view_.summary.run)) {
+  if (!view_.has_ended() && receipt::Marker::is_held(site_.data, view_.summary.run)) {
     ask_status();
     read_changes(receipt::read_saved(site_.data, view_.summary.run));
   } else {
@@ -64,7 +60,15 @@ void Follower::ask_status() {
     view_.status = std::move(*answer.status);
   } catch (const sys::Error& error) {
     // A supervisor that is storing the changes has closed its socket.
-    if (error.code() != ECONNREFUSED && is_supervised(site_.data, view_.summary.run)) {
+    if (error.code() == ECONNREFUSED) {
+      storing_since_ = storing_since_.value_or(sys::Clock::now());
+      if (sys::Clock::now() >= *storing_since_ + kUsualTimeToStore) {
+        view_.trouble = fmt::format(
+            "its workload has ended, and its changes are not stored yet; they wait in memory if "
+            "{} is full or cannot be written",
+            site_.data.path());
+      }
+    } else if (receipt::Marker::is_held(site_.data, view_.summary.run)) {
       view_.trouble = error.code() == ENOENT ? kSupervisorIsDeaf : error.what();
     }
   }
@@ -76,7 +80,9 @@ void Follower::read_end() {
   receipts_ = std::move(run.receipts);
   view_.summary = std::move(run.summary);
   view_.status.allowed = view_.summary.amendments.rules();
-  view_.trouble.clear();
+  view_.trouble = view_.summary.state == "lost"
+                      ? "what it reached, and what it changed after its last save, is not known"
+                      : "";
   if (receipts_.back().event == receipt::Event::kExit) {
     const auto said = receipt::StartedRun::read(receipts_.front(), receipts_.back());
     const receipt::Exit exit = json::or_default(said.exit);
@@ -89,16 +95,21 @@ void Follower::read_end() {
 
 void Follower::read_changes(const std::vector<receipt::ChangeSummary>& sets) {
   for (const receipt::ChangeSummary& set : sets) {
-    if (const auto known = view_.changes.find(set.alias);
-        known != view_.changes.end() && known->second.digest == set.digest) {
+    if (const auto known = view_.changes.find(set.alias); known != view_.changes.end() &&
+                                                          known->second.digest == set.digest &&
+                                                          known->second.omitted == set.omitted) {
       continue;
     }
     try {
       const changes::ChangeSet stored = changes::open_change_set(site_.data, receipts_, set.alias);
-      SavedFiles saved{stored.claim.digest, stored.claim.files};
+      SavedFiles saved{stored.claim.digest, stored.claim.files, stored.claim.omitted};
       // The name of a file may hold the value too.
       if (stored.claim.secrets.empty()) {
         saved.files = changes::summarize_stored(stored.patch.get());
+        saved.note = saved.omitted == 0
+                         ? ""
+                         : fmt::format("not all listed; {} omitted: {}", saved.omitted,
+                                       changes::list_paths(stored.claim.omissions));
       } else {
         saved.note = "not listed, since they hold the value of secret " +
                      sys::join(stored.claim.secrets, ", ");
@@ -107,7 +118,7 @@ void Follower::read_changes(const std::vector<receipt::ChangeSummary>& sets) {
     } catch (const sys::Error& error) {
       // While the run goes on, the next save has just replaced this one.
       if (view_.has_ended()) {
-        view_.changes[set.alias] = {set.digest, set.files, {}, error.what()};
+        view_.changes[set.alias] = {set.digest, set.files, set.omitted, {}, error.what()};
       }
     }
   }

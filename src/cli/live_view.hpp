@@ -15,7 +15,8 @@ namespace runwax::cli {
 struct SavedFiles {
   digest::Digest digest;
   uint64_t count = 0;
-  std::vector<changes::FileChange> files;  // none if they cannot be listed, and `note` says why
+  uint64_t omitted = 0;
+  std::vector<changes::FileChange> files;  // `note` says if these are not all
   std::string note;
 };
 
@@ -44,6 +45,7 @@ class Follower {
   const site::Site& site_;
   std::vector<receipt::Receipt> receipts_;
   LiveView view_;
+  sys::Deadline storing_since_;
 };
 
 // Such as "3m of 10m". Empty if there is nothing to say.

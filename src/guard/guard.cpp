@@ -22,6 +22,7 @@
 #include "runwax/sys/process.hpp"
 #include "runwax/sys/socket.hpp"
 #include "runwax/sys/text.hpp"
+#include "runwax/sys/waiting.hpp"
 
 namespace runwax::guard {
 namespace {
@@ -163,8 +164,9 @@ class Guard {
     if (resized) {
       sys::send_message(post_.link, messages::Link::kResized);
     }
-    // Once, or a workload that signals us could fill the link.
-    if (sys::contains(kStopRequests, signal) && !std::exchange(interrupted_, true)) {
+    // Seldom, or a workload that signals us could fill the link.
+    if (sys::contains(kStopRequests, signal) && sys::Clock::now() >= next_report_) {
+      next_report_ = sys::Clock::now() + std::chrono::seconds(1);
       sys::send_message(post_.link, messages::Link::kInterrupted, signal);
     }
     if (signal != SIGCHLD && (!resized || info.ssi_code != SI_KERNEL)) {
@@ -213,7 +215,7 @@ class Guard {
   sys::Fd report_;
   bool released_ = false;
   bool sweeping_ = false;
-  bool interrupted_ = false;
+  sys::Clock::time_point next_report_;  // of a request to stop
   bool leaves_if_asked_ = false;
   bool supervisor_has_spoken_ = false;  // it has given up, and told the user why
 };

@@ -38,6 +38,12 @@ void add_published_ports(const std::vector<PublishedPort>& ports, Plan& plan) {
                     sys::quoted(plan.template_name)),
         R"(leave out io.runwax.plan.publish, or add "publish" to the template's "allow")");
   }
+  // While a proxy on this host is down, the run would get the credentials that other runs send it.
+  if (plan.proxy && std::ranges::count(ports, plan.proxy->port, &PublishedPort::host) > 0) {
+    throw Refusal(code::kPublishDenied,
+                  fmt::format("port {} is that of the policy's proxy", plan.proxy->port),
+                  "publish it as another port of the host, with HOST:RUN");
+  }
   try {
     for (const auto& [name, rules] : plan.egress) {
       for (const policy::EgressRule& rule : rules) {

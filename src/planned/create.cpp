@@ -2,9 +2,8 @@
 
 #include <algorithm>
 
-#include "copy_room.hpp"
-#include "earlier_run.hpp"
 #include "expectations.hpp"
+#include "filled_layout.hpp"
 #include "fitted_config.hpp"
 #include "nesting.hpp"
 #include "own_namespace.hpp"
@@ -13,7 +12,6 @@
 #include "runwax/cell/landlock.hpp"
 #include "runwax/guard/guard.hpp"
 #include "runwax/guard/restraints.hpp"
-#include "runwax/layout/home.hpp"
 #include "runwax/plan/config_rules.hpp"
 #include "runwax/plan/pod.hpp"
 #include "runwax/planned/planned.hpp"
@@ -79,23 +77,6 @@ void set_cgroup_limits(const plan::AcceptedPlan& plan, cgroup::Cgroup& cgroup) {
       pids ? std::optional(std::min(limits["pids"].value_or(0) + 1, kMostPids)) : std::nullopt);
 }
 
-std::optional<digest::Digest> measure_image(const plan::AcceptedPlan& plan,
-                                            const layout::Layout& layout) {
-  if (!plan.images.measure) {
-    return std::nullopt;
-  }
-  std::vector<std::string> targets;
-  for (const layout::Placement& placement : layout.placements()) {
-    targets.push_back(placement.target);
-  }
-  const digest::Digest measured = views::measure_image(plan.rootfs.get(), targets);
-  if (!plan.images.digests.empty() && !sys::contains(plan.images.digests, measured)) {
-    throw Refusal(code::kImageMismatch, fmt::format("the image has the digest {}", measured.text()),
-                  "use an image that the template's \"images\" lists, or add this one");
-  }
-  return measured;
-}
-
 // Before anything is made in the data directory: a lock that nobody holds has `delete` look there.
 messages::RunState register_run(const site::Site& site, const plan::AcceptedPlan& plan,
                                 const state::Entry& entry) {
@@ -151,21 +132,13 @@ runtime::Created create_planned(CreateCall& request, const site::Site& site,
   set_cgroup_limits(plan, creation.cgroup());
 
   messages::RunState saved = register_run(site, plan, creation.entry());
-  CopyRoom room(site.data, creation);
-  layout::Layout layout(plan, site.data, saved.run.id, std::bind_front(&CopyRoom::admit, &room));
-  Inheritance inherited = inherit(site, plan, options.id);
-  const layout::Grants grants(plan, site, saved.run.id, inherited.run(), layout);
-  const changes::LastingHome home = layout::fill_home(plan, site.data, layout, inherited.project,
-                                                      inherited.run(), inherited.notes);
-  inherited.close_files();
-  room.finish();
-  layout::ImageStamps image_stamps(plan, layout);
-  const auto image = measure_image(plan, layout);
+  FilledLayout filled(site, plan, creation, saved.run.id);
+  layout::Layout& layout = filled.layout;
   runtime::Additions additions{.nests_user_namespace = true, .supervised = true};
   layout::place_secrets(secrets, layout);
   egress.prepare(layout, additions);
   layout.finish();
-  register_inputs(saved, grants, creation.entry());
+  register_inputs(saved, filled.grants, creation.entry());
 
   auto [link, guard_link] = sys::make_socket_pair();
   layout.add_steps(additions);
@@ -188,29 +161,28 @@ runtime::Created create_planned(CreateCall& request, const site::Site& site,
       .container = creation.container(),
       .cgroup = creation.cgroup(),
       .disk = layout.disk(),
-      .grants = grants,
-      .home = home,
+      .grants = filled.grants,
+      .home = filled.home,
       .secrets = secrets,
       .signer = signer,
       .egress = egress,
-      .image_stamps = image_stamps,
+      .image_stamps = filled.image_stamps,
       .process_digest = process_digest,
-
       .config_digest = digest::of_bytes(request.document.text()),
       .expected_boundary = expect_boundary(plan, saved, creation.cgroup()),
       .expected_process =
           expect_process(fitted.config, *fitted.config.process, fitted.variables, identities),
-      .expected_start = expect_start(plan, layout, grants, image, inherited),
+      .expected_start = expect_start(plan, filled),
       .created = request.time,
       .guard = creation.process().pid(),
       .foreground = options.process.foreground,
       .ruleset = ruleset.get(),
       .link = std::move(link),
       .streams = std::move(streams),
-      .notes = inherited.notes};
+      .notes = filled.inherited.notes};
   request.supervised = true;
   supervisor::start_supervisor(std::move(handover));
-  record_run(site, plan, secrets, saved.run, inherited.earlier ? inherited.earlier->first : "");
+  record_run(site, plan, secrets, saved.run, filled.inherited.first_of_line());
   return creation.commit();
 }
 

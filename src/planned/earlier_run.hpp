@@ -9,6 +9,7 @@ namespace runwax::planned {
 // What a run gets of those before it.
 struct Inheritance {
   [[nodiscard]] const changes::EarlierRun* run() const { return earlier ? &*earlier : nullptr; }
+  [[nodiscard]] std::string first_of_line() const { return earlier ? earlier->first : ""; }
   // Once they are copied. The earlier run can be dropped from then on.
   void close_files();
 

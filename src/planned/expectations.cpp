@@ -51,17 +51,15 @@ messages::ExpectedProcess expect_process(const spec::Config& config, const spec:
   return expected;
 }
 
-messages::ExpectedStart expect_start(const plan::AcceptedPlan& plan, const layout::Layout& layout,
-                                     const layout::Grants& grants,
-                                     const std::optional<digest::Digest>& image,
-                                     const Inheritance& inherited) {
+messages::ExpectedStart expect_start(const plan::AcceptedPlan& plan, const FilledLayout& filled) {
+  const Inheritance& inherited = filled.inherited;
   using Kind = layout::Placement::Kind;
   messages::ExpectedStart expected{.executables = plan.executables,
-                                   .fields = {.image = {plan.claimed_image, image},
+                                   .fields = {.image = {plan.claimed_image, filled.image},
                                               .rootfs = plan.rootfs_mode,
                                               .withheld = plan.substitutes.withheld,
                                               .given_up = given_up_for_nesting(plan),
-                                              .grants = grants.description()}};
+                                              .grants = filled.grants.description()}};
   if (plan.proxy && !plan.egress.empty()) {
     expected.fields.proxy = {plan.proxy->resolves_names};
   }
@@ -71,7 +69,7 @@ messages::ExpectedStart expect_start(const plan::AcceptedPlan& plan, const layou
   if (!inherited.project.empty()) {
     expected.fields.caches = json::unless_default(plan.caches);
   }
-  for (const layout::Placement& one : layout.placements()) {
+  for (const layout::Placement& one : filled.layout.placements()) {
     expected.mounts.push_back({.target = one.target,
                                .identity = messages::file_id(one.mount.get()),
                                .writable = one.writable,

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "earlier_run.hpp"
-#include "runwax/layout/grants.hpp"
+#include "filled_layout.hpp"
 #include "runwax/messages/hook.hpp"
 #include "runwax/messages/run_state.hpp"
 
@@ -14,9 +13,6 @@ messages::ExpectedBoundary expect_boundary(const plan::AcceptedPlan& plan,
 messages::ExpectedProcess expect_process(const spec::Config& config, const spec::Process& process,
                                          const plan::VariableNames& variables,
                                          const messages::StreamIds& streams);
-messages::ExpectedStart expect_start(const plan::AcceptedPlan& plan, const layout::Layout& layout,
-                                     const layout::Grants& grants,
-                                     const std::optional<digest::Digest>& image,
-                                     const Inheritance& inherited);
+messages::ExpectedStart expect_start(const plan::AcceptedPlan& plan, const FilledLayout& filled);
 
 }  // namespace runwax::planned

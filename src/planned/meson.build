@@ -5,6 +5,7 @@ planned_lib = static_library(
   'earlier_run.cpp',
   'exec.cpp',
   'expectations.cpp',
+  'filled_layout.cpp',
   'fitted_config.cpp',
   'nesting.cpp',
   'own_namespace.cpp',

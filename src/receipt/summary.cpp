@@ -82,7 +82,7 @@ void RunSummary::complete(const site::PrivateDirectory& data) {
     task = sys::join(record.arguments, " ");
   }
   if (state == "unknown") {
-    if (const auto marker = Marker::open(data, run); marker && marker->held()) {
+    if (Marker::is_held(data, run)) {
       state = "running";
       changes = read_saved(data, run);
     }

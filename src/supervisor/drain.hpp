@@ -8,7 +8,8 @@
 // sending them after the program has exited, so the supervisor has the relay do the same.
 namespace runwax::supervisor {
 
-// Returns once they have arrived or move no more, at `end`, or when `is_called_off`.
+// Returns once they have arrived or move no more, at `end`, or when `is_called_off`, which is
+// asked only if they take a while.
 void drain_last_bytes(Egress& egress, sys::Deadline end,
                       const std::function<bool()>& is_called_off);
 

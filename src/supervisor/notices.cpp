@@ -65,6 +65,9 @@ sys::Deadline Notices::next_look() const {
 
 void Notices::follow(std::string_view bytes) {
   last_output_ = sys::Clock::now();
+  if (const std::scoped_lock lock(mutex_); !bytes.empty()) {
+    std::erase_if(waiting_, [](const Waiting& one) { return one.notice.lapses_at_output; });
+  }
   if (terminal_.feed(bytes)) {
     redraws_until_ = last_output_ + kTimeBetweenRedraws;
   }

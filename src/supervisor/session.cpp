@@ -11,6 +11,8 @@ namespace {
 
 // For an engine that still reads, though the guard has gone or the run's time is up.
 constexpr std::chrono::seconds kTimeToDeliver{2};
+// Engines kill sooner. A process that has gone on for longer took the signal for something else.
+constexpr std::chrono::seconds kTimeToHeedStop{30};
 
 }  // namespace
 
@@ -24,8 +26,8 @@ void Session::note(sys::Message<messages::Link>& message) {
   } else if (message.kind == messages::Link::kEnded) {
     status_ = {static_cast<int>(message.value)};
   } else if (message.kind == messages::Link::kInterrupted) {
-    is_asked_to_stop_ = true;
-    if (!status_) {
+    asked_to_stop_at_ = sys::Clock::now();
+    if (!status_ && !interruption_) {
       interruption_ = static_cast<int>(message.value);
     }
   } else if (message.kind == messages::Link::kFailed) {
@@ -51,7 +53,8 @@ std::optional<sys::Message<messages::Link>> Session::await(messages::Link wanted
 
 bool Session::is_called_off() {
   await(messages::Link::kEmptied, sys::Clock::now());  // takes whatever has come
-  return is_asked_to_stop_ || guard_is_gone_;
+  return guard_is_gone_ ||
+         (asked_to_stop_at_ && sys::Clock::now() < *asked_to_stop_at_ + kTimeToHeedStop);
 }
 
 void Session::tell(messages::Link word, int64_t value, std::string_view text) const {

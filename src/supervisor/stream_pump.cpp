@@ -424,6 +424,10 @@ void StreamPump::stop() {
   }
   shared_->is_stopped = true;
   shared_->stopped.raise();
+  // Nobody reads the keys now, so Ctrl-C must reach the guard as a signal.
+  if (const int engine = shared_->outlets[0].to.get(); shared_->terminal && engine >= 0) {
+    sys::let_keys_signal(engine);
+  }
 }
 
 int StreamPump::deliver(const std::string& note) {

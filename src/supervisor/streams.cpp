@@ -78,13 +78,10 @@ void StreamWiring::open_engine_terminal(bool relays_input) {
   engine_master_ = sys::open_file(AT_FDCWD, "/dev/ptmx", O_RDWR | O_NOCTTY);
   sys::Fd peer = sys::open_terminal_peer(engine_master_.get());
   sys::make_raw(peer.get());
-  if (termios settings{}; !relays_input && ::tcgetattr(peer.get(), &settings) == 0) {
-    // Ctrl-C still reaches the workload, through the guard.
-    settings.c_lflag |= ISIG;
-    sys::check(::tcsetattr(peer.get(), TCSANOW, &settings), "prepare the terminal");
-  }
   if (relays_input) {
     streams_.engine[STDIN_FILENO] = sys::duplicate(peer.get());
+  } else {
+    sys::let_keys_signal(peer.get());  // Ctrl-C still reaches the workload, through the guard
   }
   streams_.engine[STDOUT_FILENO] = std::move(peer);
 }

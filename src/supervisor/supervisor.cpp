@@ -124,7 +124,7 @@ class Supervisor {
     if (!session.await(messages::Link::kBorn)) {
       sys::fail("the container's process died while it was set up");
     }
-    handover.egress.start(handover.directories);  // it forks, so before the first thread
+    handover.egress.start(handover.directories);
     session.carry(std::move(handover.streams), counter, secrets);
     return session;
   }
@@ -191,8 +191,13 @@ class Supervisor {
       refusal_news_->stop();
     }
     if (!result.breach) {
-      drain_last_bytes(handover_.egress, watch_.end_of_time(),
-                       [&] { return session_.is_called_off() || watch_.is_called_off(); });
+      bool is_told = session_.pump().notices() == nullptr;
+      drain_last_bytes(handover_.egress, watch_.end_of_time(), [&] {
+        if (!std::exchange(is_told, true)) {
+          session_.pump().say("the run is still sending its last bytes; Ctrl-C cuts them");
+        }
+        return session_.is_called_off() || watch_.is_called_off();
+      });
     }
     traffic_ = handover_.egress.finish();
     desk_.close();

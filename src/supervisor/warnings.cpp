@@ -10,7 +10,7 @@ namespace {
 using Unit = policy::LimitRow::Unit;
 
 constexpr uint64_t kLongestNoticeMs = 300'000;
-constexpr sys::Duration kShortestCpuPause{100};
+constexpr sys::Duration kShortestCpuPause{500};
 
 // At the moment that it is shown, which may be much later than it was due.
 std::string time_left(sys::Clock::time_point end) {
@@ -43,9 +43,12 @@ Notice Warnings::warning(const messages::Gauge& gauge, sys::Clock::time_point no
     cause = "a grant's ttl of " + amount;
     remedy = ", and cannot be extended";
   }
-  return {gauge.name, [cause, remedy, end = now + sys::Duration(limit - used)] {
-            return fmt::format("{} ends the run in {}{}", cause, time_left(end), remedy);
-          }};
+  return {.topic = gauge.name,
+          .text =
+              [cause, remedy, end = now + sys::Duration(limit - used)] {
+                return fmt::format("{} ends the run in {}{}", cause, time_left(end), remedy);
+              },
+          .lapses_at_output = gauge.name == "idle"};
 }
 
 sys::Deadline Warnings::check(const std::vector<messages::Gauge>& gauges,

@@ -40,4 +40,11 @@ bool means_hangup(int code, int fd) {
          (code == EIO && ::poll(&end, 1, 0) > 0 && (end.revents & POLLHUP) != 0);
 }
 
+void let_keys_signal(int terminal) {
+  if (termios settings{}; ::tcgetattr(terminal, &settings) == 0) {
+    settings.c_lflag |= ISIG;
+    ::tcsetattr(terminal, TCSANOW, &settings);
+  }
+}
+
 }  // namespace runwax::sys

@@ -37,6 +37,12 @@ class Marker {
   // Where the run's supervisor takes orders. It lies beside the marker, and is removed with it.
   static std::string socket_path(const site::PrivateDirectory& data, const std::string& run_id);
 
+  // Whether the run has a marker, and its supervisor lives.
+  static bool is_held(const site::PrivateDirectory& data, const std::string& run_id) {
+    const auto marker = open(data, run_id);
+    return marker && marker->held();
+  }
+
   [[nodiscard]] bool held() const;
   // False of a run that an earlier release began.
   [[nodiscard]] bool knows_amend() const { return knows_amend_; }

@@ -17,6 +17,7 @@ struct Notice {
   std::string topic;                  // a later notice of the same takes its place
   std::function<std::string()> text;  // as of the moment at which it is shown
   std::string afterwards;             // what is left to say once the run has ended, if anything
+  bool lapses_at_output = false;
 };
 
 class Notices {

@@ -39,7 +39,7 @@ class Session {
   [[nodiscard]] const std::optional<sys::ExitStatus>& status() const { return status_; }
   // The first signal that asked the process to stop.
   [[nodiscard]] std::optional<int> interruption() const { return interruption_; }
-  // Once the process has ended: whether anybody has asked for a stop, before or since.
+  // Once the process has ended: whether anybody has asked for a stop, just before or since.
   bool is_called_off();
   // Empty unless the guard gave up.
   [[nodiscard]] const std::string& guards_failure() const { return guards_failure_; }
@@ -56,7 +56,7 @@ class Session {
   std::optional<int> interruption_;
   std::string guards_failure_;
   bool guard_is_gone_ = false;
-  bool is_asked_to_stop_ = false;
+  sys::Deadline asked_to_stop_at_;
 };
 
 }  // namespace runwax::supervisor

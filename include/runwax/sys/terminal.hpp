@@ -18,4 +18,7 @@ std::optional<termios> make_raw(int terminal);
 // Whether this errno of a terminal, a pipe or a socket says that the other side has gone.
 bool means_hangup(int code, int fd);
 
+// In raw mode too, Ctrl-C then sends SIGINT. A terminal that has hung up stays as it is.
+void let_keys_signal(int terminal);
+
 }  // namespace runwax::sys

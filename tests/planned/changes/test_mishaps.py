@@ -121,6 +121,21 @@ def test_the_end_waits_for_room(on_disk, unit):
     assert "+more" in workspace.call("diff", "last").lines and not saved(workspace)["incomplete"]
 
 
+def test_work_that_waits_is_not_cut_down_to_the_first_bit_of_room(on_disk):
+    workspace, disk = on_disk
+    turns = Turns(workspace, "true", "echo more >> file; seq 300000 > work")
+    disk.leave(0, "blocks")
+    turns.next()
+    wait_until(lambda: WAITS in turns.container.stderr, "the note")
+    disk.leave(256, "blocks")
+    await_saved(workspace, "file")
+    watcher = workspace.runtime.spawn("watch", turns.container.id)
+    assert any("not stored yet" in line for line in watcher.stdout)
+    disk.relieve()
+    assert turns.container.wait() == 0 and process.finish(watcher).code == 0
+    assert [file["path"] for file in saved(workspace)["files"]] == ["file", "work"]
+
+
 @pytest.mark.parametrize("stop", ["TERM", "KILL"])
 def test_work_that_waits_for_room_outlives_delete_and_prune(on_disk, stop):
     workspace, disk = on_disk

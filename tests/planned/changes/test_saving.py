@@ -92,7 +92,7 @@ def test_a_nearly_full_disk_takes_the_edit_and_counts_the_artefact(workspace):
     execute("mount", "-t", "tmpfs", "-o", "size=8M,mode=700", "none", disk)
     try:
         workspace.sh("echo more >> file; head -c 10000000 /dev/urandom > artefact")
-        assert "artefact (too large)" in workspace.failure("apply", "last")
+        assert "artefact (no room on the disk)" in workspace.failure("apply", "last")
         workspace.call("apply", "last", "--allow-omitted")
     finally:
         execute("umount", "--lazy", disk)

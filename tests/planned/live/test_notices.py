@@ -2,10 +2,12 @@
 
 import re
 import shlex
+import threading
 
 import pytest
 
 from harness import wait_until
+from harness.network import PUBLIC
 from planned.policy_site import seconds
 
 REFUSE = "nc other.test 443 2>/dev/null"
@@ -52,6 +54,26 @@ def test_a_program_that_owns_the_screen_keeps_every_cell(show, tmux, take, give_
     tmux.press("Enter")
     tmux.expect("runwax: refused other.test; to allow it")
     assert tmux.show("pane_title") == "own"
+
+
+def test_ctrl_c_cuts_the_last_bytes(shop, show, tmux, hosts):
+    may_close = threading.Event()
+    hosts.serve(PUBLIC, 81, lambda peer: may_close.wait())
+    shop.policy["egress"]["api"] = ["api.test:81"]
+    show("nc api.test 81 -e head -c 1500000 /dev/zero")
+    tmux.expect("still sending")
+    tmux.press("C-c")
+    tmux.expect("code 0, terminal intact")
+    may_close.set()
+    assert shop.last("exit")["egress"]["reached"][0]["cut"] == 1
+
+
+def test_a_warning_of_idleness_lapses_with_the_next_output(show, tmux):
+    show(r"stty -echo; printf '\033[?1049h'; read _; printf '\033[?1049l'; echo over; sleep 1",
+         limit_idle=seconds(10))
+    wait_until(lambda: "idle limit" in tmux.show("pane_title"))
+    tmux.press("Enter")
+    assert "idle limit" not in tmux.expect("code 0, terminal intact")
 
 
 def test_a_limit_that_ends_a_full_screen_program_is_seen_with_what_was_held_back(show, tmux):

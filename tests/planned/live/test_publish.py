@@ -55,6 +55,10 @@ def test_the_digest_and_every_report_name_the_port(shop):
     assert shop.codes(plan(plan_publish="3000")) == ["publish-denied"]
     assert shop.check(plan(plan_publish=""))["plan"]["digest"] == before
     shop.template["allow"] = ["publish"]
+    shop.policy["proxy"] = {"url": "http://localhost:3128"}
+    assert [shop.codes(plan(plan_publish=port)) for port in ("3128", "3129:3128")] == [
+        ["publish-denied"], []]
+    del shop.policy["proxy"]
     digests = [shop.check(plan(plan_publish=ports))["plan"]["digest"]
                for ports in ("", "3000", "3000:3000 3000", "3001:3000")]
     assert len(set(digests)) == 3 and digests[1] == digests[2]

@@ -123,6 +123,16 @@ def test_it_tells_of_a_run_that_is_lost_refused_or_over(shop):
         "run", "file", "limits", "end"]
 
 
+def test_it_names_what_a_save_leaves_out(shop):
+    run = start(shop, f"echo > small; truncate -s 12M big; {WAIT}")
+    watcher = shop.runtime.spawn("watch", run.id)
+    assert any("1 omitted: big" in line for line in watcher.stdout)
+    [supervisor] = [pid for pid, name in shop.runtime.processes().items() if name == "runwax-watch"]
+    os.kill(supervisor, signal.SIGKILL)
+    assert "is not known" in watcher.stdout.read()
+    assert process.finish(watcher).code == 0
+
+
 def test_a_run_sleeps_again_once_nobody_watches(shop):
     shop.bundle.process["terminal"] = True
     run = start(shop, "nc other.test 80; exec sleep 3600")
