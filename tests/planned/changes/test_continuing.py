@@ -170,7 +170,7 @@ def test_apply_takes_no_omitted_file_for_one_that_was_undone(checkout, later):
 
 
 def test_commits_that_a_later_run_lost_are_not_pruned(checkout):
-    first = run(checkout, "git switch -qc side; git commit -qm aside --allow-empty; git switch -q -")
+    first = run(checkout, "git switch -qc side; git commit -qm side --allow-empty; git switch -q -")
     run(checkout, "rm -r .git gone", first)
     checkout.call("apply", "last")
     checkout.call("prune", "--older-than", "0s")
@@ -243,7 +243,7 @@ def test_a_lost_run_is_continued_from_its_last_save(checkout):
     await_saved(checkout, "file", "gone")
     assert "still going" in refusal(checkout, "last")
     lost = checkout.last("start")["run"]
-    wait_until(lambda: json.loads(checkout.call("diff", lost, "--json").stdout)["commits"], "a save")
+    wait_until(lambda: json.loads(checkout.call("diff", lost, "--json").stdout)["commits"])
     kill_supervisor(container)
     result = checkout.sh("git log -1 --format=%s; ls", plan_continues="last")
     assert result.lines == ["one", "file", "lines"] and "saved last" in result.stderr

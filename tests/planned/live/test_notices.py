@@ -63,7 +63,8 @@ def test_ctrl_c_cuts_the_last_bytes(shop, show, tmux, hosts):
     show("nc api.test 81 -e head -c 1500000 /dev/zero")
     tmux.expect("still sending")
     tmux.press("C-c")
-    tmux.expect("code 0, terminal intact")
+    # A stall alone would cut them after 30 seconds.
+    wait_until(lambda: "code 0, terminal intact" in tmux.screen, timeout=20)
     may_close.set()
     assert shop.last("exit")["egress"]["reached"][0]["cut"] == 1
 

@@ -272,7 +272,8 @@ def test_the_receipt_schema_describes_real_receipts_exactly(receipts, runtime_pa
                     and receipt["event"] in rule["if"]["properties"]["event"]["enum"]
                     for key in rule["then"]["required"]}
         optional = {"lost": {"changes"}, "amend": {"allowed", "proxy", "wall_limit"}}.get(
-            receipt["event"], {"exec_in", "process", "image_changed", "continues", "caches", "kept"})
+            receipt["event"],
+            {"exec_in", "process", "image_changed", "continues", "caches", "kept"})
         assert set(receipt) - optional == demanded | set(schema["required"])
         for value, part in objects_in(receipt, schema, schema):
             seen.setdefault(json.dumps(part), []).append(set(value))

@@ -11,6 +11,7 @@ import pytest
 from planned.policy_site import plan
 from planned.stress.input_trial import (CAPS, FIGURES, ROOM, TOP, UNITS, Trial, fake_repository,
                                         gate_run, sparse)
+from planned.workspace import Workspace
 
 CASES = {}
 
