@@ -45,6 +45,10 @@ CopiesVisit::CopiesVisit(const Cgroup& run) {
     Unit{copies_name(places) + ".scope", places.unit->slice, places.unit->user}.start(::getpid(),
                                                                                       {});
   } else if (can_return) {
+    if (::faccessat(AT_FDCWD, sys::parent_path(directory).c_str(), W_OK, AT_EACCESS) != 0 &&
+        errno == EACCES) {
+      return;  // only the run's own cgroup is delegated
+    }
     if (places.unified()) {
       enable_controllers(directory);
     }

@@ -113,11 +113,13 @@ std::vector<Membership> read_memberships(const std::string& process) {
   return memberships;
 }
 
-std::vector<MountedHierarchy> find_hierarchies() {
+std::vector<MountedHierarchy> find_hierarchies(std::string_view controller) {
   const bool unified = is_mounted("", CGROUP2_SUPER_MAGIC);
   std::vector<MountedHierarchy> hierarchies;
   for (Membership& membership : read_memberships("self")) {
-    std::string name = unified ? "" : find_mount_name(membership.controllers);
+    const bool is_wanted =
+        controller.empty() || sys::contains(sys::split(membership.controllers, ','), controller);
+    std::string name = unified || !is_wanted ? "" : find_mount_name(membership.controllers);
     if (unified ? membership.controllers.empty() : !name.empty()) {
       hierarchies.push_back({std::move(name), std::move(membership)});
     }
@@ -126,17 +128,8 @@ std::vector<MountedHierarchy> find_hierarchies() {
 }
 
 std::optional<MountedHierarchy> find_memory_hierarchy() {
-  const bool unified = is_mounted("", CGROUP2_SUPER_MAGIC);
-  for (Membership& membership : read_memberships("self")) {
-    if (unified ? membership.controllers.empty()
-                : sys::contains(sys::split(membership.controllers, ','), "memory")) {
-      std::string name = unified ? "" : find_mount_name(membership.controllers);
-      if (unified || !name.empty()) {
-        return MountedHierarchy{std::move(name), std::move(membership)};
-      }
-    }
-  }
-  return std::nullopt;
+  const std::vector<MountedHierarchy> found = find_hierarchies("memory");
+  return found.empty() ? std::nullopt : std::optional(found.front());
 }
 
 std::string directory_of(std::string_view name, std::string_view path) {

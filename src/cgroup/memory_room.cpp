@@ -34,13 +34,15 @@ uint64_t room_on_v2(const std::string& directory, uint64_t& swap) {
   if (const auto most = swap > 0 ? read_number(directory, "memory.swap.max") : std::nullopt) {
     swap = std::min(swap, less(*most, read_number(directory, "memory.swap.current").value_or(0)));
   }
-  const auto limit = read_number(directory, "memory.max");
-  if (!limit) {
+  // Past `high`, the kernel slows all in the cgroup down until the copy is gone.
+  const uint64_t limit = std::min(read_number(directory, "memory.max").value_or(UINT64_MAX),
+                                  read_number(directory, "memory.high").value_or(UINT64_MAX));
+  if (limit == UINT64_MAX) {
     return UINT64_MAX;
   }
   const uint64_t caches = sum_of(read_control(directory, "memory.stat").value_or(""),
                                  {"active_file", "inactive_file", "slab_reclaimable"});
-  return less(*limit, less(read_number(directory, "memory.current").value_or(0), caches)) + swap;
+  return less(limit, less(read_number(directory, "memory.current").value_or(0), caches)) + swap;
 }
 
 uint64_t room_on_v1(const std::string& directory, uint64_t swap) {

@@ -195,7 +195,9 @@ void Collector::await_room(const std::string& obstacle, const Wait& wait) {
   for (int waits = 0; waits == 0 || (waits < waits_between_tries_ && !has_more_room()); ++waits) {
     wait(obstacle);
   }
-  if (waits_between_tries_ == 1 || files_.room() == 0 || has_more_room()) {
+  const uint64_t room = files_.room();
+  if (waits_between_tries_ == 1 || room == 0 || room > most_room_ + kRoomForSmallEdits) {
+    most_room_ = room;
     waits_for_all_until_ = sys::Clock::now() + kTimeToMakeRoom;
   }
 }
@@ -239,10 +241,6 @@ receipt::ChangeSummary Collector::take_last(const RetainedView& view, const SetF
   const Taken taken =
       differ_.take(view.view.get(), {listing.get(), files.patch.get(), files.originals.get()},
                    sys::Clock::now() < waits_for_all_until_ ? UINT64_MAX : least_room(view));
-  if (taken.lacked_room) {
-    tell(view.alias +
-         ": the data directory's disk is nearly full, so the largest changes are omitted");
-  }
   try {
     if (view.repositories.main() != nullptr && !history.git_error) {
       history = git_helpers_.at(view.alias).bundle(files.bundle.get());
@@ -252,6 +250,10 @@ receipt::ChangeSummary Collector::take_last(const RetainedView& view, const SetF
       sys::fail_with(ENOSPC, "store the commits");
     }
     complain(kGitFailed, error.what());
+  }
+  if (taken.lacked_room) {
+    tell(view.alias +
+         ": the data directory's disk is nearly full, so the largest changes are omitted");
   }
   if (damage && !history.git_error) {
     complain(kGitFailedAtFiles, *damage);

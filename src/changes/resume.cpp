@@ -152,14 +152,15 @@ git::LeftWork describe_work(const EarlierView& earlier, const git::ViewRepositor
 
 // Left as the input has them, they would look like changes that the next run took back.
 void add_checked_out(Entries checked_out, LeftFiles& left) {
+  left.removed.insert(left.only_committed.begin(), left.only_committed.end());
+  for (const Entry& entry : checked_out) {
+    left.removed.insert(entry.path);
+  }
   std::erase_if(checked_out, [&](const Entry& entry) {
     return entry.is_directory() || !can_be_patched(entry.path, mode_of(entry.kind)) ||
            views::find_entry(left.written, entry.path) != nullptr;
   });
   left.written = merged(std::move(left.written), checked_out);
-  for (const std::vector<std::string>* paths : {&left.only_committed, &left.omitted_in_commits}) {
-    left.removed.insert(paths->begin(), paths->end());
-  }
 }
 
 bool has_other_ignored_files(const Entries& ignored, const Entries& copied) {

@@ -11,49 +11,73 @@
 namespace runwax::cli {
 namespace {
 
-// Those that are not dropped, in the line that the run belongs to.
-std::vector<receipt::RunSummary> runs_of_line(const site::Site& site, const std::string& run_id) {
+using Runs = std::vector<receipt::RunSummary>;
+
+// All that share the run's first one. Those that are about to be dropped count as dropped.
+Runs runs_of_line(const site::Site& site, const std::string& run_id, const Runs& to_drop) {
   const receipt::Records records(site.data);
-  const std::string first = records.of(run_id).first_of_line;
-  std::vector<receipt::RunSummary> runs;
+  const auto first_of = [&](const std::string& run) {
+    const std::string first = records.of(run).first_of_line;
+    return first.empty() ? run : first;
+  };
+  const std::string first = first_of(run_id);
+  Runs runs;
   for (const std::string& other : records.run_ids()) {
-    if (const receipt::Record record = records.of(other);
-        record.first_of_line == (first.empty() ? run_id : first) && !record.dropped) {
-      try {
-        runs.push_back(open_run(site, other).summary);
-      } catch (const sys::Error& error) {
-        sys::log_debug(error.what());  // it has no receipts, and so no work
+    try {
+      if (first_of(other) == first) {
+        receipt::RunSummary& run = runs.emplace_back(open_run(site, other).summary);
+        run.dropped |= std::ranges::count(to_drop, other, &receipt::RunSummary::run) > 0;
       }
+    } catch (const sys::Error& error) {
+      sys::log_debug(error.what());  // it has no receipts, and so no work
     }
   }
   return runs;
 }
 
-// A save, or a change set with omissions, may lack what its run inherited.
-void require_no_need_of(const receipt::RunSummary& run, const receipt::RunSummary& later) {
-  for (const receipt::ChangeSummary& set : run.changes) {
-    const auto own = std::ranges::find(later.changes, set.alias, &receipt::ChangeSummary::alias);
-    if (later.continues == run.run && !run.dropped && !sys::contains(run.applied, set.alias) &&
-        (set.files > 0 || set.history.commits) &&
-        (later.state == "running" || own == later.changes.end() || own->omitted > 0 ||
-         own->history.git_error)) {
-      sys::fail(
-          "run {:.12} continues run {:.12}, and {}; nothing was dropped. Take the earlier run's "
-          "work first, or drop both",
-          later.run, run.run,
-          later.state == "running" ? "has not ended" : "may lack some of its work");
+// A save, or a change set with omissions, may lack what its run inherited. So may all after it.
+void require_no_need_of(const receipt::RunSummary& run, const std::string& alias,
+                        const Runs& line) {
+  struct Heir {
+    std::string run;
+    bool may_lack_work = false;
+  };
+  for (std::vector<Heir> heirs{{run.run}}; !heirs.empty();) {
+    const Heir earlier = heirs.back();
+    heirs.pop_back();
+    for (const receipt::RunSummary& later : line) {
+      if (later.continues != earlier.run) {
+        continue;
+      }
+      const auto own = std::ranges::find(later.changes, alias, &receipt::ChangeSummary::alias);
+      const bool may_lack_work = earlier.may_lack_work || later.state == "running" ||
+                                 own == later.changes.end() || own->omitted > 0 ||
+                                 own->history.git_error;
+      if (later.dropped) {
+        heirs.push_back({later.run, may_lack_work});
+      } else if (may_lack_work) {
+        sys::fail(
+            "run {:.12} continues run {:.12}, and {}; nothing was dropped. Take the earlier run's "
+            "work first, or drop both",
+            later.run, run.run,
+            later.state == "running" ? "has not ended" : "may lack some of its work");
+      }
     }
   }
 }
 
-// `apply` of a later run needs a patch only if the project has it.
-void forget_untaken(const site::Site& site, const receipt::RunSummary& run,
-                    const std::vector<receipt::RunSummary>& line) {
-  for (const receipt::ChangeSummary& set : run.changes) {
-    for (const receipt::RunSummary& later : line) {
-      if (!sys::contains(run.applied, set.alias)) {
-        changes::forget_earlier_patch(site.data, later.run, set);
-      }
+// `apply` of a later run needs a patch only if the project has it, or may yet get it. A run that
+// changed nothing has the same patch as the one before.
+void forget_untaken(const site::Site& site, const receipt::ChangeSummary& set, const Runs& line) {
+  const bool is_needed = std::ranges::any_of(line, [&](const receipt::RunSummary& run) {
+    return (!run.dropped || sys::contains(run.applied, set.alias)) &&
+           std::ranges::any_of(run.changes, [&](const receipt::ChangeSummary& other) {
+             return other.alias == set.alias && other.digest == set.digest;
+           });
+  });
+  for (const receipt::RunSummary& later : line) {
+    if (!is_needed && !later.dropped) {
+      changes::forget_earlier_patch(site.data, later.run, set);
     }
   }
 }
@@ -76,24 +100,28 @@ int drop_verb(const Globals& globals, Arguments& arguments) {
 
   const site::Site site = open_settled_site(globals);
   // All are found first, so that a slip in one name drops nothing.
-  std::vector<receipt::RunSummary> runs;
+  Runs runs;
   for (const std::string& name : names) {
     if (runs.emplace_back(open_run(site, name, Elsewhere::kRefused).summary).state == "running") {
       sys::fail("run {:.12} has not ended; nothing was dropped", runs.back().run);
     }
   }
-  std::map<std::string, std::vector<receipt::RunSummary>> lines;
+  std::map<std::string, Runs> lines;
   for (const receipt::RunSummary& run : runs) {
-    for (const receipt::RunSummary& later : lines[run.run] = runs_of_line(site, run.run)) {
-      if (std::ranges::count(runs, later.run, &receipt::RunSummary::run) == 0) {
-        require_no_need_of(run, later);
+    lines[run.run] = runs_of_line(site, run.run, runs);
+    for (const receipt::ChangeSummary& set : run.changes) {
+      if (!run.dropped && !sys::contains(run.applied, set.alias) &&
+          (set.files > 0 || set.history.commits)) {
+        require_no_need_of(run, set.alias, lines[run.run]);
       }
     }
   }
   json::Value report = json::array();
   for (const receipt::RunSummary& run : runs) {
     changes::drop_change_sets(site.data, run.run);
-    forget_untaken(site, run, lines.at(run.run));
+    for (const receipt::ChangeSummary& set : run.changes) {
+      forget_untaken(site, set, lines.at(run.run));
+    }
     report.push(run.identity());
     print(as_json ? "" : fmt::format("dropped {}\n", run.headline()));
   }

@@ -184,7 +184,11 @@ class Replayer {
     std::string entries;
     for (const ChangedPath& change : committed) {
       const auto mode = sys::parse_number<mode_t>(change.new_mode, 8).value_or(0);
-      if (!wanted.contains(change.path) || (!S_ISREG(mode) && !S_ISLNK(mode))) {
+      if (!wanted.contains(change.path)) {
+        continue;
+      }
+      if (!S_ISREG(mode) && !S_ISLNK(mode)) {
+        entries += views::format_entry({.path = change.path, .kind = views::Kind::kDirectory});
         continue;
       }
       views::Entry entry{.path = change.path,

@@ -19,6 +19,7 @@ constexpr uint64_t kLeastReserved = uint64_t{1} << 20;
 constexpr uint64_t kBytesForOwnProcesses = uint64_t{8} << 20;
 constexpr uint64_t kMostBytesReserved = uint64_t{1} << 50;
 constexpr std::chrono::milliseconds kPauseForOthers{20};
+constexpr std::chrono::minutes kLongestWaitForOthers{10};  // one of them may have been stopped
 constexpr const char* kOomScore = "/proc/self/oom_score_adj";
 
 // The copies in the making are locks on byte ranges of the data directory, each as long as its copy
@@ -52,7 +53,8 @@ void require_room(const std::string& label, uint64_t bytes, const cgroup::Memory
                        views::describe_size(room.bytes));
   };
   throw Refusal(code::kTooLarge, cause("the cgroup " + room.cgroup),
-                R"(wait for another run to end, copy less, or give the path "backing": "disk")",
+                "wait for another run to end, or copy less; a retain or scratch copy can also have "
+                R"("backing": "disk")",
                 cause("a cgroup above the run"));
 }
 
@@ -61,7 +63,6 @@ void require_room(const std::string& label, uint64_t bytes, const cgroup::Memory
 CopyRoom::~CopyRoom() {
   try {
     finish();
-    release();  // a child that is still being set up has the descriptor too
   } catch (const std::exception& error) {
     sys::log_warning(error.what());
   }
@@ -89,24 +90,29 @@ void CopyRoom::reserve(const std::string& label, uint64_t bytes) {
   if (!ledger_) {
     ledger_ = sys::open_directory(data_.fd(), ".");
   }
+  const sys::Clock::time_point give_up_at = sys::Clock::now() + kLongestWaitForOthers;
   uint64_t lately = 0;  // copies that may have displaced caches which are still counted
   for (sys::Clock::time_point counts_are_fresh;;) {
     release();
     const uint64_t others = end_of_others(ledger_.get());
-    if (others > 0) {
+    if (others >= lately || sys::Clock::now() >= counts_are_fresh) {
+      lately = others;
       counts_are_fresh = sys::Clock::now() + cgroup::kAgeOfCounts;
     }
-    lately = sys::Clock::now() < counts_are_fresh ? std::max(lately, others) : 0;
     lock_range(ledger_.get(), F_OFD_SETLK, F_RDLCK, others, bytes);
     if (end_of_others(ledger_.get()) > others) {
       continue;  // another came at the same moment
     }
-    const cgroup::MemoryRoom room = cgroup::find_memory_room();
-    require_room(label, bytes, room);
-    if ((room.cgroup.empty() ? others : lately) + bytes <= room.bytes) {
+    cgroup::MemoryRoom room = cgroup::find_memory_room();
+    const uint64_t promised = room.cgroup.empty() ? others : lately;
+    if (promised + bytes <= room.bytes) {
       return;
     }
     release();
+    if (sys::Clock::now() >= give_up_at) {
+      room.bytes -= std::min(room.bytes, promised);
+    }
+    require_room(label, bytes, room);
     std::this_thread::sleep_for(kPauseForOthers);
   }
 }
@@ -126,6 +132,7 @@ void CopyRoom::stand_first_for_the_killer() {
 }
 
 void CopyRoom::finish() {
+  release();
   if (visit_) {
     visit_->leave();
   }

@@ -22,7 +22,7 @@ struct MountedHierarchy {
 };
 
 std::vector<Membership> read_memberships(const std::string& process);
-std::vector<MountedHierarchy> find_hierarchies();
+std::vector<MountedHierarchy> find_hierarchies(std::string_view controller = "");
 // On v2 that is the one hierarchy, whichever controllers it has.
 std::optional<MountedHierarchy> find_memory_hierarchy();
 std::string mount_point(std::string_view name);

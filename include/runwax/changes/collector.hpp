@@ -54,6 +54,7 @@ class Collector {
   std::map<std::string, uint64_t> room_saved_;
   sys::Deadline failing_since_;
   int waits_between_tries_ = 0;
+  uint64_t most_room_ = 0;  // since the wait began
   sys::Clock::time_point waits_for_all_until_;
   bool has_told_of_trouble_ = false;
   std::set<std::string> without_git_;  // the aliases of which that has been told

@@ -29,8 +29,9 @@ struct RestoreOrder {
   int room = -1;  // an empty directory on that filesystem, as for `copy_source`
 };
 
-// The first step, which does not touch the view. Gives those of `to_check_out` that HEAD has, each
-// with its offset in `contents`. The caller has one thread.
+// The first step, which does not touch the view. Gives those of `to_check_out` that the commits
+// changed: a file with its offset in `contents`, and one that is gone as a directory. The caller
+// has one thread.
 views::Entries restore_repositories(const RestoreOrder& order, const views::Baseline& input,
                                     const LeftWork& work);
 

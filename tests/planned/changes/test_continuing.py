@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from harness import IMAGE, wait_until
+from harness import IMAGE, execute, wait_until
 from planned.changes.saves import Turns, await_saved, saved
 from planned.checkout import Checkout
 from planned.policy_site import plan
@@ -143,6 +143,44 @@ def test_a_commit_whose_change_is_omitted_is_never_taken_back(checkout):
         str(10 << 20)] * 2
 
 
+def test_a_file_stays_when_neither_its_edit_nor_its_commit_was_saved(checkout):
+    set_up = checkout.data.rename(checkout.data.with_name("set-up"))
+    checkout.data.mkdir()
+    execute("mount", "-t", "tmpfs", "-o", "size=8M,mode=700", "none", checkout.data)
+    try:
+        shutil.copytree(set_up, checkout.data, dirs_exist_ok=True)
+        container = lose(checkout, "head -c 10000000 /dev/urandom > lines; git commit -qam large; "
+                                   "rm gone", "gone")
+        kill_supervisor(container)
+        container.delete()
+        assert not saved(checkout)["commits"]
+        assert checkout.sh("cat lines", plan_continues="last").stdout == LINES
+    finally:
+        execute("umount", "--lazy", checkout.data)
+
+
+def test_drop_looks_past_a_dropped_run_that_omitted_inherited_work(checkout):
+    first = run(checkout, "truncate -s 10M large")
+    container = lose(checkout, "rm gone", "gone", plan_continues=first)
+    lost = checkout.last("start")["run"]
+    kill_supervisor(container)
+    container.delete()
+    last = run(checkout, "test ! -e large", lost)
+    checkout.call("drop", lost)
+    assert "may lack some of its work" in checkout.failure("drop", first)
+    checkout.call("drop", first, last)
+
+
+def test_dropping_an_idle_run_keeps_what_apply_needs(checkout):
+    run(checkout, "echo x > notes")
+    checkout.call("apply", "last")
+    idle = run(checkout, "true", "last")
+    run(checkout, "rm notes gone", idle)
+    checkout.call("drop", idle)
+    checkout.call("apply", "last")
+    assert not (checkout.project / "notes").exists()
+
+
 def test_inherited_work_that_a_save_omits_is_neither_dropped_nor_taken_back(checkout):
     first = run(checkout, "truncate -s 10M large")
     container = lose(checkout, "rm gone", "gone", plan_continues=first)
@@ -170,7 +208,7 @@ def test_apply_takes_no_omitted_file_for_one_that_was_undone(checkout, later):
 
 
 def test_commits_that_a_later_run_lost_are_not_pruned(checkout):
-    first = run(checkout, "git switch -qc side; git commit -qm side --allow-empty; git switch -q -")
+    first = run(checkout, "git switch -qc side; git commit -qm aside --allow-empty; git switch -")
     run(checkout, "rm -r .git gone", first)
     checkout.call("apply", "last")
     checkout.call("prune", "--older-than", "0s")

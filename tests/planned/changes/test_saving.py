@@ -67,7 +67,7 @@ def test_a_save_takes_small_edits_first_and_leaves_the_view_alone(workspace):
     report = saved(workspace)
     assert (len(report["files"]), report["omitted"], report["incomplete"]) == (2, 0, False)
     assert sorted(path.suffix for path in workspace.data.glob("changes/*/*")) == [
-        ".json", ".originals", ".patch"]
+        ".input", ".json", ".originals", ".patch"]
 
 
 def test_files_that_never_rest_give_a_patch_that_applies(workspace):

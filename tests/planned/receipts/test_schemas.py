@@ -170,6 +170,7 @@ def run_in_repository(site):
     site.rule["skip_ignored"] = False
     write_files(site.project, {"packages": "ignored\n"})
     site.sh("touch ~/talk")
+    site.sh("true", plan_continues="last")
     (site.project / "packages").unlink()
     site.sh("true", plan_continues="last")
     site.sh("rm -r .git")
