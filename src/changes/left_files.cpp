@@ -22,6 +22,7 @@ struct LeftTexts {
   std::string only_committed;
   std::string omitted_in_commits;
   std::string added;
+  std::string left_out;
   std::string refs;
 };
 
@@ -74,6 +75,7 @@ LeftTexts read_texts(const ChangeSet& set, const Input& input, int contents) {
                   .only_committed = from_view(kOnlyCommitted),
                   .omitted_in_commits = from_view(kOmittedInCommits),
                   .added = from_view(kAdded),
+                  .left_out = from_view(kLeftOut),
                   .refs = originals.text(kRefs)};
   const auto before = [&](const FileChange& change) { return in_input(input, change); };
   for (const auto& [path, file] : read_versions(set.patch.get(), before, contents)) {
@@ -109,6 +111,7 @@ LeftFiles read_left_files(const ChangeSet& set, const Input& input, int room) {
   left.only_committed = git::words_of(texts.only_committed, '\0');
   left.omitted_in_commits = git::words_of(texts.omitted_in_commits, '\0');
   left.added = git::words_of(texts.added, '\0');
+  left.left_out = git::words_of(texts.left_out, '\0');
   left.refs = texts.refs;
   return left;
 }

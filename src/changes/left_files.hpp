@@ -18,6 +18,7 @@ struct LeftFiles {
   std::vector<std::string> only_committed;
   std::vector<std::string> omitted_in_commits;
   std::vector<std::string> added;
+  std::vector<std::string> left_out;
   std::string refs;
 };
 

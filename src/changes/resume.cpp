@@ -111,11 +111,15 @@ void fit_baseline(Input& input, const Entries& copied, const LeftFiles& left, in
   }
   const Paths added(left.added.begin(), left.added.end());
   for (const Entry& entry : left.written) {
-    if (!added.contains(entry.path) && views::find_entry(input.entries, entry.path) == nullptr &&
-        input.ignored.exclude(entry.path, /*is_directory=*/false)) {
+    if (views::find_entry(input.entries, entry.path) != nullptr) {
+      continue;
+    }
+    input.inherited.push_back(entry.path);
+    if (!added.contains(entry.path) && input.ignored.exclude(entry.path, /*is_directory=*/false)) {
       input.carried.push_back(entry.path);
     }
   }
+  input.left_out = left.left_out;
   ::clock_gettime(CLOCK_REALTIME, &input.filled);
 }
 

@@ -59,14 +59,17 @@ Claim choose_claim(std::vector<Claim> claims, std::string_view alias, const std:
 
 void require_changes(const receipt::Receipt& last,
                      const std::vector<receipt::ChangeSummary>& changes) {
+  if (!receipt::ends_run(last.event) && changes.empty()) {
+    sys::fail(
+        "run {} has no change set: it has not ended, and has saved nothing yet. A run with a "
+        "`retain` grant saves every few seconds",
+        last.run);
+  }
   if (last.event != receipt::Event::kExit && changes.empty()) {
     sys::fail(
-        "run {0} has no change set: {1}; see `runwax receipt show {0:.12}`, or `runwax receipt "
-        "list` for another",
-        last.run,
-        receipt::ends_run(last.event)
-            ? fmt::format("its last receipt is `{}`", receipt::event_name(last.event))
-            : "it has not ended, and has saved nothing yet");
+        "run {0} has no change set: its last receipt is `{1}`; see `runwax receipt show {0:.12}`, "
+        "or `runwax receipt list` for another",
+        last.run, receipt::event_name(last.event));
   }
 }
 

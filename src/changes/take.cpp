@@ -228,6 +228,14 @@ class Taker {
         lists[kUndone].push_back(path);
       }
     }
+    const auto is_lacking = [&](const std::string& path) { return !changed.contains(path); };
+    const auto left_out = std::back_inserter(lists[kLeftOut]);
+    std::ranges::copy_if(baseline_.left_out, left_out, is_lacking);
+    std::ranges::copy_if(baseline_.inherited, left_out, [&](const std::string& path) {
+      const sys::Fd still =
+          is_lacking(path) ? views::try_open_beneath(view_, path, O_PATH | O_NOFOLLOW) : sys::Fd();
+      return still && !S_ISDIR(sys::stat_fd(still.get()).st_mode);
+    });
     for (auto& [name, paths] : lists) {
       std::ranges::transform(paths, paths.begin(),
                              [&](const std::string& path) { return from_top(path); });

@@ -18,6 +18,11 @@ int allow_verb(const Globals& globals, Arguments& arguments) {
                     "runwax allow last pypi.org:443 || echo it has ended");
   arguments.parse();
   const auto parsed = parse_argument("", [&] { return policy::EgressRule::parse(rule); });
+  if (parsed.host == "localhost" && !parsed.may_be_private) {
+    sys::fail(
+        "localhost is a private address, so this rule would reach nothing; allow '{};private'",
+        parsed.text());
+  }
 
   amend_run(globals, name, {.allow = parsed}, as_json);
   return 0;

@@ -39,7 +39,7 @@ messages::LiveAnswer give_order(const site::PrivateDirectory& data, const receip
 void amend_run(const Globals& globals, const std::string& name, const messages::LiveOrder& order,
                bool as_json) {
   const site::Site site = open_settled_site(globals);
-  const receipt::RunSummary run = open_run(site, name, Elsewhere::kRefused).summary;
+  const receipt::RunSummary run = open_live_run(site, name, Elsewhere::kRefused).summary;
   const messages::LiveAnswer answer =
       sys::with_context(fmt::format("{} run {:.12}", order.allow ? "widen" : "extend", run.run),
                         [&] { return give_order(site.data, run, order); });

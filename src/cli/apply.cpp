@@ -41,7 +41,9 @@ std::vector<std::string> paths_in_patch(const TakenWork& work,
   return paths;
 }
 
-void fail_if_refused(const TakenWork& work, const changes::Applied& applied, bool reverse) {
+// `base` is the earlier run of the line whose work the tree has, with a blank, or empty.
+void fail_if_refused(const TakenWork& work, const changes::Applied& applied, bool reverse,
+                     const std::string& base) {
   const std::string conflict = applied.conflicts.empty()
                                    ? ""
                                    : "conflict: the run's changes collide with others in " +
@@ -53,7 +55,7 @@ void fail_if_refused(const TakenWork& work, const changes::Applied& applied, boo
         "{0}; nothing was applied. Restore them, or name the other paths after `--`, or commit "
         "them and merge in that "
         "directory with `runwax diff {1} | git apply --3way{2}{3}`",
-        conflict, work.operands(), reverse ? " --reverse" : "",
+        conflict, base + work.operands(), reverse ? " --reverse" : "",
         work.set.claim.view.selected.git ? ""
                                          : R"sh( --directory="$(git rev-parse --show-prefix)")sh");
   }
@@ -102,17 +104,28 @@ void tell_of_surprises(const changes::Applied& applied, const changes::Originals
   }
 }
 
+void tell_of_line(const changes::RestOfLine& rest) {
+  const auto tell = [](const std::set<std::string>& paths, std::string_view words) {
+    if (!paths.empty()) {
+      const std::vector<std::string> list(paths.begin(), paths.end());
+      print_note(fmt::format("{}: {}", words, changes::list_paths(list)));
+    }
+  };
+  tell(rest.rejected,
+       "you have undone an earlier run's changes to these, and they do not come again unless you "
+       "name the files after `--`");
+  tell(rest.not_undone,
+       "these are as an earlier run left them, and stay so, though a later run undid that");
+}
+
 // Of a line, only what the tree lacks. Notes whether the project now has all the work.
 changes::Applied apply_work(const site::Site& site, const TakenWork& work,
+                            const std::optional<changes::Patch>& rest,
                             const std::vector<std::string>& paths, changes::ApplyOptions options) {
   const changes::Claim& claim = work.set.claim;
   const bool is_only_in_commits =
       claim.history.commits && (claim.history.commits->elsewhere + claim.omitted > 0 ||
                                 !options.originals.list(changes::kOnlyCommitted).empty());
-  const auto rest =
-      options.reverse
-          ? std::nullopt
-          : changes::patch_since_taken(site.data, work.set, work.earlier_patches, work.tree.get());
   const int patch = (rest ? rest->patch : work.set.patch).get();
   size_t sections = 0;
   if (!paths.empty()) {
@@ -128,10 +141,12 @@ changes::Applied apply_work(const site::Site& site, const TakenWork& work,
   }
   changes::Applied applied = changes::apply_patch(site.data, patch, work.tree.get(), options);
   applied.already = applied.already || (rest && applied.changes.empty());
-  const bool is_whole =
-      (paths.empty() || sections == applied.changes.size()) && !is_only_in_commits;
-  if (!options.dry_run && !applied.refused() && (options.reverse || is_whole)) {
-    work.note_taken(options.reverse ? Taking::kReversed : Taking::kApplied);
+  if (!options.dry_run && !applied.refused()) {
+    if (options.reverse) {
+      work.note_taken(Taking::kReversed);
+    } else if (paths.empty() || sections == applied.changes.size()) {
+      work.note_taken(is_only_in_commits ? Taking::kPatched : Taking::kApplied);
+    }
   }
   return applied;
 }
@@ -161,10 +176,15 @@ int apply_verb(const Globals& globals, Arguments& arguments) {
   options.allow_protected = flags.allow_protected;
   options.protect = work.set.claim.protect;
   options.originals = changes::Originals(work.set.originals.get());
-  const changes::Applied applied = apply_work(site, work, paths, options);
+  const changes::RestOfLine rest =
+      options.reverse ? changes::RestOfLine()
+                      : changes::find_rest_of_line(site.data, work.set, work.earlier_patches,
+                                                   work.tree.get(), !paths.empty());
+  const changes::Applied applied = apply_work(site, work, rest.patch, paths, options);
   if (!options.reverse) {
     if (!work.lacks_flags() && !applied.refused()) {
       tell_of_surprises(applied, options.originals);
+      tell_of_line(rest);
     }
     tell_of_commits(site.data, work.set);
   }
@@ -177,7 +197,9 @@ int apply_verb(const Globals& globals, Arguments& arguments) {
     report.set("conflicts", json::array(applied.conflicts));
     print_json(report);
   }
-  fail_if_refused(work, applied, options.reverse);
+  const bool has_base = !rest.base.empty() && changes::has_change_sets(site.data, rest.base);
+  fail_if_refused(work, applied, options.reverse,
+                  has_base ? fmt::format("{:.12} ", rest.base) : "");
   print(flags.json ? "" : describe_applied(work, applied, options));
   return 0;
 }

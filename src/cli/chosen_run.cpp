@@ -71,4 +71,21 @@ VerifiedRun open_run(const site::Directories& directories, std::string_view name
   return run;
 }
 
+VerifiedRun open_live_run(const site::Directories& directories, std::string_view name,
+                          Elsewhere elsewhere) {
+  VerifiedRun run = open_run(directories, name, elsewhere);
+  if (name == "last" && run.was_refused()) {
+    const receipt::Snapshot journal(directories);
+    const auto here = find_project_here(journal);
+    if (const auto last =
+            here ? receipt::find_last_started(journal, here->project) : std::nullopt) {
+      if (VerifiedRun started = open_run(directories, last->id);
+          started.summary.state == "running") {
+        return started;
+      }
+    }
+  }
+  return run;
+}
+
 }  // namespace runwax::cli

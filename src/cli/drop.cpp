@@ -56,11 +56,12 @@ void require_no_need_of(const receipt::RunSummary& run, const std::string& alias
       if (later.dropped) {
         heirs.push_back({later.run, may_lack_work});
       } else if (may_lack_work) {
+        const bool is_going = later.state == "running";
         sys::fail(
             "run {:.12} continues run {:.12}, and {}; nothing was dropped. Take the earlier run's "
-            "work first, or drop both",
-            later.run, run.run,
-            later.state == "running" ? "has not ended" : "may lack some of its work");
+            "work first, or {}",
+            later.run, run.run, is_going ? "has not ended" : "may lack some of its work",
+            is_going ? "wait for that end" : "drop both");
       }
     }
   }
@@ -70,7 +71,8 @@ void require_no_need_of(const receipt::RunSummary& run, const std::string& alias
 // changed nothing has the same patch as the one before.
 void forget_untaken(const site::Site& site, const receipt::ChangeSummary& set, const Runs& line) {
   const bool is_needed = std::ranges::any_of(line, [&](const receipt::RunSummary& run) {
-    return (!run.dropped || sys::contains(run.applied, set.alias)) &&
+    return (!run.dropped || sys::contains(run.applied, set.alias) ||
+            sys::contains(receipt::Records(site.data).of(run.run).in_tree, set.alias)) &&
            std::ranges::any_of(run.changes, [&](const receipt::ChangeSummary& other) {
              return other.alias == set.alias && other.digest == set.digest;
            });
@@ -102,9 +104,12 @@ int drop_verb(const Globals& globals, Arguments& arguments) {
   // All are found first, so that a slip in one name drops nothing.
   Runs runs;
   for (const std::string& name : names) {
-    if (runs.emplace_back(open_run(site, name, Elsewhere::kRefused).summary).state == "running") {
-      sys::fail("run {:.12} has not ended; nothing was dropped", runs.back().run);
+    const VerifiedRun run = open_run(site, name, Elsewhere::kRefused);
+    if (run.summary.state == "running" || run.was_refused()) {
+      sys::fail("run {:.12} {}; nothing was dropped", run.summary.run,
+                run.was_refused() ? "was refused, and left nothing" : "has not ended");
     }
+    runs.push_back(run.summary);
   }
   std::map<std::string, Runs> lines;
   for (const receipt::RunSummary& run : runs) {

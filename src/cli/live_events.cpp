@@ -9,7 +9,8 @@
 namespace runwax::cli {
 
 void EventPrinter::report(const std::string& event, const std::string& key,
-                          const std::string& state, const std::string& text, json::Value fields) {
+                          const std::string& state, const std::string& text,
+                          const json::Value& fields) {
   const auto [known, is_new] = states_.try_emplace({event, key}, state);
   if (!is_new && std::exchange(known->second, state) == state) {
     return;

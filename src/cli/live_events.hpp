@@ -18,7 +18,7 @@ class EventPrinter {
  private:
   // Prints the event unless `state` is what it was at the last event of that key.
   void report(const std::string& event, const std::string& key, const std::string& state,
-              const std::string& text, json::Value fields);
+              const std::string& text, const json::Value& fields);
   void report_limits(const LiveView& view);
   void report_traffic(const LiveView& view);
   void report_files(const std::string& alias, const SavedFiles& saved);

@@ -31,7 +31,7 @@ std::vector<messages::Gauge> gauges_at_exit(const receipt::StartedRun& run,
 }  // namespace
 
 Follower::Follower(const site::Site& site, const std::string& name) : site_(site) {
-  VerifiedRun run = open_run(site, name);
+  VerifiedRun run = open_live_run(site, name);
   receipts_ = std::move(run.receipts);
   view_.summary = std::move(run.summary);
   if (receipts_.front().event == receipt::Event::kStart) {
@@ -118,7 +118,8 @@ void Follower::read_changes(const std::vector<receipt::ChangeSummary>& sets) {
     } catch (const sys::Error& error) {
       // While the run goes on, the next save has just replaced this one.
       if (view_.has_ended()) {
-        view_.changes[set.alias] = {set.digest, set.files, set.omitted, {}, error.what()};
+        view_.changes[set.alias] = {
+            set.digest, set.files, set.omitted, {}, fmt::format("not listed: {}", error.what())};
       }
     }
   }

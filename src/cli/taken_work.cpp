@@ -100,10 +100,11 @@ void TakenWork::add_earlier_runs() {
          changes::claims_of(receipt::StartedRun::read(receipts.front(), receipts.back()))) {
       if (claim.alias == set.claim.alias) {
         demands.push_back(changes::demand_every_change(claim, flags_.tolerance));
-        forget_what_it_may_lack(claim);
         earlier_patches.push_back(
-            {claim.digest,
-             sys::contains(receipt::Records(site_.data).of(summary.run).in_tree, claim.alias)});
+            {summary.run, claim.digest, claim.omitted > 0, was_taken(summary.run)});
+        if (claim.may_lack_work()) {
+          earlier_runs_.clear();  // what it omitted is missing from all that follow
+        }
       }
     }
     for (changes::Demand& demand : demands) {
@@ -119,14 +120,18 @@ void TakenWork::add_earlier_runs() {
   }
 }
 
-// What a run omitted is missing from all that follow, and must not pass for a change they undid.
-void TakenWork::forget_what_it_may_lack(const changes::Claim& claim) {
-  if (claim.omitted > 0) {
-    earlier_patches.clear();
+bool TakenWork::is_own_project() const {
+  return set.host_directory.empty() || set.host_directory == sys::path_of(tree.get());
+}
+
+changes::WasTaken TakenWork::was_taken(const std::string& run_id) const {
+  const receipt::Record record = receipt::Records(site_.data).of(run_id);
+  if (is_own_project() && sys::contains(record.in_tree, set.claim.alias)) {
+    return changes::WasTaken::kYes;
   }
-  if (claim.may_lack_work()) {
-    earlier_runs_.clear();
-  }
+  return !is_own_project() || sys::contains(record.applied, set.claim.alias)
+             ? changes::WasTaken::kPerhaps
+             : changes::WasTaken::kNo;
 }
 
 std::vector<std::string> TakenWork::needed_flags(
@@ -180,14 +185,16 @@ std::string TakenWork::operands() const {
 // The project has the work, so a failure here is not the verb's, and `prune` only keeps more.
 void TakenWork::note_taken(Taking how) const {
   try {
-    if (set.host_directory.empty() || set.host_directory == sys::path_of(tree.get())) {
+    if (is_own_project()) {
       const receipt::Records records(site_.data);
       std::vector<std::string> runs = earlier_runs_;
       runs.push_back(set.run_id);
       for (const std::string& run_id : runs) {
-        records.note_applied(run_id, set.claim.alias, how != Taking::kReversed);
+        if (how != Taking::kPatched) {
+          records.note_applied(run_id, set.claim.alias, how != Taking::kReversed);
+        }
         if (how != Taking::kBranched) {
-          records.note_in_tree(run_id, set.claim.alias, how == Taking::kApplied);
+          records.note_in_tree(run_id, set.claim.alias, how != Taking::kReversed);
         }
       }
     }
@@ -213,11 +220,13 @@ void tell_of_commits(const site::PrivateDirectory& data, const changes::ChangeSe
       }
     }
   }
-  const std::string elsewhere =
-      history.commits->elsewhere == 0
-          ? ""
-          : fmt::format(", and the patch lacks the work{}",
-                        places.empty() ? " of some" : " on " + changes::list_paths(places));
+  const std::string elsewhere = history.commits->elsewhere == 0
+                                    ? ""
+                                    : fmt::format(", and the patch lacks the work {}{}",
+                                                  places.empty()       ? "of some"
+                                                  : places.size() == 1 ? "on "
+                                                                       : "on one or more of ",
+                                                  changes::list_paths(places));
   print_note(fmt::format("the run made {}{}; `runwax branch {:.12}` brings {}",
                          sys::counted(history.commits->count, "commit"), elsewhere, set.run_id,
                          history.commits->count == 1 ? "it" : "them"));

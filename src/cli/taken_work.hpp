@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "runwax/changes/compare.hpp"
 #include "runwax/changes/demands.hpp"
+#include "runwax/changes/rest_of_line.hpp"
 #include "runwax/cli/arguments.hpp"
 #include "runwax/cli/chosen_run.hpp"
 
@@ -25,7 +25,12 @@ struct TakeFlags {
   bool json = false;
 };
 
-enum class Taking : uint8_t { kBranched, kApplied, kReversed };
+enum class Taking : uint8_t {
+  kBranched,
+  kPatched,  // and some work is only in commits
+  kApplied,
+  kReversed,
+};
 
 class TakenWork {
  public:
@@ -52,7 +57,8 @@ class TakenWork {
 
  private:
   void add_earlier_runs();
-  void forget_what_it_may_lack(const changes::Claim& claim);
+  [[nodiscard]] bool is_own_project() const;
+  [[nodiscard]] changes::WasTaken was_taken(const std::string& run_id) const;
   [[nodiscard]] std::vector<std::string> needed_flags(
       const std::vector<std::string>& protected_paths) const;
 

@@ -86,7 +86,7 @@ class Table {
   struct Head {
     Coverage coverage;
     uint64_t rows = 0;
-    uint64_t salt = 0;  // so that a row of another file does not pass
+    uint64_t salt = 0;      // so that a row of another file does not pass
     uint64_t checksum = 0;  // also of the file's name
   };
 

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "runwax/policy/policy.hpp"
 #include "runwax/receipt/history.hpp"
 #include "runwax/sys/text.hpp"
 #include "runwax/sys/wording.hpp"

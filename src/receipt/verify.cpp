@@ -55,8 +55,8 @@ std::string Verifier::find_chain_fault(const Receipt& receipt) const {
 std::string Verifier::find_run_fault(const Receipt& receipt) const {
   if (receipt.run.empty() || (verdict_.last && receipt.run != verdict_.run)) {
     return fmt::format(
-        "{}: receipt {} is not of the same run; export one run alone, with `runwax receipt export "
-        "RUN`",
+        "{}: receipt {} is not of the same run, nor of one that continues it; export one run with "
+        "all of its line, with `runwax receipt export RUN`",
         receipt.place, receipt.anchor.sequence);
   }
   if (receipt.run_previous != last_of_run_ || verdict_.run_ended) {

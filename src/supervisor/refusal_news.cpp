@@ -16,9 +16,9 @@ Notice notice_of(const std::string& run_id, const receipt::Traffic::Missed& refu
   const std::string head = "refused " + receipt::describe_destination(refused.name, refused.port);
   const std::string explained = head + ": " + receipt::explain_refusal(refused);
   const auto rule = receipt::rule_that_allows(refused);
-  const std::string text =
+  std::string text =
       rule ? head + "; to allow it: " + receipt::allow_command(run_id, *rule) : explained;
-  return {rule.value_or(head), [text] { return text; }, explained};
+  return {rule.value_or(head), [text = std::move(text)] { return text; }, explained};
 }
 
 }  // namespace

@@ -406,7 +406,7 @@ void StreamPump::say(const std::string& note) {
     const std::string masked = Masker(shared_->secrets).finish(note);
     for (const std::string_view part : sys::split(masked, '\n')) {
       const std::string line(part);
-      board->post({line, [line] { return line; }, line});
+      board->post({line, [text = line] { return text; }, line});
     }
     return;
   }

@@ -30,10 +30,10 @@ Notice Warnings::warning(const messages::Gauge& gauge, sys::Clock::time_point no
   const uint64_t used = std::min(gauge.used.value_or(0), limit);
   const std::string amount = receipt::about_amount(row, limit);
   if (!row.by_clock) {
-    const std::string text = fmt::format("the run has used {} of its {} limit of {}, at which {}",
-                                         receipt::about_amount(row, used), row.name, amount,
-                                         row.ends_run ? "it ends" : "its writes fail");
-    return {gauge.name, [text] { return text; }};
+    std::string text = fmt::format("the run has used {} of its {} limit of {}, at which {}",
+                                   receipt::about_amount(row, used), row.name, amount,
+                                   row.ends_run ? "it ends" : "its writes fail");
+    return {gauge.name, [text = std::move(text)] { return text; }};
   }
   std::string cause = fmt::format("the {} limit of {}", row.name, amount);
   std::string remedy = ", unless it has some input, output or traffic";

@@ -17,6 +17,8 @@ struct Input : views::Baseline {
   std::set<std::string> uncommitted;  // the paths that differed from the base commit
   // New files that git ignores and does not track, which are in the patch of the run before.
   std::vector<std::string> carried;
+  std::vector<std::string> inherited;  // all new files of that patch
+  std::vector<std::string> left_out;   // and its list `kLeftOut`
 };
 
 struct TakeFiles {

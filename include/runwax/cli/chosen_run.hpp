@@ -27,11 +27,19 @@ receipt::FoundRun choose_run(const site::PrivateDirectory& data, const receipt::
                              std::string_view name, Elsewhere elsewhere = Elsewhere::kNewestOfAll);
 
 struct VerifiedRun {
+  [[nodiscard]] bool was_refused() const {
+    return receipts.front().event == receipt::Event::kRefusal;
+  }
+
   std::vector<receipt::Receipt> receipts;
   receipt::RunSummary summary;
 };
 
 VerifiedRun open_run(const site::Directories& directories, std::string_view name,
                      Elsewhere elsewhere = Elsewhere::kNewestOfAll);
+
+// Here `last` passes over refused runs, if the project's run before them is still going.
+VerifiedRun open_live_run(const site::Directories& directories, std::string_view name,
+                          Elsewhere elsewhere = Elsewhere::kNewestOfAll);
 
 }  // namespace runwax::cli

@@ -21,7 +21,7 @@ struct Record {
   std::vector<std::string> projects;   // one for each retained grant, if there are any
   std::vector<std::string> arguments;  // empty if they are not known
   std::vector<std::string> applied;    // the aliases of change sets
-  std::vector<std::string> in_tree;    // of those, the ones that `apply` took, and not `branch`
+  std::vector<std::string> in_tree;    // those whose whole patch `apply` has brought
   bool dropped = false;
   std::string first_of_line;  // if the run continues another
   std::string container;      // if a restart of that is to continue the run

@@ -23,7 +23,7 @@ def test_work_on_other_branches_is_kept_and_named(checkout):
     checkout.sh(ELSEWHERE)
     for verb in ("diff", "apply"):
         said = checkout.call(verb, "last")
-        assert "on fix/sum, v1, stash-0, detached-0; `runwax branch" in said.stderr
+        assert "of fix/sum, v1, stash-0, detached-0; `runwax branch" in said.stderr
         assert "changed nothing" not in said.stdout
     assert json.loads(checkout.call("prune", "--older-than", "0s", "--json").stdout)["unapplied"]
     bundle = checkout.save_output(checkout.home / "bundle", "diff", "last", "--bundle")

@@ -321,6 +321,79 @@ def test_an_edit_of_the_agents_own_line_conflicts_only_with_a_change_to_it(check
         "line 10", "ten").replace("line 17", "two")
 
 
+@pytest.mark.parametrize("later", [0, 1])
+def test_apply_deletes_no_file_that_only_became_ignored(checkout, later):
+    run(checkout, "mkdir target; echo r > target/report; echo r > target/deleted")
+    checkout.call("apply", "last")
+    run(checkout, "echo target/ >> .gitignore; rm target/deleted", "last")
+    for _ in range(later):
+        run(checkout, "true", "last")
+    checkout.call("apply", "last")
+    assert os.listdir(checkout.project / "target") == ["report"]
+
+
+def test_apply_undoes_nothing_for_a_run_that_was_never_taken(checkout):
+    edit = "sed -i 's/line 3/one/' lines; touch empty"
+    run(checkout, edit)
+    run(checkout, "git checkout -q lines; rm empty gone", "last")
+    checkout.host(edit)
+    told = checkout.call("apply", "last").stderr
+    assert checkout.host("git status --porcelain") == " D gone\n M lines\n?? empty\n"
+    assert "though a later run undid that: empty, lines" in told
+
+
+def test_what_the_user_undid_of_an_applied_run_stays_undone(checkout):
+    run(checkout, "echo x > debug; echo fix >> file; sed -i 's/line 3/one/' lines")
+    checkout.call("apply", "last")
+    checkout.host("rm debug; git checkout -q lines; git commit -qam fix")
+    run(checkout, "sed -i 's/line 17/two/' lines", "last")
+    assert "after `--`: debug, lines" in checkout.call("apply", "last").stderr
+    assert checkout.host("git status --porcelain") == " M lines\n"
+    assert (checkout.project / "lines").read_text() == LINES.replace("line 17", "two")
+    checkout.call("apply", "last", "--", "debug")
+    assert (checkout.project / "debug").exists()
+
+
+def test_two_runs_from_one_point_are_both_applied(checkout):
+    first = run(checkout, "touch base other")
+    run(checkout, "rm base", first)
+    checkout.call("apply", "last")
+    run(checkout, "touch second", first)
+    checkout.call("apply", "last")
+    assert checkout.host("git status --porcelain") == "?? other\n?? second\n"
+
+
+@pytest.mark.parametrize("drops", [False, True])
+def test_an_applied_run_with_a_stash_is_the_base_of_the_next(checkout, drops):
+    first = run(checkout, "echo b > new; echo s >> lines; git stash -q")
+    checkout.call("apply", "last")
+    checkout.host("echo mine >> new")
+    run(checkout, "rm gone", "last")
+    if drops:
+        checkout.call("drop", first)
+    checkout.call("apply", "last")
+    assert (checkout.project / "new").read_text() == "b\nmine\n"
+
+
+@pytest.mark.parametrize("take", ["branch last work", "apply last -- new"])
+def test_a_file_that_was_taken_otherwise_gets_its_next_version(checkout, take):
+    run(checkout, "echo one > new; echo x > undone")
+    checkout.call(*take.split())
+    if take.startswith("branch"):
+        checkout.host("git merge -q work; git reset -q main@{1}")
+    run(checkout, "echo two > new; rm undone", "last")
+    checkout.call("apply", "last")
+    assert checkout.host("git status --porcelain; cat new") == "?? new\ntwo\n"
+
+
+def test_the_remedy_for_a_conflict_merges_only_the_last_step(checkout):
+    first = run(checkout, "echo a > new")
+    checkout.call("apply", "last")
+    checkout.host("sed -i 's/line 3/mine/' lines")
+    last = run(checkout, "echo b >> new; sed -i 's/line 3/one/' lines", first)
+    assert f"`runwax diff {first[:12]} {last[:12]} | git apply" in checkout.failure("apply", "last")
+
+
 def test_a_file_of_the_users_own_conflicts_with_one_that_was_only_branched(checkout):
     run(checkout, "echo agent > new")
     checkout.call("branch", "last", "work")

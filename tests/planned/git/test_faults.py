@@ -154,7 +154,7 @@ def test_a_sparse_checkout_deletes_nothing_and_names_what_it_leaves_out(checkout
                 "test ! -e b")
     assert (checkout.changed(), checkout.summary()["omitted"]) == (["a/x"], 0)
     checkout.sh("echo new > b/y; git commit -qam y; git sparse-checkout set a")
-    assert "not checked out: b/y" in checkout.call("apply", "last").stderr
+    assert "`runwax branch` brings: b/y" in checkout.call("apply", "last").stderr
     spared = json.loads(checkout.call("prune", "--older-than", "0s", "--json").stdout)["unapplied"]
     assert checkout.last("exit")["run"] in spared
 

@@ -266,3 +266,21 @@ def test_a_link_to_the_socket_is_of_no_use_without_the_data_directory(shop):
     assert shop.events() == ["start"]
     assert is_answered(shop.data)
     assert shop.events() == ["start", "amend"]
+
+
+def test_last_passes_over_a_refused_run_for_the_verbs_of_a_live_one(shop):
+    container = start(shop, "exec sleep 999", limit_wall=seconds(600))
+    run = shop.last("start")["run"]
+    shop.runtime.refuse(shop.prepare("true", plan_continues="unknown"))
+    assert run[:12] in shop.call("extend", "last", "1s").stdout
+    assert "was refused, and left nothing" in shop.failure("drop", "last")
+    container.kill("KILL")
+    container.wait()
+    assert "refused [continue-denied]" in shop.call("watch").stdout
+
+
+def test_a_rule_for_localhost_that_would_reach_nothing_signs_nothing(shop):
+    start(shop, "exec sleep 999")
+    assert "'localhost:81;private'" in shop.failure("allow", "last", "localhost:81")
+    assert shop.events() == ["start"]
+    shop.call("allow", "last", "localhost:81;private")

@@ -100,8 +100,7 @@ def test_prune_keeps_an_open_run(site, runtime, job):
     assert (report["containers"], report["receipts"]["count"]) == ([], 2)
     assert runtime.call("receipt", "show", running.id).lines[0].endswith(": running")
     running.kill()
-    running.wait()
-    assert events(site) == ["start", "prune", "exit"]
+    wait_until(lambda: events(site) == ["start", "prune", "exit"], "the exit receipt")
 
 
 def test_prune_removes_only_containers_that_provably_stopped(runtime, bundle):

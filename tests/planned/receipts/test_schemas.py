@@ -166,11 +166,11 @@ def run_in_repository(site):
     for source in (site.project / "part", site.project):
         site.mount["source"] = str(source)
         site.sh("/usr/bin/git -c user.name=a -c user.email=a@test commit -q --allow-empty -m work")
+    site.sh("true", plan_continues="last")
     site.template.update(keep=["talk"], caches=["cache"])
     site.rule["skip_ignored"] = False
     write_files(site.project, {"packages": "ignored\n"})
     site.sh("touch ~/talk")
-    site.sh("true", plan_continues="last")
     (site.project / "packages").unlink()
     site.sh("true", plan_continues="last")
     site.sh("rm -r .git")

@@ -48,9 +48,10 @@ class Disk:
 
 
 def assert_nothing_lost(before, directory):
+    """The index is a cache, which is rewritten."""
     now = tree_at(directory)
-    assert [name for name, (_, content) in before.items()
-            if name not in now or not now[name][1].startswith(content)] == []
+    assert [name for name, (_, content) in before.items() if not name.startswith("index/")
+            and (name not in now or not now[name][1].startswith(content))] == []
 
 
 def run_with_room(witnessed, disk, room, unit, moment):
