@@ -111,13 +111,16 @@ void fit_baseline(Input& input, const Entries& copied, const LeftFiles& left, in
   }
   const Paths added(left.added.begin(), left.added.end());
   for (const Entry& entry : left.written) {
-    if (views::find_entry(input.entries, entry.path) != nullptr) {
-      continue;
-    }
-    input.inherited.push_back(entry.path);
-    if (!added.contains(entry.path) && input.ignored.exclude(entry.path, /*is_directory=*/false)) {
+    const bool is_new = views::find_entry(input.entries, entry.path) == nullptr;
+    const auto status = is_new ? sys::try_stat(view, entry.path) : std::nullopt;
+    input.inherited[entry.path] = status ? status->st_ino : 0;
+    if (is_new && !added.contains(entry.path) &&
+        input.ignored.exclude(entry.path, /*is_directory=*/false)) {
       input.carried.push_back(entry.path);
     }
+  }
+  for (const std::string& path : left.removed) {
+    input.inherited.try_emplace(path, 0);
   }
   input.left_out = left.left_out;
   ::clock_gettime(CLOCK_REALTIME, &input.filled);
@@ -142,10 +145,12 @@ git::LeftWork describe_work(const EarlierView& earlier, const git::ViewRepositor
   git::LeftWork work{.bundle = earlier.bundle.get(),
                      .head = earlier.set.claim.history.head.value_or(main ? main->head : ""),
                      .refs = left.refs,
+                     .removed = {left.removed.begin(), left.removed.end()},
                      .let_go = left.let_go,
                      .only_committed = left.only_committed,
                      .to_check_out = left.omitted_in_commits,
                      .contents = left.contents.get()};
+  std::ranges::transform(left.written, std::back_inserter(work.written), &Entry::path);
   for (const std::string& path : left.added) {
     if (const Entry* entry = views::find_entry(left.written, path)) {
       work.added.push_back(*entry);

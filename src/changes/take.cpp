@@ -63,6 +63,9 @@ class Taker {
     if (is_omitted && listing_.has(Mark::kCommitted, pair.path())) {
       omitted_but_committed_.insert(pair.path());
     }
+    if (is_omitted && pair.before != nullptr && baseline_.inherited.contains(pair.path())) {
+      omitted_but_inherited_.insert(pair.path());
+    }
     return omissions_.add_if(is_omitted, pair.path(), reason);
   }
 
@@ -231,11 +234,15 @@ class Taker {
     const auto is_lacking = [&](const std::string& path) { return !changed.contains(path); };
     const auto left_out = std::back_inserter(lists[kLeftOut]);
     std::ranges::copy_if(baseline_.left_out, left_out, is_lacking);
-    std::ranges::copy_if(baseline_.inherited, left_out, [&](const std::string& path) {
-      const sys::Fd still =
-          is_lacking(path) ? views::try_open_beneath(view_, path, O_PATH | O_NOFOLLOW) : sys::Fd();
-      return still && !S_ISDIR(sys::stat_fd(still.get()).st_mode);
-    });
+    std::ranges::copy(omitted_but_inherited_, left_out);
+    for (const auto& [path, inode] : baseline_.inherited) {
+      const sys::Fd still = inode != 0 && is_lacking(path)
+                                ? views::try_open_beneath(view_, path, O_PATH | O_NOFOLLOW)
+                                : sys::Fd();
+      if (still && !S_ISDIR(sys::stat_fd(still.get()).st_mode)) {
+        lists[kLeftOut].push_back(path);
+      }
+    }
     for (auto& [name, paths] : lists) {
       std::ranges::transform(paths, paths.begin(),
                              [&](const std::string& path) { return from_top(path); });
@@ -305,6 +312,7 @@ class Taker {
   Omissions omissions_;
   bool lacked_room_ = false;
   std::set<std::string> omitted_but_committed_;
+  std::set<std::string> omitted_but_inherited_;
 };
 
 }  // namespace

@@ -26,7 +26,7 @@ size_t count_path_bytes(const views::Entries& entries) {
 
 class Walker {
  public:
-  Walker(const views::Baseline& baseline, int view, const git::Listing& listing, bool is_live,
+  Walker(const Input& baseline, int view, const git::Listing& listing, bool is_live,
          Omissions& omissions)
       : baseline_(baseline),
         view_(view),
@@ -137,6 +137,12 @@ class Walker {
         inodes.insert(pair.before->inode);
       }
     }
+    for (const auto& [path, inode] : baseline_.inherited) {
+      if (inode != 0 && views::find_entry(now, path) == nullptr &&
+          !views::try_open_beneath(view_, path, O_PATH | O_NOFOLLOW)) {
+        inodes.insert(inode);
+      }
+    }
     if (inodes.empty() || !ignored_any_) {
       return {};
     }
@@ -218,7 +224,7 @@ class Walker {
     return pairs;
   }
 
-  const views::Baseline& baseline_;
+  const Input& baseline_;
   int view_;
   const git::Listing& listing_;
   bool is_live_;
@@ -246,8 +252,8 @@ bool Omissions::add_if(bool is_omitted, const std::string& path, std::string_vie
   return is_omitted;
 }
 
-Walked walk_view(const views::Baseline& baseline, int view, const git::Listing& listing,
-                 bool is_live, Omissions& omissions) {
+Walked walk_view(const Input& baseline, int view, const git::Listing& listing, bool is_live,
+                 Omissions& omissions) {
   return Walker(baseline, view, listing, is_live, omissions).run();
 }
 

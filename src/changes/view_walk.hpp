@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "pair.hpp"
+#include "runwax/changes/take.hpp"
 
 // Decides which of a view's files can be in a change set, and pairs them with the baseline's. This
 // runs in the differ.
@@ -33,7 +34,7 @@ struct Walked {
 };
 
 // A live view's modes stay as they are.
-Walked walk_view(const views::Baseline& baseline, int view, const git::Listing& listing,
-                 bool is_live, Omissions& omissions);
+Walked walk_view(const Input& baseline, int view, const git::Listing& listing, bool is_live,
+                 Omissions& omissions);
 
 }  // namespace runwax::changes

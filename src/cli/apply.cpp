@@ -112,10 +112,10 @@ void tell_of_line(const changes::RestOfLine& rest) {
     }
   };
   tell(rest.rejected,
-       "you have undone an earlier run's changes to these, and they do not come again unless you "
-       "name the files after `--`");
+       "these lack changes of an earlier run that you took, which come again only if you name the "
+       "files after `--`");
   tell(rest.not_undone,
-       "these are as an earlier run left them, and stay so, though a later run undid that");
+       "these keep an earlier run's changes, though the line's patch no longer has them");
 }
 
 // Of a line, only what the tree lacks. Notes whether the project now has all the work.
@@ -142,10 +142,12 @@ changes::Applied apply_work(const site::Site& site, const TakenWork& work,
   changes::Applied applied = changes::apply_patch(site.data, patch, work.tree.get(), options);
   applied.already = applied.already || (rest && applied.changes.empty());
   if (!options.dry_run && !applied.refused()) {
+    const bool is_all = paths.empty() || sections == applied.changes.size();
+    const Taking whole = is_only_in_commits ? Taking::kPatched : Taking::kApplied;
     if (options.reverse) {
-      work.note_taken(Taking::kReversed);
-    } else if (paths.empty() || sections == applied.changes.size()) {
-      work.note_taken(is_only_in_commits ? Taking::kPatched : Taking::kApplied);
+      work.note_taken(is_all ? Taking::kReversed : Taking::kReversedInPart);
+    } else {
+      work.note_taken(is_all ? whole : Taking::kAppliedInPart);
     }
   }
   return applied;

@@ -71,8 +71,7 @@ void require_no_need_of(const receipt::RunSummary& run, const std::string& alias
 // changed nothing has the same patch as the one before.
 void forget_untaken(const site::Site& site, const receipt::ChangeSummary& set, const Runs& line) {
   const bool is_needed = std::ranges::any_of(line, [&](const receipt::RunSummary& run) {
-    return (!run.dropped || sys::contains(run.applied, set.alias) ||
-            sys::contains(receipt::Records(site.data).of(run.run).in_tree, set.alias)) &&
+    return (!run.dropped || receipt::Records(site.data).of(run.run).may_be_taken(set.alias)) &&
            std::ranges::any_of(run.changes, [&](const receipt::ChangeSummary& other) {
              return other.alias == set.alias && other.digest == set.digest;
            });

@@ -129,9 +129,8 @@ changes::WasTaken TakenWork::was_taken(const std::string& run_id) const {
   if (is_own_project() && sys::contains(record.in_tree, set.claim.alias)) {
     return changes::WasTaken::kYes;
   }
-  return !is_own_project() || sys::contains(record.applied, set.claim.alias)
-             ? changes::WasTaken::kPerhaps
-             : changes::WasTaken::kNo;
+  return record.may_be_taken(set.claim.alias) ? changes::WasTaken::kPerhaps
+                                              : changes::WasTaken::kNo;
 }
 
 std::vector<std::string> TakenWork::needed_flags(
@@ -185,17 +184,21 @@ std::string TakenWork::operands() const {
 // The project has the work, so a failure here is not the verb's, and `prune` only keeps more.
 void TakenWork::note_taken(Taking how) const {
   try {
-    if (is_own_project()) {
-      const receipt::Records records(site_.data);
-      std::vector<std::string> runs = earlier_runs_;
-      runs.push_back(set.run_id);
-      for (const std::string& run_id : runs) {
-        if (how != Taking::kPatched) {
-          records.note_applied(run_id, set.claim.alias, how != Taking::kReversed);
-        }
-        if (how != Taking::kBranched) {
-          records.note_in_tree(run_id, set.claim.alias, how != Taking::kReversed);
-        }
+    const receipt::Records records(site_.data);
+    const std::string& alias = set.claim.alias;
+    const bool is_reversed = how == Taking::kReversed || how == Taking::kReversedInPart;
+    std::vector<std::string> runs = earlier_runs_;
+    runs.push_back(set.run_id);
+    for (const std::string& run_id : runs) {
+      if (!is_own_project() || how == Taking::kAppliedInPart) {
+        records.note_in_part(run_id, alias);
+        continue;
+      }
+      if (how != Taking::kPatched) {
+        records.note_applied(run_id, alias, !is_reversed);
+      }
+      if (how != Taking::kBranched && how != Taking::kReversedInPart) {
+        records.note_in_tree(run_id, alias, !is_reversed);
       }
     }
   } catch (const sys::Error& error) {

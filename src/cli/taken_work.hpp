@@ -29,7 +29,9 @@ enum class Taking : uint8_t {
   kBranched,
   kPatched,  // and some work is only in commits
   kApplied,
+  kAppliedInPart,
   kReversed,
+  kReversedInPart,
 };
 
 class TakenWork {
@@ -46,7 +48,7 @@ class TakenWork {
                      const std::string& more = "") const;
   // The words after `runwax diff` that name this change set.
   [[nodiscard]] std::string operands() const;
-  // Whether `prune` may remove the change set. A trial in another directory does not count.
+  // For `prune`, and for the `apply` of a later run. Another directory counts only as a part.
   void note_taken(Taking how) const;
 
   VerifiedRun run;

@@ -128,10 +128,19 @@ class Replayer {
     }
   }
 
-  // What the host had staged stays so, unless a commit has changed that file.
+  // What the host had staged stays so, unless the line has changed that file.
   void follow_commits_in_index(const std::vector<ChangedPath>& committed) const {
     const std::string nothing(made_.sha256 ? kSha256IdSize : kSha1IdSize, '0');
     std::string records;
+    const bool may_be_stale =
+        !made_.head.empty() && work_.written.size() + work_.removed.size() > 0;
+    for (const ChangedPath& staged :
+         may_be_stale ? list_staged(git_, made_.head) : std::vector<ChangedPath>()) {
+      if (std::ranges::binary_search(work_.removed, staged.path) ||
+          (staged.old_id != nothing && std::ranges::binary_search(work_.written, staged.path))) {
+        records += index_record(staged.old_mode, staged.old_id, staged.path);
+      }
+    }
     for (const ChangedPath& change : committed) {
       records += index_record(change.new_mode, change.new_id, change.path);
     }

@@ -23,6 +23,7 @@ constexpr const char* kProjectsDirectory = "projects";
 // A line that no alias can be.
 constexpr std::string_view kDropped = "/dropped";
 constexpr std::string_view kInTree = "/in-tree/";  // and the alias
+constexpr std::string_view kInPart = "/in-part/";  // likewise
 
 struct FirstLine {
   static constexpr int kVersion = 1;
@@ -64,12 +65,16 @@ std::optional<Record> read_record(const site::PrivateDirectory& records,
                 .container = json::or_default(container)};
   for (const std::string_view line : std::span(lines).subspan(1)) {
     std::string_view alias = sys::trim(line);
-    std::vector<std::string>& list = alias.starts_with(kInTree) ? record.in_tree : record.applied;
-    alias.remove_prefix(alias.starts_with(kInTree) ? kInTree.size() : 0);
-    std::erase(list, alias);
+    std::vector<std::string>& list = alias.starts_with(kInTree)   ? record.in_tree
+                                     : alias.starts_with(kInPart) ? record.in_part
+                                                                  : record.applied;
+    alias.remove_prefix(alias.rfind('/') + 1);
     if (line == kDropped) {
       record.dropped = true;
-    } else if (!line.starts_with(' ')) {
+      continue;
+    }
+    std::erase(list, alias);
+    if (!line.starts_with(' ')) {
       list.emplace_back(alias);
     }
   }
@@ -83,6 +88,11 @@ site::PrivateDirectory lock_records(const site::PrivateDirectory& data) {
 }
 
 }  // namespace
+
+bool Record::may_be_taken(const std::string& alias) const {
+  return sys::contains(applied, alias) || sys::contains(in_tree, alias) ||
+         sys::contains(in_part, alias);
+}
 
 std::vector<std::string> Record::holders_of_files() const {
   std::vector<std::string> holders;
@@ -173,6 +183,12 @@ void Records::note_applied(const std::string& run_id, const std::string& alias,
 void Records::note_in_tree(const std::string& run_id, const std::string& alias, bool is_so) const {
   if (sys::contains(of(run_id).in_tree, alias) != is_so) {
     note(run_id, std::string(kInTree) + alias, is_so);
+  }
+}
+
+void Records::note_in_part(const std::string& run_id, const std::string& alias) const {
+  if (!sys::contains(of(run_id).in_part, alias)) {
+    note(run_id, std::string(kInPart) + alias, /*is_so=*/true);
   }
 }
 

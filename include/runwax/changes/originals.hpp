@@ -26,7 +26,7 @@ inline constexpr std::string_view kOnlyCommitted = "/only-committed";
 inline constexpr std::string_view kOmittedInCommits = "/omitted-in-commits";
 // New files that the main repository tracks.
 inline constexpr std::string_view kAdded = "/added";
-// New files of an earlier run of the line that no run deleted, and that the patch no longer has.
+// Changes of an earlier run of the line that no run undid, and that the patch no longer has.
 inline constexpr std::string_view kLeftOut = "/left-out";
 // No list, but its HEAD and its branches, as `git::list_refs` has them.
 inline constexpr std::string_view kRefs = "/refs";

@@ -14,7 +14,7 @@ namespace runwax::changes {
 // What the records say of a run's work and this tree.
 enum class WasTaken : uint8_t {
   kNo,
-  kPerhaps,  // as a branch, or they say nothing of this tree
+  kPerhaps,  // as a branch, in part, or by another tree
   kYes,
 };
 
@@ -30,7 +30,7 @@ struct RestOfLine {
   std::string base;            // a run, or empty
   // Paths that stay otherwise than the line left them.
   std::set<std::string> rejected;    // the user has undone the base's change
-  std::set<std::string> not_undone;  // the line has undone a change that `apply` never brought
+  std::set<std::string> not_undone;  // it is not sure that a change is the line's to undo
 };
 
 // `earlier` begins with the line's first run. With `brings_rejected`, such files come again.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 
 #include "runwax/changes/secrets.hpp"
 #include "runwax/digest/digest.hpp"
@@ -17,8 +18,9 @@ struct Input : views::Baseline {
   std::set<std::string> uncommitted;  // the paths that differed from the base commit
   // New files that git ignores and does not track, which are in the patch of the run before.
   std::vector<std::string> carried;
-  std::vector<std::string> inherited;  // all new files of that patch
-  std::vector<std::string> left_out;   // and its list `kLeftOut`
+  // All paths of that patch. A new file has its inode in the view, and the others have 0.
+  std::map<std::string, uint64_t> inherited;
+  std::vector<std::string> left_out;  // that patch's list `kLeftOut`
 };
 
 struct TakeFiles {

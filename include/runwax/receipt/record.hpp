@@ -17,11 +17,14 @@ struct Record {
   [[nodiscard]] std::string project() const { return projects.empty() ? "" : projects.front(); }
   // For each project that is one file, the directory that holds it.
   [[nodiscard]] std::vector<std::string> holders_of_files() const;
+  // Whether some tree may have got work of this change set from `apply` or `branch`.
+  [[nodiscard]] bool may_be_taken(const std::string& alias) const;
 
   std::vector<std::string> projects;   // one for each retained grant, if there are any
   std::vector<std::string> arguments;  // empty if they are not known
   std::vector<std::string> applied;    // the aliases of change sets
   std::vector<std::string> in_tree;    // those whose whole patch `apply` has brought
+  std::vector<std::string> in_part;    // it has brought some, or has changed another directory
   bool dropped = false;
   std::string first_of_line;  // if the run continues another
   std::string container;      // if a restart of that is to continue the run
@@ -59,6 +62,7 @@ class Records {
   void add(const std::string& run_id, const Record& record) const;
   void note_applied(const std::string& run_id, const std::string& alias, bool applied) const;
   void note_in_tree(const std::string& run_id, const std::string& alias, bool is_so) const;
+  void note_in_part(const std::string& run_id, const std::string& alias) const;
   void note_dropped(const std::string& run_id) const;
   // `add` does not wait for the disk, since a start would. A failure here must cost no work.
   void try_sync(const std::string& run_id) const;

@@ -25,7 +25,8 @@ SETTINGS = [(host, image, caller) for caller in ("root", "rootless")
             for image in ("debian", "conda") for host in ("debian", "conda")]
 NAME = "arrived"
 NEXT_RUN = "\n# the next run of the line\n"
-AT_TURN = ("git --no-optional-locks status --short -uall .; git symbolic-ref -q HEAD\n"
+# It refreshes the index, as `reset --hard` would otherwise mend the line ends of untouched files.
+AT_TURN = ("git status --short -uall .; git symbolic-ref -q HEAD\n"
            "git stash list | wc -l; git log -1 --format=%s -- . 2>&- | grep ^step || :\n")
 _AMEND = ["echo work > new.txt", "git add new.txt", "git commit -q --amend --no-edit"]
 # What a short run would seldom draw: the traits, the steps, and how much is omitted.
