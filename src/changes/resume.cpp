@@ -140,11 +140,12 @@ void keep_borrowable(git::Words& borrowed, const Entries& copied, int source) {
 }
 
 git::LeftWork describe_work(const EarlierView& earlier, const git::ViewRepositories& repositories,
-                            const LeftFiles& left) {
+                            const Input& input, const LeftFiles& left) {
   const git::MadeRepository* const main = repositories.main();
   git::LeftWork work{.bundle = earlier.bundle.get(),
                      .head = earlier.set.claim.history.head.value_or(main ? main->head : ""),
                      .refs = left.refs,
+                     .input = &input.entries,
                      .removed = {left.removed.begin(), left.removed.end()},
                      .let_go = left.let_go,
                      .only_committed = left.only_committed,
@@ -216,7 +217,8 @@ ResumedView resume_view(const EarlierView& earlier, const git::SourceRules& rule
   }
   const git::RestoreOrder order{repositories, rules, earlier.input.get(), places.room};
   add_checked_out(
-      git::restore_repositories(order, input, describe_work(earlier, repositories, left)), left);
+      git::restore_repositories(order, input, describe_work(earlier, repositories, input, left)),
+      left);
   entries = copy_files(lay_over(std::move(entries), left), input, left, rules.copy, places);
   fit_baseline(input, entries, left, places.view);
   keep_borrowable(repositories.borrowed, entries, places.source);

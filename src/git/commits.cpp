@@ -86,15 +86,16 @@ std::vector<std::vector<ChangedPath>> list_changes(const Git& git, const Words& 
   return run_diff(git, {"diff-tree", "-m", "--root", "--stdin"}, as_lines(lines));
 }
 
+std::string or_empty_tree(const Git& git, const std::string& commit) {
+  return commit.empty() ? git.line({"hash-object", "-t", "tree", "--stdin"}) : commit;
+}
+
 std::vector<ChangedPath> list_changes_between(const Git& git, const std::string& from,
                                               const std::string& to) {
   if (from == to) {
     return {};
   }
-  const auto or_empty_tree = [&](const std::string& commit) {
-    return commit.empty() ? git.line({"hash-object", "-t", "tree", "--stdin"}) : commit;
-  };
-  return run_diff(git, {"diff-tree", or_empty_tree(from), or_empty_tree(to)}).front();
+  return run_diff(git, {"diff-tree", or_empty_tree(git, from), or_empty_tree(git, to)}).front();
 }
 
 std::vector<ChangedPath> list_staged(const Git& git, const std::string& commit) {

@@ -20,6 +20,7 @@ namespace runwax::git {
 namespace {
 
 constexpr std::string_view kBranches = "refs/heads/";
+constexpr std::string_view kNoMode = "000000";
 
 class Replayer {
  public:
@@ -48,6 +49,7 @@ class Replayer {
       }
     }
     const std::vector<ChangedPath> committed = list_changes_between(git_, made_.head, work_.head);
+    unstage_what_is_stale();
     follow_commits_in_index(committed);
     add_to_index();
     return check_out(committed);
@@ -128,19 +130,31 @@ class Replayer {
     }
   }
 
-  // What the host had staged stays so, unless the line has changed that file.
+  // What the host had staged stays so until the line commits, or changes that file. A new file that
+  // is still there stays tracked.
+  void unstage_what_is_stale() const {
+    const bool has_moved = work_.head != made_.head;
+    const std::string first = or_empty_tree(git_, made_.head);
+    Words stale;
+    for (const ChangedPath& staged : list_staged(git_, first)) {
+      const bool is_removed = std::ranges::binary_search(work_.removed, staged.path);
+      const bool is_written = std::ranges::binary_search(work_.written, staged.path);
+      const bool is_new = staged.old_mode == kNoMode && staged.new_mode != kNoMode;
+      const bool is_there = !is_removed && views::find_entry(*work_.input, staged.path) != nullptr;
+      if (is_new ? !is_there : has_moved || is_removed || is_written) {
+        stale.push_back(staged.path);
+      }
+    }
+    if (!stale.empty()) {
+      git_.with({"GIT_LITERAL_PATHSPECS=1"})
+          .run({"reset", "-q", "--pathspec-from-file=-", "--pathspec-file-nul", first},
+               as_records(stale));
+    }
+  }
+
   void follow_commits_in_index(const std::vector<ChangedPath>& committed) const {
     const std::string nothing(made_.sha256 ? kSha256IdSize : kSha1IdSize, '0');
     std::string records;
-    const bool may_be_stale =
-        !made_.head.empty() && work_.written.size() + work_.removed.size() > 0;
-    for (const ChangedPath& staged :
-         may_be_stale ? list_staged(git_, made_.head) : std::vector<ChangedPath>()) {
-      if (std::ranges::binary_search(work_.removed, staged.path) ||
-          (staged.old_id != nothing && std::ranges::binary_search(work_.written, staged.path))) {
-        records += index_record(staged.old_mode, staged.old_id, staged.path);
-      }
-    }
     for (const ChangedPath& change : committed) {
       records += index_record(change.new_mode, change.new_id, change.path);
     }

@@ -38,6 +38,7 @@ struct ChangedPath {
 
 // Each commit is held against each of its parents, and each such difference has a list.
 std::vector<std::vector<ChangedPath>> list_changes(const Git& git, const Words& commits);
+std::string or_empty_tree(const Git& git, const std::string& commit);
 // Either may be empty, for no commit.
 std::vector<ChangedPath> list_changes_between(const Git& git, const std::string& from,
                                               const std::string& to);

@@ -15,7 +15,8 @@ struct LeftWork {
   int bundle = -1;  // none if it made no commit
   std::string head;
   std::string refs;  // HEAD and the branches, as `list_refs` has them; empty if they are not known
-  Words written;     // by the patch, sorted
+  const views::Entries* input = nullptr;
+  Words written;  // by the patch, sorted
   Words removed;
   Words let_go;
   Words only_committed;
