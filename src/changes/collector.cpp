@@ -178,8 +178,12 @@ bool Collector::store(std::vector<receipt::ChangeSummary>& stored, const Tell& t
         is_done = true;
       } catch (const sys::Error& error) {
         files_.give_up_last(view.alias);
+        const uint64_t needed = least_room(view);
         try_save_view(view, [](const std::string&) {});  // the small edits may fit
-        await_room(error.what(), wait);
+        // The save before may have held the beginning of a file that has outgrown the disk.
+        if (least_room(view) >= needed) {
+          await_room(error.what(), wait);
+        }
       }
     }
   }

@@ -9,7 +9,7 @@ import pytest
 
 from harness import execute, process, wait_until
 from harness.process import TIMEOUT
-from planned.changes.saves import await_saved, saved
+from planned.changes.saves import Turns, await_saved, saved
 from planned.checkout import Checkout
 from planned.workspace import Workspace, tree_at
 from released.mishaps import kill_supervisor
@@ -37,6 +37,7 @@ def test_a_lost_run_has_its_edits_and_its_commits(checkout):
                                 "git commit -qm x; git checkout -q main; echo more >> file; "
                                 "sleep 3; rm gone")
     await_saved(checkout, "file", "gone")
+    wait_until(lambda: saved(checkout)["commits"], "a save of the commit")
     assert saved(checkout)["incomplete"]
     assert "has not ended" in checkout.failure("apply", "last")
     assert "has not ended" in checkout.failure("drop", "last")
@@ -86,12 +87,17 @@ def test_a_saved_secret_is_not_shown(workspace):
     assert "secret key" in workspace.failure("diff", "last")
 
 
-def test_a_nearly_full_disk_takes_the_edit_and_counts_the_artefact(workspace):
+@pytest.mark.parametrize("is_saved_half", [False, True])
+def test_a_nearly_full_disk_takes_the_edit_and_counts_the_artefact(workspace, is_saved_half):
     disk = workspace.data / "changes"
     disk.mkdir(mode=0o700, exist_ok=True)
     execute("mount", "-t", "tmpfs", "-o", "size=8M,mode=700", "none", disk)
     try:
-        workspace.sh("echo more >> file; head -c 10000000 /dev/urandom > artefact")
+        run = Turns(workspace, "echo more >> file; head -c 3900000 /dev/urandom > artefact",
+                    "head -c 6100000 /dev/urandom >> artefact")
+        if is_saved_half:
+            await_saved(workspace, "artefact", "file")
+        assert run.finish() == 0
         assert "artefact (no room on the disk)" in workspace.failure("apply", "last")
         workspace.call("apply", "last", "--allow-omitted")
     finally:

@@ -269,13 +269,13 @@ def test_a_link_to_the_socket_is_of_no_use_without_the_data_directory(shop):
 
 
 def test_last_passes_over_a_refused_run_for_the_verbs_of_a_live_one(shop):
-    container = start(shop, "exec sleep 999", limit_wall=seconds(600))
+    container = start(shop, "exec sleep 999", limit_wall="5m")
     run = shop.last("start")["run"]
     shop.runtime.refuse(shop.prepare("true", plan_continues="unknown"))
     assert run[:12] in shop.call("extend", "last", "1s").stdout
     assert "was refused, and left nothing" in shop.failure("drop", "last")
     container.kill("KILL")
-    container.wait()
+    wait_until(lambda: shop.events()[-1] == "exit", "the exit receipt")
     assert "refused [continue-denied]" in shop.call("watch").stdout
 
 
