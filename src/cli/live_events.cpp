@@ -57,7 +57,7 @@ void EventPrinter::report_traffic(const LiveView& view) {
     fields.add("command", json::encode(command));
     report("refused", place + " " + one.reason, "",
            place + (command ? "; to allow it: " + *command : ": " + receipt::explain_refusal(one)),
-           std::move(fields));
+           fields);
   }
   for (const std::string& rule : view.status.allowed) {
     report("allowed", rule, "", rule, json::object({{"rule", json::encode(rule)}}));
@@ -89,7 +89,7 @@ void EventPrinter::report_files(const std::string& alias, const SavedFiles& save
     json::Value fields = changes::changes_to_json({&file, 1}).items().front();
     fields.add("alias", alias);
     report("file", alias + "/" + file.path, file.new_id + describe_file(file),
-           fmt::format("{} {}", file.path, describe_file(file)), std::move(fields));
+           fmt::format("{} {}", file.path, describe_file(file)), fields);
   }
   for (const std::string& path : gone) {
     report(
@@ -120,7 +120,7 @@ void EventPrinter::print_news(const LiveView& view) {
   if (view.has_ended()) {
     json::Value fields = run.to_json();
     fields.add("result", sys::printable(run.result()));
-    report("end", "", "", run.result(), std::move(fields));
+    report("end", "", "", run.result(), fields);
   }
 }
 
