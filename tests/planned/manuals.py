@@ -42,11 +42,7 @@ def help_examples(program: Path, verb: str) -> list[str]:
 
 
 def page_files(program: Path) -> dict[str, Path]:
-    """By name. Of two that share one, the later section's is as `runwax-runs.7`."""
-    files: dict[str, Path] = {}
-    for path in sorted(program.parents[1].glob("share/man/man*/*")):
-        files[path.name if path.stem in files else path.stem] = path
-    return files
+    return {path.stem: path for path in sorted(program.parents[1].glob("share/man/man*/*"))}
 
 
 class Page:

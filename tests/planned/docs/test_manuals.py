@@ -58,8 +58,7 @@ def test_each_page_renders_without_a_warning(rendered, runtime_path, scratch):
 def test_whatis_can_read_each_page(runtime_path):
     files = page_files(runtime_path)
     lines = execute("lexgrog", *files.values()).lines
-    assert [re.fullmatch(r'.*: "(\S+) - \S.*"', line)[1] for line in lines] == [
-        path.stem for path in files.values()]
+    assert [re.fullmatch(r'.*: "(\S+) - \S.*"', line)[1] for line in lines] == list(files)
 
 
 def test_each_reference_leads_somewhere(page, runtime_path):
@@ -67,7 +66,7 @@ def test_each_reference_leads_somewhere(page, runtime_path):
     for name in files:
         text = page(name).text
         for target, section in re.findall(r"`(runwax[\w-]*)`\((\d)\)", text):
-            assert f"{target}.{section}" in {path.name for path in files.values()}, (name, target)
+            assert target in files and files[target].suffix == f".{section}", (name, target)
         for target in re.findall(r"`(docs/\S+?)`", text):
             assert (TOP / target).exists(), (name, target)
 
