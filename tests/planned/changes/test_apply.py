@@ -14,11 +14,6 @@ from planned.policy_site import plan, seconds
 from planned.workspace import GIT_ENV, Workspace, commit_all, git, tree_at, write_files
 
 
-@pytest.fixture
-def workspace(runtime, bundle):
-    return Workspace(runtime, bundle)
-
-
 def test_a_conflict_names_the_files_and_changes_nothing(workspace):
     write_files(workspace.project, {"deleted": "old", "calm": "old", "unrelated": "old"})
     workspace.sh("echo new | tee file calm added; rm deleted")

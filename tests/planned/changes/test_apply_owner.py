@@ -13,11 +13,6 @@ OWNER, COLLEAGUE, TEAM = 41000, 41001, 41002
 ACL = "system.posix_acl_access"
 
 
-@pytest.fixture
-def workspace(runtime, bundle):
-    return Workspace(runtime, bundle)
-
-
 def owners(tree):
     return {str(path.relative_to(tree)): (path.lstat().st_uid, path.lstat().st_gid)
             for path in tree.rglob("*")}

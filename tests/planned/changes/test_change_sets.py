@@ -20,11 +20,6 @@ LINES = [b"one\n", b"two\n", b"\n", b"dos\r\n", b"trailing \n", b"open end", b"\
          b"-- a/x\n", b"++ b/x\n", b"@@ -1 +1 @@\n", b"diff --git a/x b/x\n", b"\\ No newline\n"]
 
 
-@pytest.fixture
-def workspace(runtime, bundle):
-    return Workspace(runtime, bundle)
-
-
 class Dice(random.Random):
     def path(self):
         return "/".join(self.choices(NAMES[:4], k=self.randrange(3)) + [self.choice(NAMES)])

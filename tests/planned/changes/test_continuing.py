@@ -11,7 +11,7 @@ from planned.changes.lines import LINES, lose, run
 from planned.changes.saves import Turns, await_saved, saved
 from planned.checkout import Checkout
 from planned.policy_site import plan
-from planned.workspace import PRINT_TREE, Workspace, printed_tree, tree_at, write_files
+from planned.workspace import PRINT_TREE, printed_tree, tree_at, write_files
 from released.mishaps import kill_supervisor
 
 
@@ -20,18 +20,6 @@ def any_checkout(request, bundle):
     made = Checkout(request.getfixturevalue(request.param), bundle)
     made.commit({"gone": "old\n", "lines": LINES, ".gitignore": "*.log\n"})
     return made
-
-
-@pytest.fixture
-def checkout(runtime, bundle):
-    made = Checkout(runtime, bundle)
-    made.commit({"gone": "old\n", "lines": LINES, ".gitignore": "*.log\n"})
-    return made
-
-
-@pytest.fixture
-def workspace(runtime, bundle):
-    return Workspace(runtime, bundle)
 
 
 def refusal(site, name, **keys):

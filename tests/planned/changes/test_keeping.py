@@ -20,11 +20,6 @@ def any_workspace(request, bundle):
     return Workspace(request.getfixturevalue(request.param), bundle)
 
 
-@pytest.fixture
-def workspace(runtime, bundle):
-    return Workspace(runtime, bundle)
-
-
 def stored_bytes(site):
     return b"".join(path.read_bytes() for path in site.data.rglob("*") if path.is_file())
 

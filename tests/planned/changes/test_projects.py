@@ -8,12 +8,7 @@ import shutil
 import pytest
 
 from planned.policy_site import plan
-from planned.workspace import Workspace, tree_at, write_files
-
-
-@pytest.fixture
-def workspace(runtime, bundle):
-    return Workspace(runtime, bundle)
+from planned.workspace import tree_at, write_files
 
 
 def run_in(workspace, project, script, **options):

@@ -10,15 +10,10 @@ import pytest
 
 from harness import execute
 from planned.policy_site import plan
-from planned.workspace import GIT_ENV, Workspace, commit_all, git, tree_at, write_files
+from planned.workspace import GIT_ENV, commit_all, git, tree_at, write_files
 
 HARMLESS = "#!/bin/sh\n"
 COMMIT = "commit -q --allow-empty -m next"
-
-
-@pytest.fixture
-def workspace(runtime, bundle):
-    return Workspace(runtime, bundle)
 
 
 def protected(site):

@@ -3,15 +3,8 @@
 import json
 import shutil
 
-import pytest
-
 from planned.stress import stored
 from planned.workspace import Workspace, write_files
-
-
-@pytest.fixture
-def workspace(runtime, bundle):
-    return Workspace(runtime, bundle)
 
 
 def listed(workspace, *words, **options):

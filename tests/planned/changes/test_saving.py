@@ -22,11 +22,6 @@ def checkout(request, bundle):
     return made
 
 
-@pytest.fixture
-def workspace(runtime, bundle):
-    return Workspace(runtime, bundle)
-
-
 def start(workspace, script):
     bundle = workspace.prepare(f"set -e; {script}; exec sleep 999")
     return workspace.runtime.start(bundle, env=getattr(workspace, "env", None))

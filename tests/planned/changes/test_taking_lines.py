@@ -6,21 +6,8 @@ import os
 import pytest
 
 from planned.changes.lines import LINES, lose, run
-from planned.checkout import Checkout
-from planned.workspace import Workspace, tree_at, write_files
+from planned.workspace import tree_at, write_files
 from released.mishaps import kill_supervisor
-
-
-@pytest.fixture
-def checkout(runtime, bundle):
-    made = Checkout(runtime, bundle)
-    made.commit({"gone": "old\n", "lines": LINES, ".gitignore": "*.log\n"})
-    return made
-
-
-@pytest.fixture
-def workspace(runtime, bundle):
-    return Workspace(runtime, bundle)
 
 
 def test_drop_looks_past_a_dropped_run_that_omitted_inherited_work(checkout):
