@@ -151,7 +151,7 @@ def test_a_failure_half_way_is_undone(rootless_runtime, bundle):
     assert tree_at(workspace.project) == before
 
 
-FILES = 200
+FILES = 2000  # moving them must outlast a time slice, since the test may share the CPU
 
 
 def stop_half_way(workspace, before):
