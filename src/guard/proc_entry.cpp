@@ -3,6 +3,7 @@
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/mount.hpp"
+#include "runwax/sys/selinux.hpp"
 
 namespace runwax::guard {
 namespace {
@@ -34,10 +35,7 @@ void cover_own_entry(const std::string& mount_label) {
   if (!entry) {
     return;  // the config masks all of /proc
   }
-  std::vector<sys::FilesystemOption> options{{"mode", "755"}, {"size", "4096"}};
-  if (!mount_label.empty()) {
-    options.emplace_back("context", mount_label);
-  }
+  const auto options = sys::with_label({{"mode", "755"}, {"size", "4096"}}, mount_label);
   const sys::Fd cover = sys::make_filesystem(
       "tmpfs", options, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC);
   fill_proc_cover(cover.get());

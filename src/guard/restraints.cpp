@@ -85,7 +85,7 @@ sys::Fd make_ruleset(const plan::AcceptedPlan& plan, const layout::Layout& layou
 }
 
 sys::Fd add_restraints(runtime::Additions& additions, const Restraints& restraints) {
-  sys::Fd outside = restraints.ruleset < 0 ? sys::Fd() : layout::make_tmpfs(0);
+  sys::Fd outside = restraints.ruleset < 0 ? sys::Fd() : layout::make_tmpfs(0, "");
   std::vector<int>& kept = additions.confinement_descriptors;
   kept.insert(kept.end(), {restraints.link, restraints.ruleset, outside.get()});
   const auto for_host = restraints.writes_to_host

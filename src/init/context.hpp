@@ -38,7 +38,7 @@ sys::Fd bind_onto(int source, int target);
 
 void run(Context& context, const launch::JoinCgroup& step);
 void run(Context& context, const launch::JoinNamespaces& step);
-void run(Context& context, const launch::MakeCgroupNamespace& step);
+void run(Context& context, const launch::MakeNamespace& step);
 void run(Context& context, const launch::MakeTimeNamespace& step);
 void run(Context& context, const launch::AwaitRuntime& step);
 void run(Context& context, const launch::PauseForRuntime& step);

@@ -6,6 +6,7 @@
 #include "runwax/init/init.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/path.hpp"
+#include "runwax/sys/selinux.hpp"
 #include "runwax/sys/text.hpp"
 
 namespace runwax::init {
@@ -144,6 +145,10 @@ void run(Context& context, const launch::MountFilesystem& step) {
     sys::change_mount(mount.get(), {.set = sys::mount_attributes(step.flags)},
                       sys::Depth::kRecursive);
     sys::attach_mount(mount.get(), target.get());
+  }
+  if (!step.root_label.empty()) {
+    sys::check(::fchdir(context.root().open(step.destination, O_PATH).get()), "enter the mount");
+    sys::set_label(".", step.root_label);
   }
   if (step.copy_up) {
     copy_directory(original.get(), context.root().open(step.destination, O_PATH).get());

@@ -52,8 +52,8 @@ void run(Context& /*context*/, const launch::JoinNamespaces& step) {
   }
 }
 
-void run(Context& /*context*/, const launch::MakeCgroupNamespace& /*step*/) {
-  sys::check(::unshare(CLONE_NEWCGROUP), "make a cgroup namespace");
+void run(Context& /*context*/, const launch::MakeNamespace& step) {
+  sys::check(::unshare(step.flag), "make the {} namespace", step.name);
 }
 
 void run(Context& context, const launch::MakeTimeNamespace& step) {

@@ -9,6 +9,7 @@
 #include "runwax/refusal/refusal.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/mount.hpp"
+#include "runwax/sys/selinux.hpp"
 #include "runwax/sys/units.hpp"
 #include "runwax/sys/waiting.hpp"
 
@@ -38,12 +39,13 @@ uint64_t whole_pages(uint64_t bytes) {
 
 }  // namespace
 
-sys::Fd make_tmpfs(std::optional<uint64_t> size) {
+sys::Fd make_tmpfs(std::optional<uint64_t> size, const std::string& label) {
   const uint64_t inodes = size ? std::max(*size / kBytesForEachInode, kLeastInodes) : 0;
-  const std::array<sys::FilesystemOption, 3> options{
-      {{"size", std::to_string(whole_pages(size.value_or(kBoundless)))},
-       {"nr_inodes", std::to_string(inodes)},
-       {"mode", "755"}}};
+  const auto options =
+      sys::with_label({{"size", std::to_string(whole_pages(size.value_or(kBoundless)))},
+                       {"nr_inodes", std::to_string(inodes)},
+                       {"mode", "755"}},
+                      label);
   return sys::make_filesystem("tmpfs", options, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV);
 }
 
@@ -54,8 +56,8 @@ DiskDirectory make_disk_directory(int filesystem, const std::string& name) {
 }
 
 Disk::Disk(const plan::Plan& plan, const site::PrivateDirectory& data, const std::string& run_id,
-           const std::vector<uint64_t>& reserved)
-    : limit_(plan.limits["disk"]) {
+           const std::vector<uint64_t>& reserved, std::string label)
+    : label_(std::move(label)), limit_(plan.limits["disk"]) {
   uint64_t taken = 0;
   for (const uint64_t size : reserved) {
     taken += needs_own_filesystem(size) ? whole_pages(size) : 0;
@@ -74,14 +76,15 @@ Disk::Disk(const plan::Plan& plan, const site::PrivateDirectory& data, const std
   shared_size_ = limit_ ? std::optional(*limit_ - taken) : std::nullopt;
   const bool on_disk = std::any_of(plan.grants.begin(), plan.grants.end(),
                                    [](const plan::Grant& grant) { return grant.on_disk; });
-  filesystems_.push_back(on_disk ? make_on_disk(plan, data, run_id) : make_tmpfs(shared_size_));
+  filesystems_.push_back(on_disk ? make_on_disk(plan, data, run_id)
+                                 : make_tmpfs(shared_size_, label_));
 }
 
 sys::Fd Disk::make_on_disk(const plan::Plan& plan, const site::PrivateDirectory& data,
                            const std::string& run_id) {
   if (shared_size_ && views::can_make_image()) {
     in_image_ = true;
-    return views::make_image_filesystem(data, *shared_size_);
+    return views::make_image_filesystem(data, *shared_size_, label_);
   }
   if (shared_size_ && !plan.is_optional("limit.disk")) {
     throw Refusal(
@@ -110,8 +113,15 @@ DiskDirectory Disk::make_sized_directory(uint64_t size) {
   if (!needs_own_filesystem(size)) {
     return make_shared_directory();
   }
-  return make_disk_directory(filesystems_.emplace_back(make_tmpfs(size)).get(),
+  return make_disk_directory(filesystems_.emplace_back(make_tmpfs(size, label_)).get(),
                              std::to_string(++directories_));
+}
+
+void Disk::label_files() const {
+  if (directory_) {
+    sys::with_context("the run's files in the data directory",
+                      [&] { sys::set_labels_beneath(directory_->fd(), label_); });
+  }
 }
 
 uint64_t Disk::sample_directory(bool wait) const {

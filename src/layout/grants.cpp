@@ -269,7 +269,8 @@ void Grants::place_shared(const plan::Grant& grant, const DiskDirectory& place, 
   };
   layout.place({.target = shared_target_of(grant),
                 .kind = Placement::Kind::kOwnFile,
-                .mount = clone_shared()});
+                .mount = clone_shared(),
+                .is_shared = true});
   while (grant.access == Access::kRetain && filled.mounts.size() < 2) {
     filled.mounts.push_back(
         {&layout.add_helpers_mount(place), clone_shared(), shared_target_of(grant)});

@@ -4,6 +4,7 @@
 #include "runwax/runtime/id_maps.hpp"
 #include "runwax/sys/mount.hpp"
 #include "runwax/sys/procfs.hpp"
+#include "runwax/sys/selinux.hpp"
 #include "runwax/sys/text.hpp"
 
 namespace runwax::layout {
@@ -60,8 +61,8 @@ void put_mended(int upper, int lower, const MendedFile& file, views::Owner owner
 
 }  // namespace
 
-sys::Fd make_private_layer(int space, int lower, std::optional<views::Owner> owner,
-                           std::span<const std::string> covered,
+sys::Fd make_private_layer(int space, int lower, const std::string& label,
+                           std::optional<views::Owner> owner, std::span<const std::string> covered,
                            std::span<const MendedFile> mended) {
   sys::attach_mount(lower, make_disk_directory(space, "lower").directory.get());
   const struct stat status = sys::stat_fd(lower);
@@ -83,7 +84,7 @@ sys::Fd make_private_layer(int space, int lower, std::optional<views::Owner> own
   if (!sys::in_initial_user_namespace()) {
     options.emplace_back("userxattr", "");
   }
-  return sys::make_filesystem("overlay", options, 0);
+  return sys::make_filesystem("overlay", sys::with_label(std::move(options), label), 0);
 }
 
 void try_lend(int mount, views::Owner user) {

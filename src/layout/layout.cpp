@@ -82,6 +82,20 @@ uint64_t attributes_of(const Placement& placement) {
          (placement.executable ? 0 : MOUNT_ATTR_NOEXEC);
 }
 
+// For a message. Empty if the placement needs no layer.
+std::optional<std::string> purpose_of_layer(const Placement& placement, const std::string& label) {
+  if (placement.kind == Kind::kImage && placement.writable) {
+    return "rootfs: scratch";
+  }
+  if (placement.kind == Kind::kBorrowed) {
+    return "borrow " + sys::printable(placement.target);
+  }
+  if (placement.is_shared && !label.empty()) {
+    return "linux.mountLabel: " + sys::printable(placement.target);
+  }
+  return std::nullopt;
+}
+
 // A bind of a host's device is the host's inode, whose mode its owner could change. So everything
 // becomes read-only, and then the few mounts that are meant for writing are opened again.
 void keep_writable_only(const std::vector<int>& mounts, const std::vector<std::string>& paths) {
@@ -109,7 +123,7 @@ Layout::Layout(const plan::AcceptedPlan& plan, const site::PrivateDirectory& dat
       ids_(container_ids(plan.config)),
       user_(owner_of(plan.process().user.uid, plan.process().user.gid)),
       admit_(std::move(admit)),
-      disk_(plan, data, run_id, tmpfs_sizes(plan)) {
+      disk_(plan, data, run_id, tmpfs_sizes(plan), plan.config.mount_label) {
   place({.target = "/",
          .kind = Kind::kImage,
          .writable = plan.rootfs_mode == policy::RootfsMode::kScratch,
@@ -157,7 +171,7 @@ sys::Fd Layout::open_home() const {
 }
 
 int Layout::add_sealed_filesystem() {
-  return sealed_.emplace_back(make_tmpfs(std::nullopt)).get();
+  return sealed_.emplace_back(make_tmpfs(std::nullopt, plan_.config.mount_label)).get();
 }
 
 void Layout::add_private_directory(const PrivateMount& wanted) {
@@ -307,22 +321,20 @@ void Layout::cut_mounts() {
       sys::attach_mount(filesystem, place.get());
     }
   };
+  const std::string& label = plan_.config.mount_label;
   const auto cut = [&](Placement& placement) {
-    const bool is_image = placement.kind == Kind::kImage;
-    const bool is_borrowed = placement.kind == Kind::kBorrowed;
     if (placement.is_usual && placement.mount) {
       const DiskDirectory space = disk_.make_shared_directory();
       attach(space.filesystem);
       try_add_usual_layer(placement, space.directory.get());
-    } else if (is_borrowed || (is_image && placement.writable)) {
+    } else if (const auto purpose = purpose_of_layer(placement, label)) {
       const DiskDirectory space = disk_.make_shared_directory();
       attach(space.filesystem);
-      placement.mount = sys::with_context(
-          is_image ? "rootfs: scratch" : "borrow " + sys::printable(placement.target), [&] {
-            return make_private_layer(space.directory.get(), placement.mount.get(),
-                                      is_image ? std::nullopt : std::optional(user_),
-                                      placement.covered, placement.mended);
-          });
+      const auto owner = placement.kind == Kind::kBorrowed ? std::optional(user_) : std::nullopt;
+      placement.mount = sys::with_context(*purpose, [&] {
+        return make_private_layer(space.directory.get(), placement.mount.get(), label, owner,
+                                  placement.covered, placement.mended);
+      });
     } else if (!placement.mount) {
       attach(placement.filesystem);
       placement.mount = sys::clone_mount(
@@ -341,6 +353,7 @@ void Layout::finish() {
     return std::pair<bool, std::string_view>(one.kind != Kind::kImage && !one.is_usual, one.target);
   });
   make_mount_points();
+  disk_.label_files();
   for (const sys::Fd& filesystem : sealed_) {
     sys::make_superblock_read_only(filesystem.get());
   }

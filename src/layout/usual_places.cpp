@@ -129,7 +129,7 @@ void Layout::add_usual_place(const std::string& path, const sys::Fd& covered, mo
 void Layout::try_add_usual_layer(Placement& usual, int space) {
   const sys::Fd lower = std::move(usual.mount);
   try {
-    sys::Fd layer = make_private_layer(space, lower.get(), user_, {}, {});
+    sys::Fd layer = make_private_layer(space, lower.get(), plan_.config.mount_label, user_, {}, {});
     add_lock_directory(usual.target, layer.get(), user_);
     usual.mount = std::move(layer);
   } catch (const sys::Error& error) {

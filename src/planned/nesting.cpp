@@ -6,6 +6,7 @@
 #include "runwax/sys/mount.hpp"
 #include "runwax/sys/path.hpp"
 #include "runwax/sys/procfs.hpp"
+#include "runwax/sys/selinux.hpp"
 
 namespace runwax::planned {
 
@@ -21,12 +22,14 @@ void add_spare_procfs(const plan::Plan& plan, spec::Config& config) {
 }
 
 void cover_spare_procfs(const plan::AcceptedPlan& plan, runtime::Additions& additions) {
-  const auto cover = [](const launch::Descriptors& /*unused*/) {
+  const auto cover = [options = sys::with_label({}, plan.config.mount_label)](
+                         const launch::Descriptors& /*unused*/) {
     // Or a new one could only be read-only, and a sandbox could not write its id maps.
     sys::change_mount(sys::open_file(AT_FDCWD, messages::kSpareProcfs, O_PATH).get(),
                       {.clear = MOUNT_ATTR_RDONLY}, sys::Depth::kTop);
     const sys::Fd empty = sys::make_filesystem(
-        "tmpfs", {}, MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC);
+        "tmpfs", options,
+        MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC);
     sys::make_superblock_read_only(empty.get());
     sys::attach_mount(
         empty.get(),

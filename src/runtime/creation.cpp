@@ -12,6 +12,7 @@
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/log.hpp"
 #include "runwax/sys/procfs.hpp"
+#include "runwax/sys/selinux.hpp"
 #include "runwax/sys/time.hpp"
 #include "steps.hpp"
 
@@ -34,6 +35,7 @@ spec::Config checked(spec::Config config) {
   if (!config.process) {
     sys::fail("config.json: process: is missing; say what the container runs");
   }
+  sys::with_context("linux.mountLabel", [&] { sys::require_usable_label(config.mount_label); });
   struct stat status{};
   sys::check(::stat(config.rootfs.c_str(), &status), "root.path: {}", config.rootfs);
   if (!S_ISDIR(status.st_mode)) {
@@ -169,9 +171,7 @@ launch::Launch Creation::make_launch(cgroup::JoinHandles handles, Additions addi
   steps.add("", launch::SetAffinity{});
   // Opened with the caller's own ids, which may be all that can reach it.
   steps.add("root.path", open_root_step(config_, additions));
-  if (config_.has_namespace(CLONE_NEWUSER)) {
-    steps.add("process.user", launch::BecomeNamespaceOwner{process.user.uid, process.user.gid});
-  }
+  add_owner_steps(steps, config_, process.user);
   if (!options_.no_new_keyring) {
     add_keyring_steps(steps, process, options_.id);
   }

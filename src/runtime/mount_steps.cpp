@@ -3,6 +3,7 @@
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/log.hpp"
 #include "runwax/sys/path.hpp"
+#include "runwax/sys/selinux.hpp"
 #include "runwax/sys/text.hpp"
 #include "steps.hpp"
 
@@ -13,14 +14,14 @@ constexpr unsigned long kAtimeModes = MS_NOATIME | MS_RELATIME | MS_STRICTATIME;
 constexpr unsigned long kPerMountFlags =
     MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC | MS_NOSYMFOLLOW;
 
-std::string mount_label(const spec::Mount& mount) {
+std::string step_name(const spec::Mount& mount) {
   return fmt::format("{}: mount {}", mount.key, mount.destination);
 }
 
 // Later steps write to these, so they become read-only last.
 bool is_filled_first(const spec::Mount& mount) {
   return (mount.options.flags & (MS_RDONLY | MS_REMOUNT)) == MS_RDONLY &&
-         ((mount.type == "tmpfs" && !mount.is_bind()) ||
+         (((mount.type == "tmpfs" || mount.type == "mqueue") && !mount.is_bind()) ||
           sys::clean_path(mount.destination) == "/dev");
 }
 
@@ -88,25 +89,54 @@ launch::BindMount bind_step(const spec::Mount& mount, size_t index) {
           .id_mapped = options.id_map != spec::IdMapDepth::kNone};
 }
 
+// podman asks for rootcontext under label=nested, so that an engine inside can label files itself.
+std::string label_option(const spec::Config& config) {
+  constexpr std::string_view kKey = "run.oci.mount_context_type";
+  constexpr auto kOptions =
+      std::to_array<std::string_view>({"context", "fscontext", "defcontext", "rootcontext"});
+  const auto asked =
+      std::ranges::find(config.annotations, kKey, &spec::StringPairs::value_type::first);
+  if (asked == config.annotations.end()) {
+    return "context";
+  }
+  if (!sys::contains(kOptions, asked->second)) {
+    sys::fail("annotations.{}: must be context, fscontext, defcontext or rootcontext", kKey);
+  }
+  return asked->second;
+}
+
+bool takes_label(const spec::Mount& mount) {
+  // The kernel labels these itself, and shares them with others.
+  constexpr auto kLabelled =
+      std::to_array<std::string_view>({"proc", "sysfs", "mqueue", "cgroup2"});
+  const auto is_own_label = [](const std::string& option) {
+    return option.starts_with("context=") || option.starts_with("defcontext=") ||
+           option.starts_with("rootcontext=");
+  };
+  return !sys::contains(kLabelled, mount.type) &&
+         std::ranges::none_of(mount.options.data, is_own_label);
+}
+
 std::string filesystem_data(const spec::Mount& mount, const spec::Config& config) {
   std::vector<std::string> data = mount.options.data;
-  // The kernel labels these itself.
-  const bool takes_label = mount.type != "proc" && mount.type != "sysfs" &&
-                           mount.type != "mqueue" && mount.type != "cgroup2";
-  if (!config.mount_label.empty() && takes_label) {
-    data.push_back(fmt::format("context=\"{}\"", config.mount_label));
+  if (!config.mount_label.empty() && takes_label(mount)) {
+    // Quoted, since a comma parts the label's categories too.
+    data.push_back(fmt::format("{}=\"{}\"", label_option(config), config.mount_label));
   }
   return sys::join(data, ",");
 }
 
 launch::MountFilesystem filesystem_step(const spec::Mount& mount, const spec::Config& config) {
+  // Without an IPC namespace it is the host's own.
+  const bool is_own_mqueue = mount.type == "mqueue" && config.has_namespace(CLONE_NEWIPC);
   return {.destination = mount.destination,
           .type = mount.type,
           .source = mount.source.empty() ? mount.type : mount.source,
           .flags = mount.options.flags & ~(is_filled_first(mount) ? uint64_t{MS_RDONLY} : 0),
           .data = filesystem_data(mount, config),
           .keeps_mode = mount.type == "tmpfs",
-          .copy_up = mount.options.copy_up};
+          .copy_up = mount.options.copy_up,
+          .root_label = is_own_mqueue ? config.mount_label : ""};
 }
 
 // Without a cgroup namespace, v1 shows only the container's own directories.
@@ -116,21 +146,20 @@ void add_hierarchy(launch::Steps& steps, const spec::Mount& mount, const spec::C
   const bool is_unified = hierarchy.options.empty();
   if (config.has_namespace(CLONE_NEWCGROUP) || hierarchy.name.empty()) {
     const char* type = is_unified ? "cgroup2" : "cgroup";
-    steps.add(mount_label(mount), launch::MountFilesystem{.destination = destination,
-                                                          .type = type,
-                                                          .source = type,
-                                                          .flags = flags,
-                                                          .data = hierarchy.options,
-                                                          .fallback_source = hierarchy.directory});
+    steps.add(step_name(mount), launch::MountFilesystem{.destination = destination,
+                                                        .type = type,
+                                                        .source = type,
+                                                        .flags = flags,
+                                                        .data = hierarchy.options,
+                                                        .fallback_source = hierarchy.directory});
   } else {
-    steps.add(mount_label(mount),
-              launch::BindMount{.destination = destination,
-                                .source = hierarchy.directory,
-                                .named = {.set = sys::mount_attributes(flags)}});
+    steps.add(step_name(mount), launch::BindMount{.destination = destination,
+                                                  .source = hierarchy.directory,
+                                                  .named = {.set = sys::mount_attributes(flags)}});
   }
   if (hierarchy.name.find(',') != std::string::npos) {
     for (const std::string_view controller : sys::split(hierarchy.name, ',')) {
-      steps.add(mount_label(mount),
+      steps.add(step_name(mount),
                 launch::MakeSymlink{sys::join_path(mount.destination, controller), hierarchy.name});
     }
   }
@@ -150,14 +179,13 @@ void add_cgroup_mount(launch::Steps& steps, const spec::Mount& mount, const spec
     spec::Mount holder = mount;
     holder.type = holder.source = "tmpfs";
     holder.options = {.flags = flags & ~MS_RDONLY, .data = {"mode=755"}};
-    steps.add(mount_label(mount), filesystem_step(holder, config));
+    steps.add(step_name(mount), filesystem_step(holder, config));
   }
   for (const cgroup::Hierarchy& hierarchy : hierarchies) {
     add_hierarchy(steps, mount, config, hierarchy, flags);
   }
   if (!is_unified && (flags & MS_RDONLY) != 0) {
-    steps.add(mount_label(mount),
-              launch::ChangeMount{mount.destination, {.set = MOUNT_ATTR_RDONLY}});
+    steps.add(step_name(mount), launch::ChangeMount{mount.destination, {.set = MOUNT_ATTR_RDONLY}});
   }
 }
 
@@ -166,11 +194,11 @@ void add_later_changes(launch::Steps& steps, const spec::Mount& mount) {
   for (const unsigned long propagation : options.propagation) {
     const auto depth = (propagation & MS_REC) != 0 ? sys::Depth::kRecursive : sys::Depth::kTop;
     steps.add(
-        mount_label(mount),
+        step_name(mount),
         launch::ChangeMount{mount.destination, {.propagation = propagation & ~MS_REC}, depth});
   }
   if ((options.recursive_set | options.recursive_clear) != 0) {
-    steps.add(mount_label(mount),
+    steps.add(step_name(mount),
               launch::ChangeMount{mount.destination,
                                   {options.recursive_set, options.recursive_clear},
                                   sys::Depth::kRecursive});
@@ -184,17 +212,16 @@ void add_mount(launch::Steps& steps, const spec::Config& config, size_t index,
     check_bind_data(mount);
   }
   if ((mount.options.flags & MS_REMOUNT) != 0 && mount.is_bind()) {
-    steps.add(mount_label(mount),
-              launch::ChangeMount{mount.destination, named_flags(mount.options)});
+    steps.add(step_name(mount), launch::ChangeMount{mount.destination, named_flags(mount.options)});
   } else if ((mount.options.flags & MS_REMOUNT) != 0) {
-    steps.add(mount_label(mount), launch::Remount{mount.destination, mount.options.flags,
-                                                  sys::join(mount.options.data, ",")});
+    steps.add(step_name(mount), launch::Remount{mount.destination, mount.options.flags,
+                                                sys::join(mount.options.data, ",")});
   } else if (mount.is_bind()) {
-    steps.add(mount_label(mount), bind_step(mount, index));
+    steps.add(step_name(mount), bind_step(mount, index));
   } else if (mount.type == "cgroup") {
     add_cgroup_mount(steps, mount, config, cgroup);
   } else {
-    steps.add(mount_label(mount), filesystem_step(mount, config));
+    steps.add(step_name(mount), filesystem_step(mount, config));
   }
   add_later_changes(steps, mount);
 }
@@ -222,9 +249,6 @@ launch::OpenRoot open_root_step(const spec::Config& config, const Additions& add
 
 void add_mount_steps(launch::Steps& steps, const spec::Config& config,
                      const cgroup::Cgroup& cgroup) {
-  if (!config.mount_label.empty() && !selinux_enabled()) {
-    sys::fail("linux.mountLabel: SELinux is not enabled on this host; remove the label");
-  }
   if ((config.root_propagation & MS_SLAVE) == 0) {
     steps.add("root.path", launch::ChangeMount{"/", {.propagation = MS_PRIVATE}});
   }
@@ -236,7 +260,7 @@ void add_mount_steps(launch::Steps& steps, const spec::Config& config,
 void add_root_entry_steps(launch::Steps& steps, const spec::Config& config, bool no_pivot) {
   for (const spec::Mount& mount : config.mounts) {
     if (is_filled_first(mount)) {
-      steps.add(mount_label(mount),
+      steps.add(step_name(mount),
                 launch::ChangeMount{mount.destination, {.set = MOUNT_ATTR_RDONLY}});
     }
   }
@@ -246,10 +270,7 @@ void add_root_entry_steps(launch::Steps& steps, const spec::Config& config, bool
   for (const std::string& path : config.read_only_paths) {
     steps.add("linux.readonlyPaths: " + path, launch::MakeReadOnly{path});
   }
-  std::vector<sys::FilesystemOption> mask_options;
-  if (!config.mount_label.empty()) {
-    mask_options.emplace_back("context", config.mount_label);
-  }
+  const auto mask_options = sys::with_label({}, config.mount_label);
   for (const std::string& path : config.masked_paths) {
     steps.add("linux.maskedPaths: " + path, launch::MaskPath{path, mask_options});
   }

@@ -15,6 +15,13 @@ namespace {
 // These two are made later: one must follow the move into the cgroup, the other takes offsets.
 constexpr int kMadeAfterClone = CLONE_NEWCGROUP | CLONE_NEWTIME;
 
+// Only its owner may label an mqueue, which belongs to whoever made the IPC namespace. In a user
+// namespace the caller is nobody.
+bool makes_ipc_as_owner(const spec::Config& config) {
+  return !config.mount_label.empty() && config.has_namespace(CLONE_NEWUSER) &&
+         config.makes_namespace(CLONE_NEWIPC);
+}
+
 // Empty if it is the caller's own, which a user namespace cannot be joined as.
 sys::Fd open_namespace(const spec::Namespace& wanted) {
   sys::Fd file = sys::open_file(AT_FDCWD, wanted.path, O_RDONLY | O_NONBLOCK);
@@ -86,9 +93,10 @@ void add_cgroup_entry(launch::Launch& launch, launch::Steps& steps, cgroup::Join
 
 void add_namespace_steps(launch::Launch& launch, const spec::Config& config,
                          cgroup::JoinHandles handles) {
+  const int later = kMadeAfterClone | (makes_ipc_as_owner(config) ? CLONE_NEWIPC : 0);
   for (const spec::Namespace& wanted : config.namespaces) {
     launch.clone_flags |=
-        static_cast<unsigned>(wanted.path.empty() ? wanted.kind.flag & ~kMadeAfterClone : 0);
+        static_cast<unsigned>(wanted.path.empty() ? wanted.kind.flag & ~later : 0);
   }
   launch::JoinNamespaces joined = open_joined(launch, config);
   const bool joins_early = std::any_of(
@@ -123,7 +131,16 @@ void add_namespace_steps(launch::Launch& launch, const spec::Config& config,
     launch.steps.add("", launch::DenyInspection{});
   }
   if (config.makes_namespace(CLONE_NEWCGROUP)) {
-    launch.steps.add("linux.namespaces", launch::MakeCgroupNamespace{});
+    launch.steps.add("linux.namespaces", launch::MakeNamespace{CLONE_NEWCGROUP, "cgroup"});
+  }
+}
+
+void add_owner_steps(launch::Steps& steps, const spec::Config& config, const spec::User& user) {
+  if (config.has_namespace(CLONE_NEWUSER)) {
+    steps.add("process.user", launch::BecomeNamespaceOwner{user.uid, user.gid});
+  }
+  if (makes_ipc_as_owner(config)) {
+    steps.add("linux.namespaces", launch::MakeNamespace{CLONE_NEWIPC, "IPC"});
   }
 }
 

@@ -8,6 +8,7 @@
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/process.hpp"
+#include "runwax/sys/selinux.hpp"
 #include "runwax/sys/socket.hpp"
 #include "runwax/sys/text.hpp"
 #include "runwax/sys/waiting.hpp"
@@ -31,6 +32,7 @@ void offer_notify_socket(const state::Entry& entry, spec::Config& config) {
   const std::string directory = entry.path() + "/notify";
   sys::check(::mkdir(directory.c_str(), 0755), "make {}", directory);
   sys::check(::chmod(directory.c_str(), 0755), "open up {}", directory);
+  sys::with_context(directory, [&] { sys::set_label(directory, config.mount_label); });
   config.mounts.push_back(
       {.destination = "/run/notify",
        .source = directory,

@@ -1,9 +1,7 @@
 #include <linux/capability.h>
-#include <linux/magic.h>
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/vfs.h>
 
 #include <cstdlib>
 #include <unordered_map>
@@ -14,6 +12,7 @@
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/log.hpp"
 #include "runwax/sys/procfs.hpp"
+#include "runwax/sys/selinux.hpp"
 #include "runwax/sys/text.hpp"
 #include "steps.hpp"
 
@@ -154,12 +153,6 @@ std::vector<std::string> without_repeats(const std::vector<std::string>& env) {
   return unique;
 }
 
-bool selinux_enabled() {
-  struct statfs status{};
-  return ::statfs("/sys/fs/selinux", &status) == 0 &&
-         static_cast<uint32_t>(status.f_type) == SELINUX_MAGIC;
-}
-
 void add_privileged_settings(launch::Steps& steps, const spec::Process& process,
                              bool enters_user_namespace) {
   if (process.oom_score_adj) {
@@ -184,16 +177,15 @@ void add_label_steps(launch::Steps& steps, const spec::Process& process) {
     sys::fail("process.apparmorProfile: AppArmor is not enabled on this host; remove the profile");
   }
   if (!process.selinux_label.empty()) {
-    if (!selinux_enabled()) {
-      sys::fail("process.selinuxLabel: SELinux is not enabled on this host; remove the label");
-    }
+    sys::with_context("process.selinuxLabel",
+                      [&] { sys::require_usable_label(process.selinux_label); });
     steps.add("process.selinuxLabel",
               launch::WriteProcFile{"thread-self/attr/exec", process.selinux_label});
   }
 }
 
 void add_keyring_steps(launch::Steps& steps, const spec::Process& process, const std::string& id) {
-  if (!process.selinux_label.empty() && selinux_enabled()) {
+  if (!process.selinux_label.empty()) {
     steps.add("process.selinuxLabel",
               launch::WriteProcFile{"thread-self/attr/keycreate", process.selinux_label});
   }

@@ -14,6 +14,8 @@ void add_cgroup_entry(launch::Launch& launch, launch::Steps& steps, cgroup::Join
 // From the clone to the namespaces' own settings.
 void add_namespace_steps(launch::Launch& launch, const spec::Config& config,
                          cgroup::JoinHandles handles);
+// In a user namespace, from the caller's ids to those of the container.
+void add_owner_steps(launch::Steps& steps, const spec::Config& config, const spec::User& user);
 void add_namespace_settings(launch::Steps& steps, const spec::Config& config);
 
 void add_mount_steps(launch::Steps& steps, const spec::Config& config,
@@ -39,7 +41,5 @@ struct Workload {
 
 // From the terminal to the point where the process waits to be started.
 void add_workload_steps(launch::Launch& launch, const Workload& workload, Additions& additions);
-
-bool selinux_enabled();
 
 }  // namespace runwax::runtime

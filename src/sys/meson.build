@@ -33,6 +33,7 @@ sys_lib = static_library(
   'process.cpp',
   'procfs.cpp',
   'root.cpp',
+  'selinux.cpp',
   'slow_step.cpp',
   'socket.cpp',
   'status_line.cpp',

@@ -15,6 +15,7 @@
 #include "runwax/sys/mount.hpp"
 #include "runwax/sys/process.hpp"
 #include "runwax/sys/procfs.hpp"
+#include "runwax/sys/selinux.hpp"
 #include "runwax/sys/temporary.hpp"
 #include "runwax/views/tree.hpp"
 #include "runwax/views/work.hpp"
@@ -150,7 +151,8 @@ bool can_make_image() {
          sys::try_open(AT_FDCWD, kLoopControl, O_RDWR);
 }
 
-sys::Fd make_image_filesystem(const site::PrivateDirectory& data, uint64_t size) {
+sys::Fd make_image_filesystem(const site::PrivateDirectory& data, uint64_t size,
+                              const std::string& label) {
   const site::PrivateDirectory scratch = data.subdirectory(kScratchDirectory);
   const sys::Fd image =
       sys::with_context(scratch.path(), [&] { return sys::make_nameless_file(scratch.fd()); });
@@ -162,8 +164,8 @@ sys::Fd make_image_filesystem(const site::PrivateDirectory& data, uint64_t size)
   const LoopDevice device = attach_loop_device(image.get());
   format_device(device.path);
   reserve_image(image.get(), size);  // what mkfs has zeroed is a hole again
-  const std::array<sys::FilesystemOption, 3> options{
-      {{"source", device.path}, {"noinit_itable", ""}, {"nobarrier", ""}}};
+  const auto options =
+      sys::with_label({{"source", device.path}, {"noinit_itable", ""}, {"nobarrier", ""}}, label);
   return sys::make_filesystem("ext4", options, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV);
 }
 

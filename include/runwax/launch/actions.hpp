@@ -32,7 +32,10 @@ struct JoinNamespaces {
   std::vector<NamespaceFile> namespaces;
 };
 
-struct MakeCgroupNamespace {};
+struct MakeNamespace {
+  int flag = 0;  // CLONE_NEW*
+  std::string name;
+};
 
 struct MakeTimeNamespace {
   std::string offsets;  // in the kernel's form
@@ -96,6 +99,7 @@ struct MountFilesystem {
   bool keeps_mode = false;  // a tmpfs takes the mode of the directory that it covers
   bool copy_up = false;
   std::string fallback_source;  // bound instead, if the kernel refuses a new mount
+  std::string root_label;       // SELinux's, for a filesystem that takes none in its `data`
 };
 
 struct BindMount {
@@ -264,12 +268,12 @@ struct Call {
 };
 
 using Action = std::variant<
-    JoinCgroup, JoinNamespaces, MakeCgroupNamespace, MakeTimeNamespace, AwaitRuntime,
-    PauseForRuntime, DenyInspection, BecomeNamespaceOwner, WriteProcFile, SetSysctl, SetUtsNames,
-    RaiseLoopback, JoinKeyring, OpenRoot, AdoptRoot, MountFilesystem, BindMount, AttachMount,
-    ChangeMount, Remount, MakeDevice, MakeSymlink, MakeDirectory, MakeReadOnly, MaskPath, EnterRoot,
-    OpenTerminal, TakeStdio, SetRlimit, SetScheduler, SetIoPriority, SetAffinity, SetMemoryPolicy,
-    SetPersonality, CloseDescriptors, BecomeUser, SetCapabilities, DenyNewPrivileges, LoadFilter,
+    JoinCgroup, JoinNamespaces, MakeNamespace, MakeTimeNamespace, AwaitRuntime, PauseForRuntime,
+    DenyInspection, BecomeNamespaceOwner, WriteProcFile, SetSysctl, SetUtsNames, RaiseLoopback,
+    JoinKeyring, OpenRoot, AdoptRoot, MountFilesystem, BindMount, AttachMount, ChangeMount, Remount,
+    MakeDevice, MakeSymlink, MakeDirectory, MakeReadOnly, MaskPath, EnterRoot, OpenTerminal,
+    TakeStdio, SetRlimit, SetScheduler, SetIoPriority, SetAffinity, SetMemoryPolicy, SetPersonality,
+    CloseDescriptors, BecomeUser, SetCapabilities, DenyNewPrivileges, LoadFilter,
     PrepareEnvironment, FindExecutable, RunHooks, AwaitStart, Execute, Call>;
 
 }  // namespace runwax::launch

@@ -20,8 +20,9 @@ struct DiskDirectory {
   sys::Fd directory;
 };
 
-// A detached tmpfs, nosuid and nodev. Without a size it is as good as unbounded.
-sys::Fd make_tmpfs(std::optional<uint64_t> size);
+// A detached tmpfs, nosuid and nodev. Without a size it is as good as unbounded. `label` is
+// SELinux's, or empty.
+sys::Fd make_tmpfs(std::optional<uint64_t> size, const std::string& label);
 DiskDirectory make_disk_directory(int filesystem, const std::string& name);
 
 // All the space that a run can write to. The sizes of its filesystems add up to the `disk` limit,
@@ -30,11 +31,13 @@ class Disk {
  public:
   // `reserved` are the sizes that `make_sized_directory` will be asked for.
   Disk(const plan::Plan& plan, const site::PrivateDirectory& data, const std::string& run_id,
-       const std::vector<uint64_t>& reserved);
+       const std::vector<uint64_t>& reserved, std::string label);
 
   // Shares what is not reserved with all other such directories.
   DiskDirectory make_shared_directory();
   DiskDirectory make_sized_directory(uint64_t size);
+  // Once it is filled. A filesystem of our own has had the label from the start.
+  void label_files() const;
 
   struct Use {
     uint64_t bytes = 0;
@@ -67,6 +70,7 @@ class Disk {
     std::chrono::steady_clock::time_point fresh_until;
   };
 
+  std::string label_;
   std::optional<uint64_t> limit_;
   std::optional<uint64_t> shared_size_;
   bool in_image_ = false;

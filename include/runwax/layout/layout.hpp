@@ -36,6 +36,8 @@ struct Placement {
   std::vector<MendedFile> mended;
   // /run or its like, which nobody asked for. If it has a `mount`, that is to get a private layer.
   bool is_usual = false;
+  // Its `mount` has files that other runs share, so only a layer can give them this run's label.
+  bool is_shared = false;
 };
 
 void set_owner_and_mode(int directory, views::Owner owner, mode_t mode);

@@ -13,7 +13,9 @@ namespace runwax::views {
 // mkfs.ext4.
 bool can_make_image();
 // A detached ext4, nosuid and nodev. Its image has no name, and goes with the last mount.
-sys::Fd make_image_filesystem(const site::PrivateDirectory& data, uint64_t size);
+// `label` is SELinux's, or empty.
+sys::Fd make_image_filesystem(const site::PrivateDirectory& data, uint64_t size,
+                              const std::string& label);
 
 // scratch/NAME in the data directory, which it borrows. A forked child keeps it in use too.
 class ScratchDirectory {
