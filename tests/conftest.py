@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import Buildah, Bundle, Containerd, Docker, Podman, Runtime, User, cgroups, new_user
-from harness import session
+from harness import Buildah, Bundle, Containerd, Docker, Podman, Podman5, Runtime, User, cgroups
+from harness import new_user, session
 from harness.process import PATH, Unavailable
 from harness.runtime import identify
 
@@ -154,6 +154,18 @@ def podman(shared_engine: Callable[..., Podman], scratch: Path) -> Iterator[Podm
 @pytest.fixture
 def rootless_podman(shared_engine: Callable[..., Podman], scratch: Path) -> Iterator[Podman]:
     yield (engine := shared_engine(Podman, rootless=True))
+    engine.remove_containers()
+
+
+@pytest.fixture
+def podman5(shared_engine: Callable[..., Podman], scratch: Path) -> Iterator[Podman]:
+    yield (engine := shared_engine(Podman5))
+    engine.remove_containers()
+
+
+@pytest.fixture
+def rootless_podman5(shared_engine: Callable[..., Podman], scratch: Path) -> Iterator[Podman]:
+    yield (engine := shared_engine(Podman5, rootless=True))
     engine.remove_containers()
 
 

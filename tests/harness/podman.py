@@ -15,6 +15,7 @@ from harness.process import PATH, Result, Unavailable, Word, execute
 from harness.users import User
 
 IMAGE = "localhost/busybox:latest"
+PODMAN_5 = session.TESTS.parent / ".cache/podman"
 
 # Goes into the session's own /etc. Tests need no network, and podman's default limits are more than
 # a root without CAP_SYS_RESOURCE can grant.
@@ -86,7 +87,25 @@ class Podman(_Tool):
         super().__init__("podman", user)
         self._command += ["--tmpdir", self.directory / "tmp", "--runtime", runtime,
                           "--cgroup-manager", cgroup_manager, "--events-backend", "file"]
+        self._prepare()
         self.import_image(make_rootfs(self.directory / "busybox"), IMAGE)
+
+    def _prepare(self) -> None:
+        """Comes before the first call."""
+
+    def upgrade(self) -> None:
+        """From here on, conda-forge's podman 5 works on this store."""
+        if not (PODMAN_5 / "installed").exists():
+            raise Unavailable("there is no podman 5: run contrib/install-packages test")
+        # A user may be unable to reach the cache.
+        later = session.new_directory("podman5")
+        execute("mount", "--bind", "--read-only", PODMAN_5, later)
+        if self.user:  # podman 5 uses this in spite of --tmpdir
+            execute("mkdir", "-p", self.user.runtime_dir / "libpod/tmp", **self.user.popen_options)
+        # Its own settings would give each container a network.
+        self._command[:1] = ["env", "CONTAINERS_CONF=/etc/containers/containers.conf",
+                             "PODMAN_IGNORE_CGROUPSV1_WARNING=1", later / "bin/podman",
+                             "--network-config-dir", self.directory / "networks"]
 
     def import_image(self, rootfs: Path, name: str, *changes: str) -> str:
         """Makes an image of a tree; `changes` are Containerfile instructions."""
@@ -122,6 +141,13 @@ class Podman(_Tool):
             for pid_file in (directory / "tmp/pause.pid", directory / "libpod/tmp/pause.pid"):
                 with contextlib.suppress(FileNotFoundError):
                     process.kill(int(pid_file.read_text()))
+
+
+class Podman5(Podman):
+    """The same with podman 5."""
+
+    def _prepare(self) -> None:
+        self.upgrade()
 
 
 class Buildah(_Tool):

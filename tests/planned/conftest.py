@@ -61,5 +61,6 @@ def root_engine(podman, runtime_path, scratch):
 
 @pytest.fixture(params=["podman", "rootless_podman"])
 def engine(request, runtime_path, scratch):
+    """A test that parametrizes it can name podman5 and rootless_podman5 too."""
     with _engine_of(request.getfixturevalue(request.param), runtime_path, scratch) as made:
         yield made

@@ -2,15 +2,14 @@
 
 import contextlib
 import json
-from pathlib import Path
 
 import pytest
 
-from harness import IMAGE, Podman, execute, make_rootfs
+from harness import IMAGE, Podman, make_rootfs
+from harness.podman import PODMAN_5
 from planned.engine import Engine
 from planned.policy_site import plan
 
-PODMAN_5 = Path(__file__).parents[3] / ".cache/podman"
 SHOW = ["sh", "-c", "echo key=$KEY"]
 ASKS = plan(plan_secrets="key")
 
@@ -127,12 +126,6 @@ def test_under_a_later_podman_the_users_own_annotations_count(own_store, scratch
         pytest.skip("there is no podman 5: run contrib/install-packages test")
     image = build(own_store.podman, scratch, ASKS)
     assert_refused(own_store, image, annotations=ASKS)
-    # A user may be unable to reach the cache.
-    (scratch / "later").mkdir()
-    execute("mount", "--bind", "--read-only", PODMAN_5, scratch / "later")
-    if user := own_store.podman.user:  # podman 5 uses this in spite of --tmpdir
-        execute("mkdir", "-p", user.runtime_dir / "libpod/tmp", **user.popen_options)
-    own_store.podman._command[:1] = [scratch / "later/bin/podman", "--network-config-dir",
-                                     own_store.podman.directory / "networks"]
+    own_store.podman.upgrade()
     assert not gets_the_key(own_store, "--network=none", image)
     assert gets_the_key(own_store, "--network=none", image, annotations=ASKS)
