@@ -293,13 +293,16 @@ def test_memory_policy(runtime, bundle, policy, shown):
 
 
 @pytest.mark.needs_runc("1.2")
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="the names are those of x86")
-@pytest.mark.parametrize("domain, machine", [("LINUX", "x86_64"), ("LINUX32", "i686")])
-def test_personality(runtime, bundle, domain, machine):
+@pytest.mark.parametrize("domain, tool", [("LINUX", "linux64"), ("LINUX32", "linux32")])
+def test_personality(runtime, bundle, domain, tool):
+    wanted = execute(tool, "uname", "-m", check=False)
+    if wanted.code != 0:
+        pytest.skip("this processor runs no 32-bit programs")
+    assert (wanted.lines == [platform.machine()]) == (domain == "LINUX")
     bundle.linux["personality"] = {"domain": domain}
     container = runtime.start(bundle.sh("uname -m; exec sleep 3600"))
     container.expect("\n")
-    assert container.stdout == container.exec("uname", "-m").stdout == machine + "\n"
+    assert container.stdout == container.exec("uname", "-m").stdout == wanted.stdout
 
 
 def test_the_workload_leads_a_session_of_its_own(runtime, bundle):

@@ -59,6 +59,9 @@ std::vector<uint32_t> own_abis() {
   if (seccomp_arch_native() == SCMP_ARCH_X86_64) {
     return {SCMP_ARCH_X86_64, SCMP_ARCH_X86, SCMP_ARCH_X32};
   }
+  if (seccomp_arch_native() == SCMP_ARCH_AARCH64) {
+    return {SCMP_ARCH_AARCH64, SCMP_ARCH_ARM};
+  }
   return {seccomp_arch_native()};
 }
 
@@ -148,6 +151,9 @@ TEST_CASE("the baseline filter denies the same calls in every ABI") {
       CHECK(call("clone", {CLONE_VM | CLONE_THREAD | CLONE_SIGHAND}) == kAllowed);
       CHECK(call("execve") == kAllowed);
       CHECK(verdict(program, abi, clone3 + 60) == SCMP_ACT_ERRNO(ENOSYS));
+      if (abi == SCMP_ARCH_ARM) {
+        CHECK(call("set_tls") == kAllowed);  // far above the ordinary numbers
+      }
       if (abi == SCMP_ARCH_X86) {
         CHECK(call("socketcall", {1}) == SCMP_ACT_ERRNO(EAFNOSUPPORT));
         CHECK(call("socketcall", {8}) == SCMP_ACT_ERRNO(EAFNOSUPPORT));
@@ -175,7 +181,8 @@ TEST_CASE("the kernel enforces the baseline filter") {
 
 TEST_CASE("each ABI has its own newest call") {
   const auto program = seccomp::build_program(profile_from(R"({"defaultAction": "SCMP_ACT_ERRNO",
-      "architectures": ["SCMP_ARCH_X86", "SCMP_ARCH_X32", "SCMP_ARCH_S390X", "SCMP_ARCH_SH"],
+      "architectures": ["SCMP_ARCH_X86", "SCMP_ARCH_X32", "SCMP_ARCH_ARM", "SCMP_ARCH_S390X",
+                        "SCMP_ARCH_SH"],
       "syscalls": [{"names": ["execve", "clone3"], "action": "SCMP_ACT_ALLOW"}]})"));
   for (const uint32_t abi : own_abis()) {
     CAPTURE(abi);

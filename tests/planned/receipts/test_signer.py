@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import execute, is_alive, linux, wait_until
+from harness import execute, is_alive, linux, syscalls, wait_until
 from harness.process import finish, kill
 from planned.policy_site import Site, plan
 from planned.receipts.opens import watch_opens
@@ -209,12 +209,17 @@ def test_a_stopped_signer_stalls_no_other_run(own_install, job, scratch):
 
 
 def poll_timeout(pid):
-    """In seconds, if the process is in `poll`."""
+    """In seconds, if the process is in `poll`, or in the `ppoll` that stands for it on arm64."""
     number, *arguments = Path(f"/proc/{pid}/syscall").read_text().split()
-    return int(arguments[2], 16) % (1 << 32) / 1000 if number == "7" else None
+    if platform.machine() == "x86_64":
+        in_poll = number == str(syscalls.number("poll"))
+        return int(arguments[2], 16) % (1 << 32) / 1000 if in_poll else None
+    if number != str(syscalls.number("ppoll")) or int(arguments[2], 16) == 0:
+        return None
+    with open(f"/proc/{pid}/mem", "rb") as memory:
+        return int.from_bytes(os.pread(memory.fileno(), 8, int(arguments[2], 16)), "little")
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="reads the arguments of x86's poll")
 def test_retained_work_outlasts_a_signer_that_stalls(own_install, job):
     site = own_install
     site.policy["paths"]["workspace"]["access"] = ["retain"]
