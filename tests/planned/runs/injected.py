@@ -22,7 +22,7 @@ class _Machine(NamedTuple):
     """Its instruction for a call, its count of registers, and which of them holds what."""
 
     opcode: bytes
-    count: int
+    registers: int
     number: int
     arguments: tuple[int, ...]
     result: int
@@ -71,7 +71,7 @@ def calls_of(pid: int) -> Iterator[Call]:
     _ptrace(_SEIZE, pid)
     _ptrace(_INTERRUPT, pid)
     _await_stop(pid)
-    saved = _transfer(_GETREGSET, pid, [0] * machine.count)
+    saved = _transfer(_GETREGSET, pid, [0] * machine.registers)
     memory = os.open(f"/proc/{pid}/mem", os.O_RDWR)
     text = saved[machine.stack] - 2048
 
