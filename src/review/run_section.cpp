@@ -33,12 +33,13 @@ std::vector<Entry> describe_task(std::vector<std::string> arguments, const std::
   const auto preset = agent.empty() || host.private_directories.empty()
                           ? std::nullopt
                           : policy::Preset::load(host.private_directories.front(), agent, ignored);
-  const auto place = preset ? preset->find_task(arguments) : std::nullopt;
+  constexpr size_t kNowhere = SIZE_MAX;
+  const size_t place = preset ? preset->find_task(arguments).value_or(kNowhere) : kNowhere;
   if (place == arguments.size()) {
     return {{"$", as_command_line(arguments), 0, ">"},
             {"", "(an interactive session: what was typed is in its transcript alone)"}};
   }
-  const std::string prompt = place ? receipt::prompt_in(arguments, *place) : "";
+  const std::string prompt = place != kNowhere ? receipt::prompt_in(arguments, place) : "";
   std::string task(sys::trim(prompt));
   if (task.empty()) {
     return {{"$", as_command_line(arguments), 0, ">"}};
@@ -47,7 +48,7 @@ std::vector<Entry> describe_task(std::vector<std::string> arguments, const std::
   for (size_t end = task.find("\r\n"); end != std::string::npos; end = task.find("\r\n", end)) {
     task.erase(end, 1);
   }
-  std::string& word = arguments[*place];
+  std::string& word = arguments[place];
   word.replace(word.size() - prompt.size(), prompt.size(), "TASK");
   return {{"|", task, 0, "|"}, {"$", as_command_line(arguments), 0, ">"}};
 }
