@@ -57,7 +57,12 @@ libcap = dependency('libcap')
 libcrypto = dependency('libcrypto', version: '>= 3.0')
 libcjose = dependency('cjose')
 libssl = dependency('libssl', version: '>= 3.0')
-libmount = dependency('mount', include_type: 'system')
+# OpenSSL takes a millisecond to set itself up, so only the broker has it.
+nettle = []
+foreach name : ['hogweed', 'nettle']
+  nettle += dependency(name, version: ['>= 3.8', '< 4'], static: get_option('static'))
+endforeach
+nettle += dependency('gmp', static: get_option('static'))
 libsystemd = dependency('libsystemd')
 libgit2_headers = dependency('libgit2').partial_dependency(compile_args: true, includes: true)
 zlib = dependency('zlib')

@@ -9,7 +9,7 @@ executable(
   include_directories: headers,
   link_with: plan_libraries,
   dependencies: plan_dependencies,
-  link_args: helper_link_args,
+  link_args: static_link_args,
   install: true,
   install_dir: helper_dir,
 )

@@ -5,11 +5,11 @@
 
 #include "controls.hpp"
 #include "runwax/messages/hook.hpp"
-#include "runwax/plan/mount_table.hpp"
 #include "runwax/policy/limits.hpp"
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/mount.hpp"
+#include "runwax/sys/mount_table.hpp"
 #include "runwax/sys/path.hpp"
 #include "runwax/sys/text.hpp"
 
@@ -22,7 +22,7 @@ constexpr std::array<std::string_view, 3> kWritableKernelPlaces{"/proc", "/dev/p
 
 using Expected = messages::ExpectedMount;
 
-struct Mount : plan::MountEntry {
+struct Mount : sys::MountEntry {
   [[nodiscard]] bool has(std::string_view flag) const {
     return sys::contains(sys::split(flags, ','), flag);
   }
@@ -39,7 +39,7 @@ using Table = std::map<uint64_t, Mount>;
 Table read_table(const HeldProcess& process) {
   const sys::Fd file = process.open("mountinfo", O_RDONLY);
   Table table;
-  for (const plan::MountEntry& entry : plan::read_mount_table(sys::fd_path(file.get()))) {
+  for (const sys::MountEntry& entry : sys::read_mount_table(sys::fd_path(file.get()))) {
     table[entry.id] = {entry};
   }
   return table;

@@ -84,8 +84,6 @@ int run_hook() {
   sys::check(::prctl(PR_SET_DUMPABLE, 0), "become non-dumpable");
   receipt::Signer signer;
   signer.start_early();
-  // OpenSSL takes a millisecond to set itself up, which is free before the state has come.
-  digest::of_bytes({});
   const json::Document state("the container's state", sys::read_all(STDIN_FILENO));
   const json::Node expectation = state.root()[messages::HookRequest::kKey];
   if (!expectation) {
@@ -108,8 +106,7 @@ int run_hook() {
 
 int main() {
   try {
-    // Without OpenSSL's clean-up, for which the workload would wait.
-    ::_exit(runwax::hook::run_hook());
+    return runwax::hook::run_hook();
   } catch (const std::exception& error) {
     runwax::sys::log_error(error.what());
     return 1;

@@ -49,12 +49,13 @@ if get_option('static')
   foreach name : ['yajl_s', 'seccomp', 'cap', 'zstd']
     small_dependencies += cxx.find_library(name, static: true)
   endforeach
-  signer_dependencies = [dependency('libcrypto', static: true), cxx.find_library('z', static: true)]
-  signer_dependencies += small_dependencies
+  signer_dependencies = [cxx.find_library('z', static: true)] + nettle + small_dependencies
+  static_link_args = ['-static-pie']
 else
   small_dependencies = [yajl, libseccomp, libcap, libzstd]
-  signer_dependencies = [libcrypto, zlib] + small_dependencies
+  signer_dependencies = [zlib] + nettle + small_dependencies
+  static_link_args = []
 endif
-plan_dependencies = [libmount, threads] + signer_dependencies
+plan_dependencies = [threads] + signer_dependencies
 
 subdir('programs')

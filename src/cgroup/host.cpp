@@ -1,13 +1,13 @@
 #include "runwax/cgroup/host.hpp"
 
 #include <linux/magic.h>
-#include <mntent.h>
 #include <sys/vfs.h>
 
 #include "runwax/cgroup/files.hpp"
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/mount.hpp"
+#include "runwax/sys/mount_table.hpp"
 #include "runwax/sys/path.hpp"
 #include "runwax/sys/text.hpp"
 #include "runwax/sys/wording.hpp"
@@ -39,17 +39,12 @@ std::string find_mount_name(std::string_view controllers) {
   return "";
 }
 
-// The cgroup that a mount shows at its top. libmount cannot be linked statically, but libc's reader
-// decodes the first four fields of any mount table: here the first is the id, and the last the top.
+// The cgroup that a mount shows at its top.
 std::string mounted_cgroup(const std::string& mount) {
   const uint64_t id = sys::mount_id(sys::open_file(AT_FDCWD, mount, O_PATH).get());
-  std::string table = sys::read_file(AT_FDCWD, "/proc/self/mountinfo");
-  const sys::Stream stream = sys::open_text(table);
-  std::string line(table.size() + 2, '\0');  // room for any
-  for (mntent entry{}; ::getmntent_r(stream.get(), &entry, line.data(),
-                                     static_cast<int>(line.size())) != nullptr;) {
-    if (entry.mnt_fsname == std::to_string(id)) {
-      return entry.mnt_opts;
+  for (const sys::MountEntry& entry : sys::read_mount_table("/proc/self/mountinfo")) {
+    if (entry.id == id) {
+      return entry.root;
     }
   }
   return "/";

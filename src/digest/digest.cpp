@@ -1,30 +1,25 @@
 #include "runwax/digest/digest.hpp"
 
-#include <openssl/crypto.h>
-#include <openssl/evp.h>
+#include <nettle/base16.h>
 #include <unistd.h>
 
 #include "runwax/sys/error.hpp"
-#include "runwax/sys/text.hpp"
 
 namespace runwax::digest {
-namespace {
-
-void require_hashed(int result) {
-  if (result != 1) {
-    sys::fail("compute a digest: OpenSSL failed");
-  }
-}
-
-}  // namespace
 
 std::optional<Digest> Digest::parse(std::string_view text) {
   constexpr std::string_view kPrefix = "sha256:";
   Digest digest;
-  size_t size = 0;
-  if (!text.starts_with(kPrefix) || text.size() != kPrefix.size() + 2 * digest.bytes.size() ||
-      OPENSSL_hexstr2buf_ex(digest.bytes.data(), digest.bytes.size(), &size,
-                            std::string(text.substr(kPrefix.size())).c_str(), '\0') != 1 ||
+  if (!text.starts_with(kPrefix) ||
+      text.size() != kPrefix.size() + BASE16_ENCODE_LENGTH(digest.bytes.size())) {
+    return std::nullopt;
+  }
+  text.remove_prefix(kPrefix.size());
+  base16_decode_ctx decoder{};
+  base16_decode_init(&decoder);
+  size_t size = digest.bytes.size();
+  // The decoder skips blanks, and then gives fewer bytes.
+  if (base16_decode_update(&decoder, &size, digest.bytes.data(), text.size(), text.data()) != 1 ||
       size != digest.bytes.size()) {
     return std::nullopt;
   }
@@ -32,30 +27,38 @@ std::optional<Digest> Digest::parse(std::string_view text) {
 }
 
 std::string Digest::hex() const {
-  std::array<char, 65> digits{};
-  require_hashed(OPENSSL_buf2hexstr_ex(digits.data(), digits.size(), nullptr, bytes.data(),
-                                       bytes.size(), '\0'));
-  return sys::lower_case(digits.data());
+  std::string digits(BASE16_ENCODE_LENGTH(bytes.size()), '\0');
+  base16_encode_update(digits.data(), bytes.size(), bytes.data());
+  return digits;
 }
 
-// Fetched once: otherwise OpenSSL looks the algorithm up for every digest.
-const EVP_MD* Hasher::sha256() {
-  static const EVP_MD* const fetched = EVP_MD_fetch(nullptr, "SHA256", nullptr);
-  return fetched;
-}
-
-Hasher::Hasher(const EVP_MD* algorithm) : context_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
-  require_hashed(context_ ? EVP_DigestInit_ex(context_.get(), algorithm, nullptr) : 0);
+Hasher::Hasher(Algorithm algorithm) {
+  if (algorithm == Algorithm::kSha1) {
+    sha1_init(&context_.emplace<sha1_ctx>());
+  } else {
+    sha256_init(&context_.emplace<sha256_ctx>());
+  }
 }
 
 void Hasher::update(std::string_view bytes) {
-  require_hashed(EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size()));
+  if (bytes.empty()) {
+    return;  // its pointer may be null
+  }
+  const auto* const data = reinterpret_cast<const uint8_t*>(bytes.data());
+  if (auto* const sha1 = std::get_if<sha1_ctx>(&context_)) {
+    sha1_update(sha1, bytes.size(), data);
+  } else {
+    sha256_update(&std::get<sha256_ctx>(context_), bytes.size(), data);
+  }
 }
 
 Digest Hasher::finish() {
   Digest digest;
-  require_hashed(EVP_DigestFinal_ex(context_.get(), digest.bytes.data(), nullptr));
-  require_hashed(EVP_DigestInit_ex(context_.get(), nullptr, nullptr));
+  if (auto* const sha1 = std::get_if<sha1_ctx>(&context_)) {
+    sha1_digest(sha1, SHA1_DIGEST_SIZE, digest.bytes.data());
+  } else {
+    sha256_digest(&std::get<sha256_ctx>(context_), SHA256_DIGEST_SIZE, digest.bytes.data());
+  }
   return digest;
 }
 

@@ -1,7 +1,5 @@
 #include "runwax/git/names.hpp"
 
-#include <openssl/evp.h>
-
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/text.hpp"
 
@@ -14,7 +12,7 @@ constexpr std::string_view kEscapeLetters = "abtnvfr\"\\";
 }  // namespace
 
 BlobHasher::BlobHasher(uint64_t content_size, size_t id_size)
-    : hasher_(id_size == kSha1IdSize ? EVP_sha1() : EVP_sha256()), id_size_(id_size) {
+    : hasher_(algorithm_of(id_size)), id_size_(id_size) {
   update(fmt::format("blob {}{}", content_size, '\0'));
 }
 

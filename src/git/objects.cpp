@@ -1,7 +1,5 @@
 #include "runwax/git/objects.hpp"
 
-#include <openssl/evp.h>
-
 #include <algorithm>
 
 #include "runwax/git/names.hpp"
@@ -38,12 +36,6 @@ std::string id_in_hex(std::string_view bytes) {
     hex += kDigits[byte & 0xf];
   }
   return hex;
-}
-
-// Fetched once: otherwise OpenSSL looks the algorithm up for every object.
-digest::Hasher hasher_for(const std::string& id) {
-  static const EVP_MD* const sha1 = EVP_MD_fetch(nullptr, "SHA1", nullptr);
-  return id.size() == kSha1IdSize ? digest::Hasher(sha1) : digest::Hasher();
 }
 
 // An entry of a tree, with its id in binary.
@@ -270,7 +262,7 @@ bool Objects::stream(const std::string& name, std::string_view type, const Sink&
     return false;
   }
   const std::string& id = is_object_id(name) ? name : header->id;
-  digest::Hasher hasher = hasher_for(id);
+  digest::Hasher hasher(algorithm_of(id.size()));
   hasher.update(fmt::format("{} {}{}", type, header->size, '\0'));
   const Sink take = [&](std::string_view piece) {
     hasher.update(piece);

@@ -41,7 +41,7 @@ bool add_files_within(const policy::SecretFile& top, std::vector<policy::SecretF
 }  // namespace
 
 Fence::Fence(const site::Site& site)
-    : mounts_(read_mount_table("/proc/self/mountinfo")),
+    : mounts_(sys::read_mount_table("/proc/self/mountinfo")),
       secret_files_(policy::find_secret_files(site.policy_document, site.config.path())) {
   guarded_ = {{"config", site.config.path(), regions_of(site.config.fd(), kWithMounts)},
               {"data", site.data.path(), regions_of(site.data.fd(), kWithMounts)},
@@ -52,7 +52,7 @@ Fence::Regions Fence::regions_of(int fd, sys::Depth depth, std::string_view bene
   const std::string path = sys::clean_path(sys::join_path(sys::path_of(fd), beneath));
   const uint64_t own_mount = sys::mount_id(fd);
   Regions regions{{std::nullopt, path}};
-  for (const MountEntry& mount : mounts_) {
+  for (const sys::MountEntry& mount : mounts_) {
     std::string inner;
     if (mount.id == own_mount && sys::path_within(path, mount.point)) {
       inner = sys::clean_path(sys::join_path(mount.root, path.substr(mount.point.size())));

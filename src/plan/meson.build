@@ -14,7 +14,6 @@ plan_lib = static_library(
   'homes.cpp',
   'isolation.cpp',
   'kernel_mounts.cpp',
-  'mount_table.cpp',
   'mounts.cpp',
   'own_patterns.cpp',
   'plan.cpp',
@@ -24,5 +23,4 @@ plan_lib = static_library(
   'publish.cpp',
   'sources.cpp',
   include_directories: headers,
-  dependencies: libmount.partial_dependency(compile_args: true, includes: true),
 )

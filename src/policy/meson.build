@@ -20,5 +20,4 @@ policy_lib = static_library(
   'template.cpp',
   'variables.cpp',
   include_directories: headers,
-  dependencies: libcrypto.partial_dependency(compile_args: true, includes: true),
 )

@@ -1,15 +1,10 @@
 #include "runwax/policy/roots.hpp"
 
-#include <openssl/asn1.h>
-#include <openssl/err.h>
-#include <openssl/pem.h>
-
-#include <memory>
-
 #include "exposure.hpp"
 #include "runwax/refusal/codes.hpp"
 #include "runwax/refusal/refusal.hpp"
 #include "runwax/site/directories.hpp"
+#include "runwax/site/pem.hpp"
 #include "runwax/sys/text.hpp"
 
 namespace runwax::policy {
@@ -21,51 +16,22 @@ namespace {
                 fmt::format("the policy's ca_file {}", fault));
 }
 
-struct PemBlock {
-  ~PemBlock() {
-    OPENSSL_free(label);
-    OPENSSL_free(header);
-    OPENSSL_free(bytes);
-  }
-
-  // Only the frame is judged, since decoding the keys of a whole bundle would slow each start.
-  [[nodiscard]] bool is_certificate() const {
-    const unsigned char* content = bytes;
-    long length = 0;
-    int tag = 0;
-    int kind = 0;
-    return sys::contains(std::array<std::string_view, 2>{PEM_STRING_X509, PEM_STRING_X509_TRUSTED},
-                         label) &&
-           ASN1_get_object(&content, &length, &tag, &kind, size) == V_ASN1_CONSTRUCTED &&
-           tag == V_ASN1_SEQUENCE;
-  }
-
-  char* label = nullptr;
-  char* header = nullptr;
-  unsigned char* bytes = nullptr;
-  long size = 0;
-};
-
+// Only the frame of each is judged, since decoding the keys of a whole bundle would slow each
+// start.
 void require_certificates(const std::string& path, const std::string& text) {
-  const std::unique_ptr<BIO, decltype(&BIO_free)> input(
-      BIO_new_mem_buf(text.data(), static_cast<int>(text.size())), BIO_free);
   size_t count = 0;
-  for (;; ++count) {
-    PemBlock block;
-    if (PEM_read_bio(input.get(), &block.label, &block.header, &block.bytes, &block.size) != 1) {
-      break;
+  for (const site::PemBlock& block : site::read_pem_blocks(text)) {
+    ++count;
+    const bool is_labelled = block.label == "CERTIFICATE" || block.label == "TRUSTED CERTIFICATE";
+    if (is_labelled && !block.der) {
+      refuse_roots(code::kPolicyInvalid, path, fmt::format("is damaged in its block {}", count),
+                   "copy the certificate again, whole");
     }
-    if (!block.is_certificate()) {
+    if (!is_labelled || !site::inside_sequence(block.der.value_or(""))) {
       refuse_roots(code::kPolicyInvalid, path,
-                   fmt::format("has no certificate as its block {}", count + 1),
+                   fmt::format("has no certificate as its block {}", count),
                    "keep only whole certificates there, and no key");
     }
-  }
-  const bool is_at_end = ERR_GET_REASON(ERR_peek_last_error()) == PEM_R_NO_START_LINE;
-  ERR_clear_error();
-  if (!is_at_end) {
-    refuse_roots(code::kPolicyInvalid, path, fmt::format("is damaged in its block {}", count + 1),
-                 "copy the certificate again, whole");
   }
   if (count == 0) {
     refuse_roots(code::kPolicyInvalid, path, "holds no certificate in PEM",

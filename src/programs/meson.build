@@ -3,10 +3,8 @@ if get_option('static')
   foreach name : ['yajl_s', 'seccomp', 'cap']
     runtime_dependencies += cxx.find_library(name, static: true)
   endforeach
-  runtime_link_args = ['-static-pie']
 else
   runtime_dependencies = [yajl, libseccomp, libcap]
-  runtime_link_args = []
 endif
 
 # Loading libstdc++ would add a millisecond to each start of a helper.
@@ -18,10 +16,11 @@ executable(
   include_directories: headers,
   link_with: [cli_lib] + core_libraries,
   dependencies: runtime_dependencies,
-  link_args: runtime_link_args,
+  link_args: static_link_args,
   install: true,
 )
 
+# It keeps the host's C library, through which it loads libgit2.
 runwax_plan = executable(
   'runwax-plan',
   'runwax_plan.cpp',
@@ -47,7 +46,7 @@ runwax_signer = executable(
   include_directories: headers,
   link_with: signer_libraries,
   dependencies: signer_dependencies,
-  link_args: helper_link_args,
+  link_args: static_link_args,
   install: true,
   install_dir: helper_dir,
 )
@@ -88,7 +87,7 @@ broker_libraries = [
   broker_process_lib, models_lib, egress_lib, receipt_lib, masking_lib, policy_lib, site_lib,
   digest_lib, cell_lib, state_lib, spec_lib, json_lib, sys_lib,
 ]
-broker_dependencies = [broker_http, libssl, libcrypto, zlib, threads] + small_dependencies
+broker_dependencies = [broker_http, libssl, libcrypto, zlib, threads] + nettle + small_dependencies
 if get_option('fuzz')
   broker_libraries += plan_libraries
   broker_dependencies += plan_dependencies

@@ -1,5 +1,5 @@
+#include <gmp.h>
 #include <malloc.h>
-#include <openssl/crypto.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -7,7 +7,6 @@
 #include <cstring>
 
 #include "runwax/signer/server.hpp"
-#include "runwax/signer/signing_key.hpp"
 #include "runwax/sys/error.hpp"
 
 // No key stays in memory between requests: whatever is freed is wiped, and so is the stack.
@@ -45,13 +44,8 @@ int main() {
   try {
     sys::check(::prctl(PR_SET_DUMPABLE, 0), "become non-dumpable");
     ::setsid();  // away from the signals of the caller's terminal
-    CRYPTO_set_mem_functions(nullptr, nullptr,
-                             [](void* memory, const char*, int) { wipe_and_free(memory); });
-    OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG | OPENSSL_INIT_NO_LOAD_CRYPTO_STRINGS |
-                            OPENSSL_INIT_NO_ADD_ALL_CIPHERS | OPENSSL_INIT_NO_ADD_ALL_DIGESTS |
-                            OPENSSL_INIT_NO_ATEXIT,
-                        nullptr);
-    signer::warm_up();
+    // Nettle computes in memory that it has from GMP.
+    mp_set_memory_functions(nullptr, nullptr, [](void* memory, size_t) { wipe_and_free(memory); });
     while (signer::answer_request(STDIN_FILENO)) {
       wipe_stack();
     }

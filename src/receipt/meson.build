@@ -12,6 +12,7 @@ receipt_lib = static_library(
   'indexer.cpp',
   'journal.cpp',
   'key.cpp',
+  'p256.cpp',
   'key_files.cpp',
   'line.cpp',
   'lines.cpp',

@@ -28,6 +28,7 @@ sys_lib = static_library(
   'log.cpp',
   'message.cpp',
   'mount.cpp',
+  'mount_table.cpp',
   'passwd.cpp',
   'path.cpp',
   'process.cpp',

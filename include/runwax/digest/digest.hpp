@@ -1,16 +1,16 @@
 #pragma once
 
+#include <nettle/sha1.h>
+#include <nettle/sha2.h>
+
 #include <array>
 #include <compare>
-#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <variant>
 
-struct evp_md_ctx_st;
-struct evp_md_st;
-
-// SHA-256 digests, by OpenSSL. For every program that deals with plans; `runwax` does not link it.
+// SHA-256 digests, by Nettle. For every program that deals with plans; `runwax` does not link it.
 namespace runwax::digest {
 
 // A SHA-256 digest, written `sha256:HEX`.
@@ -23,19 +23,18 @@ struct Digest {
   auto operator<=>(const Digest&) const = default;
 };
 
+// SHA-1 is for git's ids alone. Its digest is padded with zeros.
+enum class Algorithm : bool { kSha256, kSha1 };
+
 class Hasher {
  public:
-  Hasher() : Hasher(sha256()) {}
-  // A shorter digest than SHA-256's is padded with zeros.
-  explicit Hasher(const evp_md_st* algorithm);
+  explicit Hasher(Algorithm algorithm = Algorithm::kSha256);
   void update(std::string_view bytes);
   // Leaves the hasher ready for the next input.
   Digest finish();
 
  private:
-  static const evp_md_st* sha256();
-
-  std::unique_ptr<evp_md_ctx_st, void (*)(evp_md_ctx_st*)> context_;
+  std::variant<sha256_ctx, sha1_ctx> context_;
 };
 
 Digest of_bytes(std::string_view bytes);

@@ -13,6 +13,10 @@ namespace runwax::git {
 inline constexpr size_t kSha1IdSize = 40;
 inline constexpr size_t kSha256IdSize = 64;
 
+inline digest::Algorithm algorithm_of(size_t id_size) {
+  return id_size == kSha1IdSize ? digest::Algorithm::kSha1 : digest::Algorithm::kSha256;
+}
+
 class BlobHasher {
  public:
   BlobHasher(uint64_t content_size, size_t id_size);

@@ -5,11 +5,11 @@
 #include <string_view>
 #include <vector>
 
-#include "runwax/plan/mount_table.hpp"
 #include "runwax/plan/plan.hpp"
 #include "runwax/policy/secret_files.hpp"
 #include "runwax/site/directories.hpp"
 #include "runwax/sys/mount.hpp"
+#include "runwax/sys/mount_table.hpp"
 
 // Opens what a run takes from the host, once, and judges it by the descriptor.
 namespace runwax::plan {
@@ -64,7 +64,7 @@ class Fence {
   // The names of the hidden entries of `home` that any of `shown` is or lies in.
   static std::vector<std::string> hidden_names(const Regions& home, const Regions& shown);
 
-  std::vector<MountEntry> mounts_;
+  std::vector<sys::MountEntry> mounts_;
   std::vector<Guarded> guarded_;
   std::vector<policy::SecretFile> secret_files_;
 };

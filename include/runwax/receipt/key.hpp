@@ -15,6 +15,7 @@ inline constexpr size_t kMaxKeyFileBytes = size_t{64} << 10;
 // The DER of the first block, which must have this label.
 std::string read_pem(std::string_view name, std::string_view pem, std::string_view label,
                      std::string_view remedy);
+std::string write_pem(std::string_view label, std::string_view der);
 
 class PublicKey {
  public:

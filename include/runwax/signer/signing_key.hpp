@@ -1,18 +1,12 @@
 #pragma once
 
-#include <memory>
 #include <string>
 #include <string_view>
 
 #include "runwax/receipt/key.hpp"
 
-struct evp_pkey_st;
-
 // A private Ed25519 key. This runs in runwax-signer, which wipes all memory that it frees.
 namespace runwax::signer {
-
-// Has OpenSSL set itself up, which takes longer than any request.
-void warm_up();
 
 class SigningKey {
  public:
@@ -25,10 +19,10 @@ class SigningKey {
   [[nodiscard]] std::string sign(std::string_view message) const;
 
  private:
-  friend void warm_up();
-  explicit SigningKey(evp_pkey_st* key);
+  explicit SigningKey(std::string seed);
 
-  std::unique_ptr<evp_pkey_st, void (*)(evp_pkey_st*)> key_;
+  std::string seed_;
+  std::string public_;
 };
 
 }  // namespace runwax::signer

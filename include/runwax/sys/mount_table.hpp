@@ -6,8 +6,9 @@
 #include <string>
 #include <vector>
 
-// A process's mount table, as libmount reads it. For `runwax-plan` and the receipt hook.
-namespace runwax::plan {
+// A process's mount table, for any process. libmount would add a millisecond to each start, since
+// it cannot be linked statically.
+namespace runwax::sys {
 
 struct MountEntry {
   uint64_t id = 0;
@@ -24,4 +25,4 @@ struct MountEntry {
 // `path` leads to a mountinfo file. Fails on a line that it cannot parse.
 std::vector<MountEntry> read_mount_table(const std::string& path);
 
-}  // namespace runwax::plan
+}  // namespace runwax::sys
