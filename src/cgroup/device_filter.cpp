@@ -19,6 +19,11 @@ constexpr uint8_t kVerdict = BPF_REG_0;
 constexpr uint8_t kContext = BPF_REG_1;
 constexpr uint8_t kUndecided = BPF_REG_2;  // the kinds of access that no rule has allowed yet
 constexpr uint8_t kScratch = BPF_REG_3;
+constexpr uint8_t kCharDevice = BPF_REG_4;  // both numbers in one, or kNoCharDevice
+
+constexpr int kMinorBits = 20;
+constexpr int64_t kMostMajor = 4094;  // of 4,095, which leaves this number free:
+constexpr int32_t kNoCharDevice = -1;
 
 // The kernel allows no more programs on one cgroup.
 constexpr size_t kMostFilters = 64;
@@ -31,15 +36,33 @@ bpf_insn compute(uint8_t operation, uint8_t target, int32_t operand) {
   return {static_cast<uint8_t>(BPF_ALU | BPF_K | operation), target, 0, 0, operand};
 }
 
-// `append_rule` fills in the distance.
+// `append_any_rule` fills in the distance.
 bpf_insn leave_rule_if(uint8_t comparison, uint8_t left, int64_t right) {
   return {static_cast<uint8_t>(BPF_JMP32 | BPF_K | comparison), left, 0, 0,
           static_cast<int32_t>(right)};
 }
 
+// The verdict is "allow" from the start.
 void append_verdict(Program& program, bool allow) {
-  program.push_back(compute(BPF_MOV, kVerdict, allow ? 1 : 0));
+  if (!allow) {
+    program.push_back(compute(BPF_MOV, kVerdict, 0));
+  }
   program.push_back({BPF_JMP | BPF_EXIT, 0, 0, 0, 0});
+}
+
+Program prologue() {
+  constexpr int16_t kPastNumbers = 4;
+  return {compute(BPF_MOV, kVerdict, 1),
+          compute(BPF_MOV, kCharDevice, kNoCharDevice),
+          load_word(kUndecided, offsetof(bpf_cgroup_dev_ctx, access_type)),
+          {BPF_ALU | BPF_X | BPF_MOV, kScratch, kUndecided, 0, 0},
+          compute(BPF_RSH, kUndecided, 16),
+          compute(BPF_AND, kScratch, 0xffff),
+          {BPF_JMP32 | BPF_K | BPF_JNE, kScratch, 0, kPastNumbers, BPF_DEVCG_DEV_CHAR},
+          load_word(kCharDevice, offsetof(bpf_cgroup_dev_ctx, major)),
+          compute(BPF_LSH, kCharDevice, kMinorBits),
+          load_word(kScratch, offsetof(bpf_cgroup_dev_ctx, minor)),
+          {BPF_ALU | BPF_X | BPF_OR, kCharDevice, kScratch, 0, 0}};
 }
 
 int32_t access_bits(std::string_view access) {
@@ -50,7 +73,7 @@ int32_t access_bits(std::string_view access) {
 
 // Each rule loads what it compares. Values kept in registers would make the verifier follow every
 // path through the earlier rules separately.
-void append_rule(Program& program, const spec::DeviceRule& rule) {
+void append_any_rule(Program& program, const spec::DeviceRule& rule) {
   const size_t start = program.size();
   program.push_back(load_word(kScratch, offsetof(bpf_cgroup_dev_ctx, access_type)));
   program.push_back(compute(BPF_AND, kScratch, 0xffff));
@@ -78,6 +101,20 @@ void append_rule(Program& program, const spec::DeviceRule& rule) {
       program[index].off = static_cast<int16_t>(program.size() - index - 1);
     }
   }
+}
+
+// The verifier's time grows with the jumps, and most rules need only one.
+void append_rule(Program& program, const spec::DeviceRule& rule) {
+  const int64_t major = rule.major.value_or(-1);
+  const int64_t minor = rule.minor.value_or(-1);
+  if (!rule.allow || rule.type != 'c' || access_bits(rule.access) != access_bits("rwm") ||
+      major < 0 || major > kMostMajor || minor < 0 || minor >> kMinorBits != 0) {
+    append_any_rule(program, rule);
+    return;
+  }
+  program.push_back(leave_rule_if(BPF_JNE, kCharDevice, (major << kMinorBits) | minor));
+  program.back().off = 1;
+  append_verdict(program, true);
 }
 
 // The kernel wants every byte that a command does not use to be zero.
@@ -136,8 +173,7 @@ void detach_filters(int cgroup) {
 }  // namespace
 
 std::vector<bpf_insn> DevicePolicy::program() const {
-  Program program{load_word(kUndecided, offsetof(bpf_cgroup_dev_ctx, access_type)),
-                  compute(BPF_RSH, kUndecided, 16)};
+  Program program = prologue();
   for (auto rule = rules.rbegin(); rule != rules.rend(); ++rule) {
     append_rule(program, *rule);
   }

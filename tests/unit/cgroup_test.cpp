@@ -45,7 +45,7 @@ bool run_device_filter(const std::vector<bpf_insn>& program, char type, int majo
   const uint32_t kind = type == 'b' ? BPF_DEVCG_DEV_BLOCK : BPF_DEVCG_DEV_CHAR;
   const std::array<uint32_t, 3> context{(access << 16) | kind, static_cast<uint32_t>(major),
                                         static_cast<uint32_t>(minor)};
-  std::array<uint32_t, 4> registers{};
+  std::array<uint32_t, 5> registers{};
   for (size_t next = 0;; ++next) {
     const bpf_insn& step = program.at(next);
     uint32_t& target = registers.at(step.dst_reg);
@@ -62,6 +62,12 @@ bool run_device_filter(const std::vector<bpf_insn>& program, char type, int majo
         break;
       case BPF_ALU | BPF_AND:
         target &= operand;
+        break;
+      case BPF_ALU | BPF_X | BPF_OR:
+        target |= registers.at(step.src_reg);
+        break;
+      case BPF_ALU | BPF_LSH:
+        target <<= operand;
         break;
       case BPF_ALU | BPF_RSH:
         target >>= operand;
