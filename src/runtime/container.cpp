@@ -50,8 +50,8 @@ spec::Config Container::config() const {
 }
 
 cgroup::Cgroup Container::cgroup() const {
-  const json::Source stored{"the stored cgroup", "", record_.cgroup};
-  return cgroup::Cgroup::from_json({&stored, &stored.root});
+  const json::Source stored{"the stored cgroup", "", {}};
+  return cgroup::Cgroup::from_json({&stored, &record_.cgroup});
 }
 
 void Container::save_record(state::Record record) {
@@ -82,7 +82,7 @@ Status Container::status() const {
     return entry_.locked_by_another() || entry_.load_process() ? Status::kCreating
                                                                : Status::kStopped;
   }
-  const state::Liveness liveness = look().liveness;
+  const state::Liveness liveness = state::liveness_of(*process_);
   if (liveness != state::Liveness::kAlive) {
     return liveness == state::Liveness::kDead ? Status::kStopped : Status::kUnknown;
   }

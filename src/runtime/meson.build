@@ -13,6 +13,7 @@ runtime_lib = static_library(
   'net_devices.cpp',
   'pending_process.cpp',
   'notify.cpp',
+  'own_image.cpp',
   'process_steps.cpp',
   'sealed_binary.cpp',
   include_directories: headers,

@@ -7,6 +7,7 @@
 
 #include <cstdlib>
 
+#include "own_image.hpp"
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/install.hpp"
@@ -65,6 +66,14 @@ bool is_unwritable(int program) {
          (seals >= 0 && (seals & kAllSeals) == kAllSeals) || is_beyond_callers_reach(program);
 }
 
+// To execute the program a second time would take a tenth of a container's start.
+bool try_seal_in_place(int program) {
+  const sys::Fd mount = read_only_mount(program);
+  const sys::Fd file =
+      mount ? sys::try_open(AT_FDCWD, sys::fd_path(mount.get()), O_RDONLY) : sys::Fd();
+  return file && try_run_from(file.get());
+}
+
 [[noreturn]] void execute_sealed_file(sys::Fd program, const std::string& path,
                                       const std::vector<std::string>& command_line) {
   sys::Fd sealed = read_only_mount(program.get());
@@ -88,7 +97,10 @@ void ensure_sealed(const std::vector<std::string>& command_line) {
   if (started_sealed() ? is_unwritable(program.get()) : is_beyond_callers_reach(program.get())) {
     return;
   }
-  execute_sealed_file(std::move(program), sys::own_path(), command_line);
+  const std::string& path = sys::own_path();  // while the kernel still knows it
+  if (!try_seal_in_place(program.get())) {
+    execute_sealed_file(std::move(program), path, command_line);
+  }
 }
 
 void recognise_sealed_start() {

@@ -1,5 +1,7 @@
 #include "runwax/state/process.hpp"
 
+#include <array>
+
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/process.hpp"
@@ -27,36 +29,54 @@ bool proc_is_ours() {
   return pids && sys::parse_number<pid_t>(*pids) == ::getpid();
 }
 
+constexpr size_t kStateField = 3;
+constexpr size_t kStartTimeField = 22;
+
+std::optional<uint64_t> start_ticks_in(const std::vector<std::string>& fields) {
+  return fields.size() > kStartTimeField ? sys::parse_number<uint64_t>(fields[kStartTimeField])
+                                         : std::nullopt;
+}
+
 std::optional<uint64_t> read_start_ticks(pid_t pid) {
-  constexpr size_t kStartTimeAfterName = 19;
-  const sys::Fd file = sys::try_open(AT_FDCWD, fmt::format("/proc/{}/stat", pid), O_RDONLY);
-  std::string line(1024, '\0');
-  if (!file || ::read(file.get(), line.data(), line.size()) <= 0) {
-    return std::nullopt;
+  return start_ticks_in(read_stat_fields(std::to_string(pid)));
+}
+
+// A process never changes its own.
+uint64_t own_pid_namespace() {
+  thread_local std::pair<pid_t, uint64_t> known;
+  if (known.first != ::getpid() || known.second == 0) {
+    known = {::getpid(), own_namespace("/proc/self/ns/pid")};
   }
-  // The name before it is the process's to choose, brackets and spaces included.
-  const auto fields = sys::split(std::string_view(line).substr(line.rfind(')') + 1), ' ');
-  return fields.size() > kStartTimeAfterName
-             ? sys::parse_number<uint64_t>(fields[kStartTimeAfterName])
-             : std::nullopt;
+  return known.second;
 }
 
 }  // namespace
+
+std::vector<std::string> read_stat_fields(const std::string& process) {
+  const sys::Fd file = sys::try_open(AT_FDCWD, "/proc/" + process + "/stat", O_RDONLY);
+  std::array<char, 2048> bytes{};
+  const ssize_t size = file ? ::read(file.get(), bytes.data(), bytes.size()) : 0;
+  const std::string_view line(bytes.data(), static_cast<size_t>(std::max<ssize_t>(size, 0)));
+  // The name is the process's to choose, brackets and spaces included.
+  const auto after_name = sys::split(sys::trim(line.substr(line.rfind(')') + 1)), ' ');
+  std::vector<std::string> fields(kStateField);
+  fields.insert(fields.end(), after_name.begin(), after_name.end());
+  return fields;
+}
 
 ProcessIdentity ProcessIdentity::of(pid_t pid) {
   const auto ticks = read_start_ticks(pid);
   if (!ticks || !proc_is_ours()) {
     sys::fail("cannot find process {} in /proc; mount the procfs of this PID namespace there", pid);
   }
-  return {pid, *ticks, current_boot_id(), own_namespace("/proc/self/ns/pid"),
-          own_namespace("/proc/self/ns/time")};
+  return {pid, *ticks, current_boot_id(), own_pid_namespace(), own_namespace("/proc/self/ns/time")};
 }
 
 Sighting look_for(const ProcessIdentity& process) {
   if (process.boot_id != current_boot_id()) {
     return {Liveness::kDead};
   }
-  if (process.pid_namespace != own_namespace("/proc/self/ns/pid")) {
+  if (process.pid_namespace != own_pid_namespace()) {
     return {Liveness::kUnknown};
   }
   // Opened before the start time is read, so that a match proves whose handle it is.
@@ -76,6 +96,18 @@ Sighting look_for(const ProcessIdentity& process) {
   const bool comparable =
       ticks && process.time_namespace == own_namespace("/proc/self/ns/time") && proc_is_ours();
   return {comparable ? Liveness::kDead : Liveness::kUnknown};
+}
+
+Liveness liveness_of(const ProcessIdentity& process) {
+  if (process.boot_id == current_boot_id() && process.pid_namespace == own_pid_namespace()) {
+    // A zombie may have threads that live on, which only a pidfd tells.
+    const std::vector<std::string> fields = read_stat_fields(std::to_string(process.pid));
+    if (start_ticks_in(fields) == process.start_ticks && fields[kStateField] != "Z" &&
+        fields[kStateField] != "X") {
+      return Liveness::kAlive;
+    }
+  }
+  return look_for(process).liveness;
 }
 
 }  // namespace runwax::state

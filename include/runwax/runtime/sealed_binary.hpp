@@ -11,7 +11,7 @@ namespace runwax::runtime {
 // Replaces the process with that program, run in such a way.
 [[noreturn]] void execute_sealed(const std::string& program,
                                  const std::vector<std::string>& command_line);
-// Returns at once if this process runs in such a way, and otherwise starts it again.
+// Returns once this process runs in such a way. For that it may have to be started again.
 void ensure_sealed(const std::vector<std::string>& command_line);
 // Call first in `main`.
 void recognise_sealed_start();

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "runwax/sys/fd.hpp"
 
@@ -32,5 +33,11 @@ struct Sighting {
 };
 
 Sighting look_for(const ProcessIdentity& process);
+// Quicker, for a caller that needs no handle.
+Liveness liveness_of(const ProcessIdentity& process);
+
+// Of /proc/PROCESS/stat, each at the number that proc_pid_stat(5) gives it. The first two are left
+// empty, and the others are missing if the process has gone.
+std::vector<std::string> read_stat_fields(const std::string& process);
 
 }  // namespace runwax::state
