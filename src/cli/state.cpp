@@ -1,4 +1,5 @@
 #include <map>
+#include <mutex>
 
 #include "container_report.hpp"
 #include "runwax/cli/plan_support.hpp"
@@ -11,6 +12,8 @@ namespace {
 // Remembered, because a look-up may start a program and `list` asks for each container.
 const std::string& owner_name(uid_t uid) {
   static std::map<uid_t, std::string> names;
+  static std::mutex turn;
+  const std::scoped_lock lock(turn);
   const auto [place, is_new] = names.try_emplace(uid);
   if (is_new) {
     const auto owner = state::find_host_user(uid);
