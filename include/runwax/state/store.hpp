@@ -33,6 +33,8 @@ struct Facts {
   std::optional<uint64_t> rootfs_covered;
   bool own_keyring = false;
   bool supervised = false;  // a process outside watches it, and has a say in `exec` and `delete`
+  // What it was given as stdin, stdout and stderr, by the names that a checkpoint has for them.
+  std::optional<std::vector<std::string>> streams;
 };
 
 struct Record : Facts {
