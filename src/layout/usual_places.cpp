@@ -38,14 +38,19 @@ sys::Fd open_without_links(int image, const std::string& path) {
                                 RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS);
 }
 
+// A tmpfs gives even one byte a whole page, which on arm64 may have 64 KiB.
+uint64_t bytes_to_copy(const struct stat& file) {
+  const auto size = static_cast<uint64_t>(file.st_size);
+  const bool takes_pages = S_ISREG(file.st_mode) && size > 0;
+  return size + (takes_pages ? static_cast<uint64_t>(::getpagesize()) : kBytesForEachCopiedEntry);
+}
+
 // Takes what a copy needs from `room`. False if that is too little, or if only a layer can show it.
 bool is_quick_to_copy(int directory, uint64_t& room) {
   const sys::Fd opened = sys::try_open(directory, ".", O_RDONLY | O_DIRECTORY);
   const auto fits = [&](const std::string& name) {
     const auto status = sys::try_stat(opened.get(), name);
-    if (!status ||
-        __builtin_sub_overflow(
-            room, kBytesForEachCopiedEntry + static_cast<uint64_t>(status->st_size), &room)) {
+    if (!status || __builtin_sub_overflow(room, bytes_to_copy(*status), &room)) {
       return false;
     }
     if (S_ISDIR(status->st_mode)) {

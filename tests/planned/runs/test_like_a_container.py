@@ -55,6 +55,13 @@ def test_the_usual_places_are_private_and_keep_what_the_image_has(site, job):
     assert os.listdir(job.rootfs / "var/tmp") == ["large"]
 
 
+def test_small_files_in_a_usual_place_take_little_of_the_disk_whatever_a_page_has(site, job):
+    write_files(job.rootfs, {f"run/{number}": "x" for number in range(60)})
+    job.annotate(plan(limit_disk="4MiB")).sh("ls /run/59; stat -fc '%a %S' /tmp")
+    found, blocks, size = site.run(job).stdout.split()
+    assert found == "/run/59" and int(blocks) * int(size) > 3.5 * (1 << 20)
+
+
 def test_a_usual_place_gives_way_to_a_link_or_a_mount(any_site, job):
     (job.rootfs / "run").mkdir()
     (job.rootfs / "var").mkdir()
