@@ -5,12 +5,14 @@
 #include "runwax/cgroup/files.hpp"
 #include "runwax/cgroup/host.hpp"
 #include "runwax/cgroup/places.hpp"
+#include "runwax/spec/extensions.hpp"
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/path.hpp"
 #include "runwax/sys/procfs.hpp"
 #include "runwax/sys/temporary.hpp"
 #include "runwax/sys/text.hpp"
+#include "runwax/sys/wording.hpp"
 
 namespace runwax::cgroup {
 namespace {
@@ -100,6 +102,26 @@ void place_in_cgroupfs(Places& places, const std::vector<MountedHierarchy>& moun
   }
 }
 
+void place_nowhere(Places& places, const std::vector<MountedHierarchy>& mounted,
+                   const std::string& given) {
+  if (!given.empty()) {
+    sys::fail("linux.cgroupsPath: with --cgroup-manager disabled there is no cgroup; remove it");
+  }
+  for (const MountedHierarchy& hierarchy : mounted) {
+    places.foreign.push_back(
+        {hierarchy.name, hierarchy.caller.controllers, caller_directory(hierarchy)});
+  }
+}
+
+void refuse_scope_properties(const spec::Config& config) {
+  for (const auto& [key, value] : config.annotations) {
+    if (spec::steers_systemd(key)) {
+      sys::fail("annotations: {} is for a scope, which only --systemd-cgroup makes",
+                sys::quoted(key));
+    }
+  }
+}
+
 // Root of a user namespace talks to the system's manager only if that runs in the same namespace.
 bool uses_user_manager(bool rootless) {
   const auto booted = sys::try_stat(AT_FDCWD, "/run/systemd/system");
@@ -142,7 +164,12 @@ Cgroup Cgroup::locate(const spec::Config& config, const Options& options) {
   places.mark_attribute = trusted ? "trusted.runwax" : "user.runwax";
 
   const std::vector<MountedHierarchy> mounted = hierarchies_anchor_first();
-  if (mounted.empty()) {
+  if (!options.systemd) {
+    refuse_scope_properties(config);
+  }
+  if (options.disabled) {
+    place_nowhere(places, mounted, config.cgroups_path);
+  } else if (mounted.empty()) {
     if (!options.rootless || options.systemd) {
       sys::fail("no cgroup hierarchy is mounted in {}", kMountRoot);
     }

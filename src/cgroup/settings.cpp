@@ -224,8 +224,7 @@ void add_common(Settings& settings, const spec::Resources& resources) {
     refuse_setting("memory.swap", "counts memory too, so it cannot be less than memory.limit");
   }
   if (resources.pids_limit) {
-    // The first process counts, so 0 and 1 both mean that it cannot fork.
-    const int64_t limit = *resources.pids_limit == 0 ? 1 : *resources.pids_limit;
+    const int64_t limit = *resources.pids_limit;
     settings.push_back({"pids.limit", "pids.max", number_or_max(limit), limit < 0});
   }
   for (const spec::RdmaLimit& rdma : resources.rdma) {

@@ -24,6 +24,9 @@ namespace {
         "user, or remove the setting",
         controller);
   }
+  if (places.own.empty()) {
+    sys::fail("with --cgroup-manager disabled there is no cgroup; remove the setting");
+  }
   if (places.rootless) {
     sys::fail("the {} controller is not delegated to this user; delegate it, or remove the setting",
               controller);
@@ -51,17 +54,29 @@ bool try_write(const std::string& directory, const std::string& file, const std:
   }
 }
 
+// v1's soft limit promises nothing: it only says whom to squeeze first. So where it would have no
+// effect, that is worth a warning and no more.
+void apply_soft_limit(const std::string& directory, const Setting& setting) {
+  // Newer kernels take the write and drop it, and real-time ones refuse even a read.
+  const bool holds =
+      read_control(directory, setting.file) && try_write(directory, setting.file, setting.value) &&
+      read_number(directory, setting.file) <= sys::parse_number<uint64_t>(setting.value);
+  if (!holds && !setting.optional) {
+    sys::log_warning(fmt::format("linux.resources.{}: has no effect, since {}", setting.key,
+                                 directory.empty() ? "the container has no memory cgroup"
+                                                   : "this kernel ignores it on cgroup v1"));
+  }
+}
+
 void apply_setting(const Places& places, const Setting& setting) {
   sys::with_context("linux.resources." + setting.key, [&] {
     const std::string directory = places.directory(setting.controller());
-    if (!try_write(directory, setting.file, setting.value) &&
-        !try_write(directory, setting.other_file, setting.other_value) && !setting.optional) {
+    if (setting.file == "memory.soft_limit_in_bytes") {
+      apply_soft_limit(directory, setting);
+    } else if (!try_write(directory, setting.file, setting.value) &&
+               !try_write(directory, setting.other_file, setting.other_value) &&
+               !setting.optional) {
       fail_for_lack_of_file(places, setting);
-    }
-    // Newer kernels take the write and drop it.
-    if (setting.file == "memory.soft_limit_in_bytes" && !setting.optional &&
-        read_number(directory, setting.file) > sys::parse_number<uint64_t>(setting.value)) {
-      sys::fail("this kernel ignores soft limits on cgroup v1; remove the setting");
     }
   });
 }

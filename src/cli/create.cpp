@@ -52,6 +52,7 @@ runtime::Created create_container(const Globals& globals, const CreateFlags& fla
       .process = flags.process.options(foreground != nullptr, activated_sockets()),
       .notify_socket = variable("NOTIFY_SOCKET"),
       .systemd_cgroup = globals.systemd_cgroup,
+      .no_cgroup = globals.no_cgroup,
       .rootless = globals.rootless.value_or(!sys::is_host_root()),
       .no_pivot = flags.no_pivot,
       .no_new_keyring = flags.no_new_keyring};

@@ -24,6 +24,7 @@ struct GlobalFlags {
   std::string log_format = "text";
   std::string rootless = "auto";
   std::string criu;
+  std::string cgroup_manager;
   bool debug = false;
   bool systemd_cgroup = false;
   bool version = false;
@@ -48,6 +49,8 @@ GlobalFlags parse_global_flags(const std::vector<std::string>& words) {
   arguments.option("--log-format text|json", flags.log_format, "text by default");
   arguments.flag("--debug", flags.debug, "log more");
   arguments.flag("--systemd-cgroup", flags.systemd_cgroup, "let systemd make the cgroups");
+  arguments.option("--cgroup-manager cgroupfs|systemd|disabled", flags.cgroup_manager,
+                   "who makes the cgroups, if anyone");
   arguments.option("--rootless true|false|auto", flags.rootless,
                    "whether to go on without cgroups");
   arguments.option("--criu FILE", flags.criu, "for checkpoints, which are not supported");
@@ -70,6 +73,19 @@ std::optional<bool> parse_rootless(const std::string& given) {
   return std::nullopt;
 }
 
+// crun's flag. It wins, since engines put the user's flags after their own --systemd-cgroup.
+std::string chosen_cgroup_manager(const GlobalFlags& flags) {
+  const std::string& named = flags.cgroup_manager;
+  if (named.empty()) {
+    return flags.systemd_cgroup ? "systemd" : "cgroupfs";
+  }
+  if (named != "cgroupfs" && named != "systemd" && named != "disabled") {
+    throw UsageError(
+        fmt::format("invalid --cgroup-manager {}; use cgroupfs, systemd or disabled", named));
+  }
+  return named;
+}
+
 Globals apply_global_flags(const GlobalFlags& flags, std::vector<std::string> command_line) {
   if (!flags.log_format.empty() && flags.log_format != "text" && flags.log_format != "json") {
     throw UsageError(fmt::format("invalid --log-format {}; use text or json", flags.log_format));
@@ -77,10 +93,12 @@ Globals apply_global_flags(const GlobalFlags& flags, std::vector<std::string> co
   sys::configure_log({flags.log.empty() ? "" : sys::absolute_path(flags.log),
                       flags.log_format == "json" ? sys::LogFormat::kJson : sys::LogFormat::kText,
                       flags.debug});
+  const std::string manager = chosen_cgroup_manager(flags);
   return {.state_root =
               flags.root.empty() ? state::default_state_root() : sys::absolute_path(flags.root),
           .given_config_dir = flags.config.empty() ? "" : sys::absolute_path(flags.config),
-          .systemd_cgroup = flags.systemd_cgroup,
+          .systemd_cgroup = manager == "systemd",
+          .no_cgroup = manager == "disabled",
           .rootless = parse_rootless(flags.rootless),
           .command_line = std::move(command_line)};
 }

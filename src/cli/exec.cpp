@@ -2,6 +2,7 @@
 #include "runwax/cli/plan_support.hpp"
 #include "runwax/cli/runtime_verbs.hpp"
 #include "runwax/runtime/sealed_binary.hpp"
+#include "runwax/spec/extensions.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/log.hpp"
 #include "runwax/sys/text.hpp"
@@ -112,6 +113,10 @@ spec::Process process_from_flags(const ExecFlags& flags, const spec::Config& con
   replace(process.apparmor_profile, flags.apparmor_profile);
   process.terminal = flags.tty;
   process.no_new_privileges |= flags.no_new_privileges;
+  if (!flags.groups.empty() && spec::is_switched_on(config, spec::kKeepGroupsKey)) {
+    sys::fail("--additional-gids: the container has {}, so no group can be added",
+              spec::kKeepGroupsKey);
+  }
   apply_user_flags(flags, process.user);
   for (const std::string& name : flags.capabilities) {
     add_capability(name, process);

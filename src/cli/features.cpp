@@ -52,7 +52,8 @@ int features_verb(const Globals& /*globals*/, Arguments& arguments) {
                      {"io.runwax.version", kVersion},
                      {"io.runwax.commit", kCommit},
                      {"org.opencontainers.runc.checkpoint.enabled", "false"}})},
-      {"potentiallyUnsafeConfigAnnotations", json::array({"io.runwax.", "org.systemd.property."})},
+      {"potentiallyUnsafeConfigAnnotations",
+       json::array({"io.runwax.", "org.systemd.property.", "run.oci."})},
   })));
   return 0;
 }

@@ -45,4 +45,11 @@ void remove_container(const Globals& globals, runtime::Container& container) {
   runtime::destroy(container);
 }
 
+void remove_if_present(const Globals& globals, runtime::Container& container) {
+  container.entry().lock();
+  if (!container.entry().removed()) {
+    remove_container(globals, container);
+  }
+}
+
 }  // namespace runwax::cli

@@ -4,17 +4,6 @@
 #include "runwax/runtime/lifecycle.hpp"
 
 namespace runwax::cli {
-namespace {
-
-// Another caller may have deleted it, and even reused its id.
-void remove_if_present(const Globals& globals, runtime::Container& container) {
-  container.entry().lock();
-  if (!container.entry().removed()) {
-    remove_container(globals, container);
-  }
-}
-
-}  // namespace
 
 int run_verb(const Globals& globals, Arguments& arguments) {
   CreateFlags flags;

@@ -89,6 +89,15 @@ void warn_of_unused_flags(const SetupFlags& flags, const json::Document& kept) {
   }
 }
 
+constexpr std::string_view kPodmanDropIn = R"([engine]
+# Makes `podman run --cgroups=disabled` work. podman's own list has the first two.
+runtime_supports_nocgroup = ["crun", "krun", "runwax"]
+
+# Makes `podman --runtime=runwax` work.
+[engine.runtimes]
+runwax = [{}]
+)";
+
 // podman looks a runtime's name up in its configuration, not on PATH.
 std::string podman_drop_in_path() {
   std::string base = "/etc";
@@ -113,11 +122,7 @@ SetupItem make_known_to_podman() {
     return {"podman", path, false};
   }
   sys::make_directories(sys::parent_path(path), 0755);
-  sys::replace_file(
-      AT_FDCWD, path,
-      fmt::format("# Makes `podman --runtime=runwax` work.\n[engine.runtimes]\nrunwax = [{}]\n",
-                  program),
-      0644);
+  sys::replace_file(AT_FDCWD, path, fmt::format(kPodmanDropIn, program), 0644);
   return {"podman", path, true};
 }
 

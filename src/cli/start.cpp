@@ -1,5 +1,6 @@
 #include "runwax/cli/plan_support.hpp"
 #include "runwax/cli/runtime_verbs.hpp"
+#include "runwax/launch/launch.hpp"
 #include "runwax/runtime/lifecycle.hpp"
 #include "runwax/runtime/notify.hpp"
 
@@ -14,7 +15,12 @@ int start_verb(const Globals& globals, Arguments& arguments) {
   notice_lost_run(globals, container);
   runtime::require_created(container);
   runtime::NotifyRelay notify(container);
-  runtime::start(container);
+  try {
+    runtime::start(container);
+  } catch (const launch::HookFailed&) {
+    remove_if_present(globals, container);  // as the spec orders
+    throw;
+  }
   notify.wait(container);
   return 0;
 }

@@ -57,6 +57,7 @@ void run(Context& context, const launch::AttachMount& step);
 void run(Context& context, const launch::ChangeMount& step);
 void run(Context& context, const launch::Remount& step);
 void run(Context& context, const launch::MakeDevice& step);
+void run(Context& context, const launch::BindDevices& step);
 void run(Context& context, const launch::MakeSymlink& step);
 void run(Context& context, const launch::MakeDirectory& step);
 void run(Context& context, const launch::MakeReadOnly& step);

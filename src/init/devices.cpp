@@ -3,6 +3,7 @@
 #include "context.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/path.hpp"
+#include "runwax/sys/text.hpp"
 
 namespace runwax::init {
 namespace {
@@ -19,15 +20,33 @@ bool is_node_of(const struct stat& status, const spec::Device& device) {
          (device.type == 'p' || status.st_rdev == makedev(device.major, device.minor));
 }
 
+// Empty if the kernel does not say.
+std::string kernels_path(const std::string& by_number) {
+  constexpr std::string_view kKey = "DEVNAME=";
+  const sys::Fd file = sys::try_open(AT_FDCWD, fmt::format("/sys{}/uevent", by_number), O_RDONLY);
+  const std::string lines = file ? sys::read_all(file.get()) : "";
+  for (const std::string_view line : sys::split(lines, '\n')) {
+    if (line.starts_with(kKey)) {
+      return sys::join_path("/dev", line.substr(kKey.size()));
+    }
+  }
+  return "";
+}
+
 void bind_host_node(const Context& context, const spec::Device& device) {
+  const auto try_bind = [&](const std::string& path) {
+    const sys::Fd node = sys::try_open(AT_FDCWD, path, O_PATH);
+    const bool found = node && is_node_of(sys::stat_fd(node.get()), device);
+    if (found) {
+      bind_onto(node.get(), context.root().ensure_file(device.path).get());
+    }
+    return found;
+  };
+  // Only udev makes the links by number.
   const std::string by_number = fmt::format("/dev/{}/{}:{}", device.type == 'b' ? "block" : "char",
                                             device.major, device.minor);
-  for (const std::string& path : {device.path, by_number}) {
-    const sys::Fd node = sys::try_open(AT_FDCWD, path, O_PATH);
-    if (node && is_node_of(sys::stat_fd(node.get()), device)) {
-      bind_onto(node.get(), context.root().ensure_file(device.path).get());
-      return;
-    }
+  if (try_bind(device.path) || try_bind(by_number) || try_bind(kernels_path(by_number))) {
+    return;
   }
   sys::fail("cannot make a device here, and the host has no {} with the numbers {}:{} to bind",
             device.path, device.major, device.minor);
@@ -61,6 +80,20 @@ void run(Context& context, const launch::MakeDevice& step) {
   }
 }
 
+void run(Context& context, const launch::BindDevices& step) {
+  // The kernel binds only from a mount of our namespace. On top of "/" it hides nothing.
+  sys::attach_mount(step.mount, sys::open_file(AT_FDCWD, "/", O_PATH).get());
+  for (size_t index = 0; index < step.paths.size(); ++index) {
+    sys::with_context(step.paths[index], [&] {
+      bind_onto(sys::open_file(step.mount, std::to_string(index), O_PATH).get(),
+                context.root().ensure_file(step.paths[index]).get());
+    });
+  }
+  sys::check(::fchdir(step.mount), "enter the devices' filesystem");
+  sys::check(::umount2(".", MNT_DETACH), "unmount the devices' filesystem");
+  sys::check(::fchdir(context.root().fd()), "enter the root");
+}
+
 void run(Context& context, const launch::MakeSymlink& step) {
   const sys::Fd parent = context.root().ensure_directory(sys::parent_path(step.path));
   const std::string name(sys::base_name(step.path));
@@ -72,6 +105,12 @@ void run(Context& context, const launch::MakeSymlink& step) {
   // EBUSY: the config mounted something there.
   if (made < 0 && errno != EEXIST && errno != EBUSY) {
     sys::fail_with(errno, "link {}", step.path);
+  }
+  if (made < 0 && step.must_match) {
+    const auto found = sys::try_stat(parent.get(), name);
+    if (!found || !S_ISLNK(found->st_mode) || sys::read_link(parent.get(), name) != step.target) {
+      sys::fail("{} exists, and is not a link to {}", step.path, step.target);
+    }
   }
 }
 

@@ -30,11 +30,13 @@ void run_hook(const spec::Hook& hook, const std::string& state, const std::strin
   } else if (default_env != nullptr) {
     command.environment = *default_env;
   }
-  const sys::CommandResult result =
-      sys::with_context(hook.key, [&] { return sys::run_command(command); });
-  if (!result.success()) {
-    sys::fail("{}: error running {}: {}: {}", hook.key, hook_title(hook.key), hook.path,
-              result.describe_failure());
+  try {
+    if (const sys::CommandResult result = sys::run_command(command); !result.success()) {
+      sys::fail("error running {}: {}: {}", hook_title(hook.key), hook.path,
+                result.describe_failure());
+    }
+  } catch (const sys::Error& error) {
+    throw launch::HookFailed(fmt::format("{}: {}", hook.key, error.what()), error.code());
   }
 }
 

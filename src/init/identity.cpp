@@ -43,9 +43,11 @@ void set_groups(const spec::User& user) {
   }
 }
 
-void set_ids(const spec::User& user) {
+void set_ids(const spec::User& user, bool keeps_groups) {
   sys::check(::prctl(PR_SET_KEEPCAPS, 1, 0, 0, 0), "keep capabilities");
-  set_groups(user);
+  if (!keeps_groups) {
+    set_groups(user);
+  }
   sys::check(::syscall(SYS_setresgid, user.gid, user.gid, user.gid),
              "process.user.gid: become gid {}", user.gid);
   sys::check(::syscall(SYS_setresuid, user.uid, user.uid, user.uid),
@@ -97,7 +99,7 @@ void run(Context& /*context*/, const launch::BecomeUser& step) {
         {.effective = held, .permitted = held, .inheritable = step.capabilities.inheritable});
   }
   limit_bounding_set(step.capabilities.bounding);
-  set_ids(step.user);
+  set_ids(step.user, step.keeps_groups);
   spec::Capabilities working = step.capabilities;
   if (step.keeps_admin) {
     working.effective |= spec::CapabilitySet{1} << CAP_SYS_ADMIN;

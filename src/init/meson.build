@@ -6,6 +6,7 @@ init_lib = static_library(
   'execute.cpp',
   'hooks.cpp',
   'identity.cpp',
+  'mount_failure.cpp',
   'mounts.cpp',
   'namespaces.cpp',
   'root.cpp',

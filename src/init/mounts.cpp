@@ -3,6 +3,7 @@
 #include <sys/sysmacros.h>
 
 #include "context.hpp"
+#include "mount_failure.hpp"
 #include "runwax/init/init.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/path.hpp"
@@ -23,20 +24,25 @@ bool is_procfs(int fd) {
   return sys::filesystem_type(fd) == PROC_SUPER_MAGIC;
 }
 
+void require_coverable(const Context& context, int target, const std::string& destination,
+                       bool mounts_procfs) {
+  const std::string clean = sys::clean_path(destination);
+  const bool allowed_in_proc =
+      (clean == "/proc" && mounts_procfs) || sys::contains(kReplaceableProcFiles, clean);
+  if (!allowed_in_proc && (sys::path_within(clean, "/proc") || is_procfs(target))) {
+    sys::fail("it cannot be mounted because it is inside /proc");
+  }
+  if (sys::same_mount_point(target, context.root().fd())) {
+    sys::fail("it would cover the container's root; set root.path instead");
+  }
+}
+
 sys::Fd open_destination(const Context& context, const std::string& destination, bool is_directory,
                          bool mounts_procfs) {
   const sys::Root& root = context.root();
   sys::Fd target =
       is_directory ? root.ensure_directory(destination) : root.ensure_file(destination);
-  const std::string clean = sys::clean_path(destination);
-  const bool allowed_in_proc =
-      (clean == "/proc" && mounts_procfs) || sys::contains(kReplaceableProcFiles, clean);
-  if (!allowed_in_proc && (sys::path_within(clean, "/proc") || is_procfs(target.get()))) {
-    sys::fail("it cannot be mounted because it is inside /proc");
-  }
-  if (sys::same_mount_point(target.get(), root.fd())) {
-    sys::fail("it would cover the container's root; set root.path instead");
-  }
+  require_coverable(context, target.get(), destination, mounts_procfs);
   return target;
 }
 
@@ -79,7 +85,8 @@ sys::Fd clone_source(const Context& context, const launch::BindMount& step) {
   if (step.id_mapped) {
     return source_from_runtime(context, step.mount_index);
   }
-  sys::Fd source = sys::try_open(AT_FDCWD, step.source, O_PATH);
+  sys::Fd source =
+      sys::try_open(AT_FDCWD, step.source, O_PATH | (step.binds_link ? O_NOFOLLOW : 0));
   if (!source && errno == EACCES && step.mount_index >= 0) {
     source = source_from_runtime(context, step.mount_index);
   }
@@ -104,6 +111,20 @@ void attach_at(const Context& context, int mount, const std::string& destination
     sys::fail_with(ENOTDIR, "put a file on a directory");
   }
   sys::attach_mount(mount, target.get());
+}
+
+// False if the destination is no symlink.
+bool attach_on_link(const Context& context, int mount, const std::string& destination) {
+  const sys::Fd link = context.root().try_open(destination, O_PATH | O_NOFOLLOW);
+  if (!link || !S_ISLNK(sys::stat_fd(link.get()).st_mode)) {
+    return false;
+  }
+  require_coverable(context, link.get(), destination, false);
+  if (S_ISDIR(sys::stat_fd(mount).st_mode)) {
+    sys::fail_with(ENOTDIR, "put a directory on a symlink");
+  }
+  sys::attach_mount(mount, link.get());
+  return true;
 }
 
 // The host's, and checked, because the image's may be a link to anything (CVE-2025-31133).
@@ -138,7 +159,9 @@ void run(Context& context, const launch::MountFilesystem& step) {
   if (!try_mount_on(target.get(), step.source, step.type.c_str(), step.flags,
                     with_tmpfs_mode(step.data, covered))) {
     if (step.fallback_source.empty() || (errno != EPERM && errno != EBUSY)) {
-      sys::fail_with(errno, "mount {} of type {}", step.source, step.type);
+      const int code = errno;
+      fail_to_mount(code, fmt::format("mount {} of type {}", step.source, step.type), step.type,
+                    step.data);
     }
     const sys::Fd source = sys::open_file(AT_FDCWD, step.fallback_source, O_PATH);
     const sys::Fd mount = sys::clone_mount(source.get(), sys::Depth::kRecursive);
@@ -158,15 +181,16 @@ void run(Context& context, const launch::MountFilesystem& step) {
 void run(Context& context, const launch::BindMount& step) {
   const sys::Fd mount = clone_source(context, step);
   set_bind_flags(mount.get(), step);
-  attach_at(context, mount.get(), step.destination);
+  if (!step.covers_link || !attach_on_link(context, mount.get(), step.destination)) {
+    attach_at(context, mount.get(), step.destination);
+  }
+  for (const auto& [change, depth] : step.changes) {
+    sys::change_mount(mount.get(), change, depth);
+  }
 }
 
 void run(Context& context, const launch::AttachMount& step) {
-  const sys::Fd link =
-      step.covers_link ? context.root().try_open(step.destination, O_PATH | O_NOFOLLOW) : sys::Fd();
-  if (link && S_ISLNK(sys::stat_fd(link.get()).st_mode) && !is_procfs(link.get())) {
-    sys::attach_mount(step.mount, link.get());
-  } else {
+  if (!step.covers_link || !attach_on_link(context, step.mount, step.destination)) {
     attach_at(context, step.mount, step.destination);
   }
 }
@@ -178,7 +202,7 @@ void run(Context& context, const launch::ChangeMount& step) {
 void run(Context& context, const launch::Remount& step) {
   const sys::Fd target = context.root().open(step.destination, O_PATH | O_DIRECTORY);
   if (!try_mount_on(target.get(), "", nullptr, step.flags | MS_REMOUNT, step.data)) {
-    sys::fail_with(errno, "remount");
+    fail_to_mount(errno, "remount", "", step.data);
   }
 }
 

@@ -42,6 +42,15 @@ void run_prelude(Context& context) {
   }
 }
 
+launch::Failure kind_of(const std::exception& error) {
+  if (dynamic_cast<const launch::HookFailed*>(&error) != nullptr) {
+    return launch::Failure::kHookFailed;
+  }
+  return dynamic_cast<const launch::ProgramMissing*>(&error) != nullptr
+             ? launch::Failure::kProgramMissing
+             : launch::Failure::kOther;
+}
+
 [[noreturn]] void become_process(const launch::Launch& launch, int channel) {
   Context context{.launch = launch, .channel = channel};
   try {
@@ -54,8 +63,8 @@ void run_prelude(Context& context) {
     run_steps(context, launch.steps);
   } catch (const std::exception& error) {
     try {
-      const bool is_missing = dynamic_cast<const launch::ProgramMissing*>(&error) != nullptr;
-      sys::send_message(context.channel, Signal::kError, is_missing ? 1 : 0, error.what());
+      sys::send_message(context.channel, Signal::kError, static_cast<int64_t>(kind_of(error)),
+                        error.what());
     } catch (const sys::Error&) {
       ::_exit(1);  // nobody is left to tell
     }

@@ -10,12 +10,13 @@
 #include "runwax/plan/pod.hpp"
 #include "runwax/policy/reading.hpp"
 #include "runwax/refusal/codes.hpp"
+#include "runwax/spec/extensions.hpp"
 #include "runwax/sys/install.hpp"
 #include "runwax/sys/procfs.hpp"
 #include "runwax/sys/text.hpp"
 #include "runwax/sys/wording.hpp"
 
-// The rules for namespaces, hooks and the remaining settings of `linux`.
+// The rules for namespaces, hooks, annotations and the remaining settings of `linux`.
 namespace runwax::plan {
 namespace {
 
@@ -127,14 +128,37 @@ bool undoes_limit(const std::string& file, std::string_view value, const policy:
          (limits["pids"] && file == "pids.max");
 }
 
-// An image can set annotations, and a scope's properties can start units or reboot the host. The
-// ones that podman and CRI-O set only say how and when the scope is stopped.
-bool steers_systemd(std::string_view annotation) {
-  constexpr std::string_view kPrefix = "org.systemd.property.";
-  constexpr std::string_view kOfEngines =
-      "After CollectMode DefaultDependencies KillSignal TimeoutStopSec TimeoutStopUSec";
-  return annotation.starts_with(kPrefix) &&
-         !sys::contains(sys::words(kOfEngines), annotation.substr(kPrefix.size()));
+// An image can set annotations. A scope's properties can start units or reboot the host.
+void judge_annotation(const spec::Config& config, std::string_view key, std::string_view value) {
+  const auto refuse = [&](std::string_view fault, std::string_view remedy) {
+    throw Refusal(code::kSettingDenied,
+                  fmt::format("the annotation {} {}", sys::quoted(key), fault), remedy);
+  };
+  constexpr std::string_view kRemove = "remove it from the command line or from the image";
+  if (spec::why_unsupported(config, key, value)) {
+    refuse("is not supported", kRemove);
+  }
+  if (spec::steers_systemd(key)) {
+    refuse("would instruct the host's systemd", kRemove);
+  }
+  if (key == spec::kKeepGroupsKey && spec::is_switched_on(config, key)) {
+    refuse("would give the workload the caller's groups", "leave out --group-add keep-groups");
+  }
+  if (key == spec::kLabelOptionKey && value != "context") {
+    refuse("would let the workload's files have other labels",
+           "leave out --security-opt label=nested");
+  }
+}
+
+// A run has a view, or a file of its own, in place of each bind mount.
+void judge_bind_options(const spec::Mount& mount) {
+  const std::vector<std::string> links = mount.options.links.words();
+  if (const auto word = links.empty() ? spec::unknown_bind_option(mount) : links.front()) {
+    throw refuse_mount(
+        code::kMountDenied, mount,
+        fmt::format("has the option {}", sys::quoted(word->substr(0, word->find('=')))),
+        mount.options.links.copy_source ? "leave out no-dereference" : "leave that option out");
+  }
 }
 
 }  // namespace
@@ -153,6 +177,15 @@ void require_unprivileged(const spec::Config& config) {
       find_annotation(config.annotations, "io.podman.annotations.privileged") == "TRUE") {
     throw Refusal(code::kPrivileged, "the container is privileged",
                   "leave out --privileged, and name what it needs in the template's \"allow\"");
+  }
+}
+
+void judge_extensions(const spec::Config& config, Problems& problems) {
+  for (const auto& annotation : config.annotations) {
+    problems.attempt([&] { judge_annotation(config, annotation.first, annotation.second); });
+  }
+  for (const spec::Mount& mount : config.mounts) {
+    problems.attempt([&] { judge_bind_options(mount); });
   }
 }
 
@@ -222,14 +255,6 @@ void judge_settings(AcceptedPlan& plan, Problems& problems) {
     refuse_if(
         undoes_limit(file, value, plan.limits),
         fmt::format("linux.resources.unified sets {}, which is the plan's", sys::quoted(file)));
-  }
-  for (const auto& [key, value] : config.annotations) {
-    if (steers_systemd(key)) {
-      problems.add(
-          {code::kSettingDenied,
-           fmt::format("the annotation {} would instruct the host's systemd", sys::quoted(key)),
-           "remove it from the command line or from the image"});
-    }
   }
   config.root_propagation = MS_PRIVATE | MS_REC;
   config.read_only_root = plan.rootfs_mode == policy::RootfsMode::kReadOnly;

@@ -52,6 +52,12 @@ void require_plain_options(const runtime::CreateOptions& options) {
                   "NOTIFY_SOCKET would let the workload write to the host's service manager",
                   "unset it, or give podman --sdnotify=conmon");
   }
+  if (options.no_cgroup) {
+    throw Refusal(
+        code::kSettingDenied,
+        "--cgroup-manager disabled would leave the run without its limits and device rules",
+        "leave out --cgroups=disabled");
+  }
   if (options.no_pivot || options.no_new_keyring) {
     throw Refusal(code::kSettingDenied,
                   "--no-pivot and --no-new-keyring leave the host's mounts or keys in reach",

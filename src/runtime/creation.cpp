@@ -8,6 +8,8 @@
 #include "runwax/runtime/id_maps.hpp"
 #include "runwax/runtime/lifecycle.hpp"
 #include "runwax/runtime/notify.hpp"
+#include "runwax/seccomp/filter.hpp"
+#include "runwax/spec/extensions.hpp"
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/log.hpp"
@@ -34,6 +36,10 @@ spec::Config checked(spec::Config config) {
   require_recent_kernel();
   if (!config.process) {
     sys::fail("config.json: process: is missing; say what the container runs");
+  }
+  spec::require_supported_annotations(config);
+  if (config.seccomp && spec::is_switched_on(config, spec::kKnownCallsKey)) {
+    sys::with_context(spec::kKnownCallsKey, [&] { seccomp::require_known_calls(*config.seccomp); });
   }
   sys::with_context("linux.mountLabel", [&] { sys::require_usable_label(config.mount_label); });
   struct stat status{};
@@ -114,7 +120,8 @@ Creation::Creation(CreateOptions options, json::Document document, spec::Config 
       config_(checked(std::move(config))),
       cgroup_(cgroup::Cgroup::locate(config_, {.container_id = options_.id,
                                                .systemd = options_.systemd_cgroup,
-                                               .rootless = options_.rootless})),
+                                               .rootless = options_.rootless,
+                                               .disabled = options_.no_cgroup})),
       container_(state::Entry::create(options_.state_root, options_.id), std::nullopt,
                  std::nullopt) {}
 
@@ -176,7 +183,7 @@ launch::Launch Creation::make_launch(cgroup::JoinHandles handles, Additions addi
     add_keyring_steps(steps, process, options_.id);
   }
   add_mount_steps(steps, config_, cgroup_);
-  add_device_steps(steps, config_);
+  add_device_steps(launch, config_, additions.supervised);
   steps.append(std::move(additions.mounts));
   steps.add("process.cwd", launch::MakeDirectory{process.cwd});
   if (config_.makes_namespace(CLONE_NEWNET)) {
@@ -199,7 +206,8 @@ launch::Launch Creation::make_launch(cgroup::JoinHandles handles, Additions addi
   add_workload_steps(
       launch,
       {config_, process, options_.process, state::cache_directory(options_.state_root),
-       config_.has_namespace(CLONE_NEWUSER) || additions.nests_user_namespace},
+       config_.has_namespace(CLONE_NEWUSER) || additions.nests_user_namespace,
+       additions.supervised},
       additions);
   if (!config_.hooks[HookStage::kStartContainer].empty()) {
     steps.add("", hooks_step(container_, config_, HookStage::kStartContainer));

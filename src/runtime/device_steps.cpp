@@ -1,14 +1,18 @@
 #include <sched.h>
 #include <sys/mount.h>
+#include <sys/sysmacros.h>
 
 #include <map>
 #include <set>
 #include <tuple>
 
+#include "runwax/runtime/id_maps.hpp"
 #include "runwax/sys/error.hpp"
+#include "runwax/sys/file.hpp"
 #include "runwax/sys/log.hpp"
 #include "runwax/sys/path.hpp"
 #include "runwax/sys/procfs.hpp"
+#include "runwax/sys/selinux.hpp"
 #include "steps.hpp"
 
 namespace runwax::runtime {
@@ -40,12 +44,55 @@ void warn_of_rival_devices(const std::vector<spec::Device>& devices) {
   }
 }
 
-}  // namespace
+// Devices that the host's root makes for a user namespace. Unlike the host's own files, they can
+// have the mode and the owner that the config asks for.
+class OutsideDevices {
+ public:
+  explicit OutsideDevices(const spec::Config& config)
+      : mount_(sys::make_filesystem("tmpfs", sys::with_label({{"mode", "755"}}, config.mount_label),
+                                    MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC)),
+        ids_(config.id_mappings) {
+    if (ids_.empty()) {
+      const std::string& joined = config.find_namespace(CLONE_NEWUSER)->path;
+      ids_ = read_id_maps_of(sys::open_file(AT_FDCWD, joined, O_RDONLY).get());
+    }
+  }
 
-void add_device_steps(launch::Steps& steps, const spec::Config& config) {
-  warn_of_rival_devices(config.devices);
+  // False if the caller may not make it.
+  bool add(const spec::Device& device) {
+    const std::string name = std::to_string(paths_.size());
+    if (::mknodat(mount_.get(), name.c_str(), device.type == 'b' ? S_IFBLK : S_IFCHR,
+                  makedev(device.major, device.minor)) < 0) {
+      if (errno != EPERM) {
+        sys::fail_with(errno, "make {}", device.path);
+      }
+      return false;
+    }
+    // An owner that is not mapped stays the host's root, which the container sees as nobody.
+    sys::check(
+        ::fchownat(mount_.get(), name.c_str(), spec::outer_id(ids_.uids, device.uid).value_or(0),
+                   spec::outer_id(ids_.gids, device.gid).value_or(0), 0),
+        "set the owner of {}", device.path);
+    sys::check(::fchmodat(mount_.get(), name.c_str(), device.mode & ALLPERMS, 0),
+               "set the mode of {}", device.path);
+    paths_.push_back(device.path);
+    return true;
+  }
+
+  void add_step(launch::Launch& launch) {
+    launch.steps.add("linux.devices",
+                     launch::BindDevices{launch.keep(std::move(mount_)), std::move(paths_)});
+  }
+
+ private:
+  sys::Fd mount_;
+  spec::IdMappings ids_;
+  std::vector<std::string> paths_;
+};
+
+// The paths at which a bind mount of the config will show.
+std::set<std::string> bound_paths(const spec::Config& config) {
   constexpr char kAfterSlash = '/' + 1;
-  // The paths that are spoken for.
   std::set<std::string> taken;
   for (const spec::Mount& mount : config.mounts) {
     const std::string destination = sys::clean_path(mount.destination);
@@ -59,16 +106,37 @@ void add_device_steps(launch::Steps& steps, const spec::Config& config) {
       taken.insert(destination);
     }
   }
+  return taken;
+}
+
+}  // namespace
+
+void add_device_steps(launch::Launch& launch, const spec::Config& config, bool supervised) {
+  launch::Steps& steps = launch.steps;
+  warn_of_rival_devices(config.devices);
+  std::set<std::string> taken = bound_paths(config);
   taken.insert("/dev/ptmx");  // always the link to the container's own devpts
   // A /dev that is bound from elsewhere is not ours to fill.
   const bool foreign_dev = taken.contains("/dev");
   const bool bind = config.has_namespace(CLONE_NEWUSER) || !sys::in_initial_user_namespace();
+  std::optional<OutsideDevices> outside;
+  // A plan allows a device of the host, with the host's mode and owner.
+  if (!config.devices.empty() && config.has_namespace(CLONE_NEWUSER) && !supervised &&
+      sys::is_host_root()) {
+    sys::with_context("linux.devices", [&] { outside.emplace(config); });
+  }
   for (size_t index = 0; index < config.devices.size(); ++index) {
     const spec::Device& device = config.devices[index];
-    if (!(foreign_dev && sys::path_within(device.path, "/dev")) &&
-        taken.insert(device.path).second) {
+    if ((foreign_dev && sys::path_within(device.path, "/dev")) ||
+        !taken.insert(device.path).second) {
+      continue;
+    }
+    if (!outside || device.type == 'p' || !outside->add(device)) {
       steps.add(fmt::format("linux.devices[{}]", index), launch::MakeDevice{device, bind, true});
     }
+  }
+  if (outside) {
+    outside->add_step(launch);
   }
   if (foreign_dev) {
     return;

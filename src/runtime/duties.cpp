@@ -17,7 +17,7 @@ namespace {
 // As the container's mount namespace has it, with the mounts that were made there so far.
 sys::Fd open_source_in(pid_t process, const spec::Mount& mount) {
   const sys::Root root(sys::open_file(AT_FDCWD, fmt::format("/proc/{}/root", process), O_PATH));
-  return root.open(mount.source, O_PATH);
+  return root.open(mount.source, O_PATH | (mount.options.links.bind_source ? O_NOFOLLOW : 0));
 }
 
 // The kernel clones a mount only for a member of its namespace.

@@ -143,7 +143,7 @@ std::unique_ptr<PendingProcess> prepare_exec(const Container& container, const s
   add_workload_steps(
       launch,
       {config, process, request.options, state::cache_directory(container.entry().root()),
-       enters_user_namespace || additions.nests_user_namespace},
+       enters_user_namespace || additions.nests_user_namespace, container.record().supervised},
       additions);
   launch.steps.add("", launch::Execute{process.args});
   launch.prelude.add("", launch::CloseDescriptors{

@@ -1,10 +1,13 @@
 #include <sched.h>
 
+#include "runwax/spec/extensions.hpp"
 #include "runwax/sys/error.hpp"
+#include "runwax/sys/file.hpp"
 #include "runwax/sys/log.hpp"
 #include "runwax/sys/path.hpp"
 #include "runwax/sys/selinux.hpp"
 #include "runwax/sys/text.hpp"
+#include "runwax/sys/wording.hpp"
 #include "steps.hpp"
 
 namespace runwax::runtime {
@@ -41,11 +44,12 @@ sys::MountChange named_flags(const spec::MountOptions& options) {
   return change;
 }
 
-// The specification has unknown options passed to the kernel, which drops them from a bind mount.
-void check_bind_data(const spec::Mount& mount) {
-  // Engines act on these themselves, and some leave them in.
-  constexpr auto kEngineWords = std::to_array<std::string_view>(
-      {"z", "Z", "U", "O", "copy", "nocopy", "cached", "consistent", "delegated"});
+// The kernel would drop an unknown option from a bind mount, and a mistyped "ro" with it.
+void check_bind_options(const spec::Mount& mount) {
+  if (const auto word = spec::unknown_bind_option(mount)) {
+    sys::fail("{}.options: a bind mount has no option {}; correct or remove it", mount.key,
+              sys::quoted(*word));
+  }
   // These belong to the filesystem, which a bind shares with its source.
   constexpr auto kFilesystemFlags =
       std::to_array<std::pair<const char*, unsigned long>>({{"sync", MS_SYNCHRONOUS},
@@ -53,22 +57,47 @@ void check_bind_data(const spec::Mount& mount) {
                                                             {"lazytime", MS_LAZYTIME},
                                                             {"iversion", MS_I_VERSION},
                                                             {"mand", MS_MANDLOCK}});
-  std::vector<std::string> words = mount.options.data;
   for (const auto& [word, flag] : kFilesystemFlags) {
     if ((mount.options.flags & flag) != 0) {
-      words.emplace_back(word);
-    }
-  }
-  for (const std::string& word : words) {
-    if (word.starts_with("idmap=")) {
-      sys::fail("{}.options: idmap takes no value; give the mount uidMappings and gidMappings",
-                mount.key);
-    }
-    if (!sys::contains(kEngineWords, word)) {
       sys::log_warning(
           fmt::format("{}.options: \"{}\" has no effect on a bind mount", mount.key, word));
     }
   }
+}
+
+void check_link_options(const spec::Mount& mount) {
+  const std::vector<std::string> words = mount.options.links.words();
+  if (!words.empty() && (!mount.is_bind() || (mount.options.flags & MS_REMOUNT) != 0)) {
+    sys::fail("{}.options: {} applies only to a new bind mount", mount.key, words.front());
+  }
+  if (mount.options.links.copy_source && words.size() > 1) {
+    sys::fail("{}.options: {} and {} exclude each other", mount.key, words.front(), words.back());
+  }
+}
+
+// Nothing if the mount is to be made as usual.
+std::optional<std::string> link_to_copy(const spec::Mount& mount) {
+  if (!mount.options.links.copy_source) {
+    return std::nullopt;
+  }
+  return sys::with_context(step_name(mount), [&]() -> std::optional<std::string> {
+    const auto status = sys::try_stat(AT_FDCWD, mount.source);
+    return status && S_ISLNK(status->st_mode)
+               ? std::optional(sys::read_link(AT_FDCWD, mount.source))
+               : std::nullopt;
+  });
+}
+
+std::vector<launch::LaterChange> later_changes(const spec::MountOptions& options) {
+  std::vector<launch::LaterChange> changes;
+  for (const unsigned long propagation : options.propagation) {
+    const auto depth = (propagation & MS_REC) != 0 ? sys::Depth::kRecursive : sys::Depth::kTop;
+    changes.push_back({{.propagation = propagation & ~MS_REC}, depth});
+  }
+  if ((options.recursive_set | options.recursive_clear) != 0) {
+    changes.push_back({{options.recursive_set, options.recursive_clear}, sys::Depth::kRecursive});
+  }
+  return changes;
 }
 
 // As with runc: a bind with no flags keeps its source's, and one with any gets those alone.
@@ -86,23 +115,10 @@ launch::BindMount bind_step(const spec::Mount& mount, size_t index) {
           .implied_clear =
               names_flags ? sys::mount_attributes(kPerMountFlags & ~mount.options.flags) : 0,
           .mount_index = static_cast<int>(index),
-          .id_mapped = options.id_map != spec::IdMapDepth::kNone};
-}
-
-// podman asks for rootcontext under label=nested, so that an engine inside can label files itself.
-std::string label_option(const spec::Config& config) {
-  constexpr std::string_view kKey = "run.oci.mount_context_type";
-  constexpr auto kOptions =
-      std::to_array<std::string_view>({"context", "fscontext", "defcontext", "rootcontext"});
-  const auto asked =
-      std::ranges::find(config.annotations, kKey, &spec::StringPairs::value_type::first);
-  if (asked == config.annotations.end()) {
-    return "context";
-  }
-  if (!sys::contains(kOptions, asked->second)) {
-    sys::fail("annotations.{}: must be context, fscontext, defcontext or rootcontext", kKey);
-  }
-  return asked->second;
+          .id_mapped = options.id_map != spec::IdMapDepth::kNone,
+          .binds_link = options.links.bind_source,
+          .covers_link = options.links.cover_destination,
+          .changes = later_changes(options)};
 }
 
 bool takes_label(const spec::Mount& mount) {
@@ -121,7 +137,7 @@ std::string filesystem_data(const spec::Mount& mount, const spec::Config& config
   std::vector<std::string> data = mount.options.data;
   if (!config.mount_label.empty() && takes_label(mount)) {
     // Quoted, since a comma parts the label's categories too.
-    data.push_back(fmt::format("{}=\"{}\"", label_option(config), config.mount_label));
+    data.push_back(fmt::format("{}=\"{}\"", spec::label_option(config), config.mount_label));
   }
   return sys::join(data, ",");
 }
@@ -189,27 +205,22 @@ void add_cgroup_mount(launch::Steps& steps, const spec::Mount& mount, const spec
   }
 }
 
-void add_later_changes(launch::Steps& steps, const spec::Mount& mount) {
-  const spec::MountOptions& options = mount.options;
-  for (const unsigned long propagation : options.propagation) {
-    const auto depth = (propagation & MS_REC) != 0 ? sys::Depth::kRecursive : sys::Depth::kTop;
+void add_bind(launch::Steps& steps, const spec::Mount& mount, size_t index) {
+  if (const auto target = link_to_copy(mount)) {
     steps.add(
         step_name(mount),
-        launch::ChangeMount{mount.destination, {.propagation = propagation & ~MS_REC}, depth});
-  }
-  if ((options.recursive_set | options.recursive_clear) != 0) {
-    steps.add(step_name(mount),
-              launch::ChangeMount{mount.destination,
-                                  {options.recursive_set, options.recursive_clear},
-                                  sys::Depth::kRecursive});
+        launch::MakeSymlink{.path = mount.destination, .target = *target, .must_match = true});
+  } else {
+    steps.add(step_name(mount), bind_step(mount, index));
   }
 }
 
 void add_mount(launch::Steps& steps, const spec::Config& config, size_t index,
                const cgroup::Cgroup& cgroup) {
   const spec::Mount& mount = config.mounts[index];
+  check_link_options(mount);
   if (mount.is_bind()) {
-    check_bind_data(mount);
+    check_bind_options(mount);
   }
   if ((mount.options.flags & MS_REMOUNT) != 0 && mount.is_bind()) {
     steps.add(step_name(mount), launch::ChangeMount{mount.destination, named_flags(mount.options)});
@@ -217,13 +228,16 @@ void add_mount(launch::Steps& steps, const spec::Config& config, size_t index,
     steps.add(step_name(mount), launch::Remount{mount.destination, mount.options.flags,
                                                 sys::join(mount.options.data, ",")});
   } else if (mount.is_bind()) {
-    steps.add(step_name(mount), bind_step(mount, index));
+    add_bind(steps, mount, index);
+    return;  // its destination may now be a link, which later steps would follow
   } else if (mount.type == "cgroup") {
     add_cgroup_mount(steps, mount, config, cgroup);
   } else {
     steps.add(step_name(mount), filesystem_step(mount, config));
   }
-  add_later_changes(steps, mount);
+  for (const auto& [change, depth] : later_changes(mount.options)) {
+    steps.add(step_name(mount), launch::ChangeMount{mount.destination, change, depth});
+  }
 }
 
 launch::RootMethod root_method(const spec::Config& config, bool no_pivot) {

@@ -37,6 +37,16 @@ void send_to_socket(const std::string& path, std::string_view name, int fd) {
   sys::send_with_fds(socket.get(), name, std::array{fd});
 }
 
+[[noreturn]] void fail_as_reported(const sys::Message<Signal>& report) {
+  if (report.value == static_cast<int64_t>(launch::Failure::kProgramMissing)) {
+    throw launch::ProgramMissing(report.text);
+  }
+  if (report.value == static_cast<int64_t>(launch::Failure::kHookFailed)) {
+    throw launch::HookFailed(report.text);
+  }
+  throw sys::Error(report.text);
+}
+
 bool shares_our_user_namespace(pid_t process) {
   struct stat ours{};
   struct stat theirs{};
@@ -77,10 +87,7 @@ void PendingProcess::await_ready(const Duties& duties) {
       case Signal::kReady:
         return;
       case Signal::kError:
-        if (message->value == 1) {
-          throw launch::ProgramMissing(message->text);
-        }
-        throw sys::Error(message->text);
+        fail_as_reported(*message);
       case Signal::kTerminal:
         terminal_ = std::move(message->fds.at(0));
         break;
@@ -140,7 +147,7 @@ void PendingProcess::run_now(bool supervised) {
 
 void require_execution(const std::optional<sys::Message<Signal>>& report, bool supervised) {
   if (report && report->kind != Signal::kReady) {
-    throw sys::Error(report->text);
+    fail_as_reported(*report);
   }
   if (!report && supervised) {
     sys::fail("the container or its supervisor died before the process was released");

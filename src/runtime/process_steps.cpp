@@ -8,6 +8,7 @@
 
 #include "runwax/runtime/process_settings.hpp"
 #include "runwax/seccomp/filter.hpp"
+#include "runwax/spec/extensions.hpp"
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/log.hpp"
@@ -92,7 +93,11 @@ void add_privilege_steps(launch::Steps& steps, const Workload& workload, Additio
       process,
       workload.has_all_capabilities ? kernel_capabilities() : sys::effective_capabilities());
   const bool keeps_admin = workload.config.seccomp && !process.no_new_privileges;
-  steps.add("", launch::BecomeUser{process.user, capabilities, process.cwd, keeps_admin});
+  // No receipt names the caller's groups, so an `exec` in a run never gets them.
+  const bool keeps_groups =
+      !workload.supervised && spec::is_switched_on(workload.config, spec::kKeepGroupsKey);
+  steps.add("",
+            launch::BecomeUser{process.user, capabilities, process.cwd, keeps_admin, keeps_groups});
   steps.add("", launch::FindExecutable{process.args.at(0)});
   if (process.no_new_privileges) {
     steps.add("process.noNewPrivileges", launch::DenyNewPrivileges{});

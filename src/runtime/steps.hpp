@@ -20,7 +20,7 @@ void add_namespace_settings(launch::Steps& steps, const spec::Config& config);
 
 void add_mount_steps(launch::Steps& steps, const spec::Config& config,
                      const cgroup::Cgroup& cgroup);
-void add_device_steps(launch::Steps& steps, const spec::Config& config);
+void add_device_steps(launch::Launch& launch, const spec::Config& config, bool supervised);
 // From the read-only remounts to the change of root.
 void add_root_entry_steps(launch::Steps& steps, const spec::Config& config, bool no_pivot);
 launch::OpenRoot open_root_step(const spec::Config& config, const Additions& additions);
@@ -37,6 +37,7 @@ struct Workload {
   const ProcessOptions& options;
   std::string cache_directory;
   bool has_all_capabilities = false;  // as the maker or joiner of a user namespace
+  bool supervised = false;
 };
 
 // From the terminal to the point where the process waits to be started.

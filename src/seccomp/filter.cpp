@@ -9,6 +9,7 @@
 
 #include "runwax/seccomp/program.hpp"
 #include "runwax/sys/error.hpp"
+#include "runwax/sys/wording.hpp"
 
 namespace runwax::seccomp {
 namespace {
@@ -60,6 +61,16 @@ Filter compile(const spec::Seccomp& profile, const std::string& cache_directory)
     entry.store(*program);
   }
   return {std::move(*program), flags_of(profile)};
+}
+
+void require_known_calls(const spec::Seccomp& profile) {
+  for (size_t index = 0; index < profile.rules.size(); ++index) {
+    for (const std::string& name : profile.rules[index].names) {
+      if (seccomp_syscall_resolve_name(name.c_str()) == __NR_SCMP_ERROR) {
+        sys::fail("linux.seccomp.syscalls[{}]: unknown system call {}", index, sys::quoted(name));
+      }
+    }
+  }
 }
 
 Support support() {

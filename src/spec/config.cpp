@@ -40,7 +40,7 @@ std::string parse_uts_name(const json::Node& node, const Config& config) {
 
 void parse_mounts(const json::Node& list, Config& config) {
   for (const json::Node& node : list.items(kMaxMountPoints)) {
-    Mount mount = parse_mount(node, config.bundle);
+    Mount mount = parse_mount(node, config.bundle, config.id_mappings);
     mount.key = fmt::format("mounts[{}]", config.mounts.size());
     // runc lets a destination be written as the host sees it.
     if (config.rootfs != "/" && mount.destination.starts_with(config.rootfs + "/")) {

@@ -1,6 +1,8 @@
 spec_lib = static_library(
   'spec',
   'config.cpp',
+  'extensions.cpp',
+  'id_map_option.cpp',
   'linux.cpp',
   'mount.cpp',
   'names.cpp',

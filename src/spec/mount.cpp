@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "id_map_option.hpp"
 #include "names.hpp"
 #include "runwax/sys/path.hpp"
 
@@ -86,6 +87,25 @@ constexpr auto kMountWords = std::to_array<MountWord>({
     {"rnorelatime", Effect::kAtimeBelow, MOUNT_ATTR_RELATIME},
 });
 
+constexpr auto kLinkWords = std::to_array<std::pair<std::string_view, bool LinkOptions::*>>({
+    {"copy-symlink", &LinkOptions::copy_source},
+    {"src-nofollow", &LinkOptions::bind_source},
+    {"dest-nofollow", &LinkOptions::cover_destination},
+});
+
+// False if it is another word.
+bool apply_link_word(std::string_view word, LinkOptions& links) {
+  // podman translates its own name for the first, and buildah does not.
+  const std::string_view asked = word == "no-dereference" ? kLinkWords.front().first : word;
+  for (const auto& [name, member] : kLinkWords) {
+    if (name == asked) {
+      links.*member = true;
+      return true;
+    }
+  }
+  return false;
+}
+
 void apply_mount_word(const MountWord& word, MountOptions& options) {
   switch (word.effect) {
     case Effect::kSet:
@@ -127,7 +147,17 @@ std::vector<IdMapping> parse_id_mapping_list(const json::Node& list) {
   return mappings;
 }
 
-void check_id_mapped(const json::Node& node, Mount& mount) {
+void check_id_mapped(const json::Node& node, Mount& mount, const IdMappings& of_container) {
+  if (const auto& value = mount.options.id_map_value) {
+    try {
+      if (!mount.id_mappings.empty()) {
+        sys::fail("the mount has uidMappings and gidMappings too; keep one");
+      }
+      mount.id_mappings = parse_id_map_option(*value, of_container);
+    } catch (const sys::Error& error) {
+      node["options"].fail(fmt::format("idmap: {}", error.what()));
+    }
+  }
   if (mount.id_mappings.uids.empty() != mount.id_mappings.gids.empty()) {
     node.fail("uidMappings and gidMappings must be given together");
   }
@@ -143,6 +173,16 @@ void check_id_mapped(const json::Node& node, Mount& mount) {
 }
 
 }  // namespace
+
+std::vector<std::string> LinkOptions::words() const {
+  std::vector<std::string> set;
+  for (const auto& [name, member] : kLinkWords) {
+    if (this->*member) {
+      set.emplace_back(name);
+    }
+  }
+  return set;
+}
 
 bool Mount::is_bind() const {
   return (options.flags & MS_BIND) != 0;
@@ -161,9 +201,11 @@ MountOptions parse_mount_options(const std::vector<std::string>& words) {
       apply_mount_word(*known, options);
     } else if (word == "idmap" || word == "ridmap") {
       options.id_map = word == "idmap" ? IdMapDepth::kTop : IdMapDepth::kRecursive;
+    } else if (word.starts_with("idmap=")) {
+      options.id_map_value = word.substr(word.find('=') + 1);
     } else if (word == "tmpcopyup") {
       options.copy_up = true;
-    } else if (!word.empty()) {
+    } else if (!word.empty() && !apply_link_word(word, options.links)) {
       options.data.push_back(word);
     }
   }
@@ -171,7 +213,10 @@ MountOptions parse_mount_options(const std::vector<std::string>& words) {
 }
 
 std::vector<std::string> known_mount_options() {
-  std::vector<std::string> names{"idmap", "ridmap", "tmpcopyup"};
+  std::vector<std::string> names{"idmap", "ridmap", "tmpcopyup", "no-dereference"};
+  for (const auto& [name, member] : kLinkWords) {
+    names.emplace_back(name);
+  }
   for (const MountWord& word : kMountWords) {
     names.emplace_back(word.name);
   }
@@ -179,7 +224,20 @@ std::vector<std::string> known_mount_options() {
   return names;
 }
 
-Mount parse_mount(const json::Node& mount, std::string_view bundle) {
+std::optional<std::string> unknown_bind_option(const Mount& mount) {
+  // Engines act on these themselves, and some leave them in.
+  constexpr auto kEngineWords = std::to_array<std::string_view>(
+      {"z", "Z", "U", "O", "copy", "nocopy", "cached", "consistent", "delegated"});
+  for (const std::string& word : mount.options.data) {
+    if (mount.is_bind() && !sys::contains(kEngineWords, word) && !word.starts_with("volume-opt=")) {
+      return word;
+    }
+  }
+  return std::nullopt;
+}
+
+Mount parse_mount(const json::Node& mount, std::string_view bundle,
+                  const IdMappings& of_container) {
   if (mount["destination"].string().empty()) {
     mount["destination"].fail("must not be empty");
   }
@@ -209,7 +267,7 @@ Mount parse_mount(const json::Node& mount, std::string_view bundle) {
   if (parsed.options.copy_up && (parsed.type != "tmpfs" || parsed.is_bind())) {
     mount["options"].fail("tmpcopyup applies only to a tmpfs");
   }
-  check_id_mapped(mount, parsed);
+  check_id_mapped(mount, parsed, of_container);
   return parsed;
 }
 

@@ -133,12 +133,18 @@ StringPairs parse_unified(const json::Node& node) {
   return files;
 }
 
+// podman up to 5.4 writes 0 for --pids-limit=-1, and no container could run with no process.
+std::optional<int64_t> parse_pids_limit(const json::Node& node) {
+  const auto limit = node.optional_number<int64_t>();
+  return limit == 0 ? -1 : limit;
+}
+
 }  // namespace
 
 Resources parse_resources(const json::Node& resources) {
   Resources parsed{.memory = parse_memory(resources["memory"]),
                    .cpu = parse_cpu(resources["cpu"]),
-                   .pids_limit = resources["pids"]["limit"].optional_number<int64_t>(),
+                   .pids_limit = parse_pids_limit(resources["pids"]["limit"]),
                    .block_io = parse_block_io(resources["blockIO"]),
                    .network_class = resources["network"]["classID"].optional_number<uint32_t>(),
                    .unified = parse_unified(resources["unified"])};

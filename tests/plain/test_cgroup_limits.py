@@ -78,7 +78,7 @@ def test_a_limit_reaches_its_control_file(runtime, bundle, resources, v1, v2):
 
 
 @pytest.mark.runwax_only("no limit is ignored")
-def test_a_reservation_holds_or_is_refused(runtime, bundle):
+def test_a_reservation_holds_or_is_pointed_out(runtime, bundle):
     need("memory")
     container = runtime.start(bundle.idle())
     name = "memory.low" if cgroups.layout() == "v2" else "memory.soft_limit_in_bytes"
@@ -87,7 +87,13 @@ def test_a_reservation_holds_or_is_refused(runtime, bundle):
     if control(container, name) == str(MIB):
         assert control(runtime.start(bundle), name) == str(32 * MIB)
     else:
-        runtime.refuse(bundle, key="linux.resources.memory.reservation")
+        assert "memory.reservation: has no effect" in runtime.run(bundle.args("true")).stderr
+
+
+@pytest.mark.as_crun("1.8")
+def test_a_pids_limit_of_zero_is_none(runtime, bundle):
+    need("pids")
+    assert control(runtime.start(limited(bundle, pids={"limit": 0}).idle()), "pids.max") == "max"
 
 
 def test_io_throttles_reach_their_control_files(runtime, bundle):

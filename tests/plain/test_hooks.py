@@ -201,6 +201,19 @@ def test_a_failing_poststart_hook_stops_the_container(runtime, bundle):
     runtime.assert_clean()
 
 
+@pytest.mark.runwax_only("as the specification orders; runc calls poststart hooks in create")
+@pytest.mark.parametrize("stage", ["startContainer", "poststart"])
+@pytest.mark.parametrize("keys", [{}, {"path": "/absent"}], ids=["fails", "is missing"])
+def test_a_hook_that_fails_in_start_destroys_the_container(runtime, bundle, notes, stage, keys):
+    bundle.hook(stage, "exit 3", **keys).hook("poststop", f"echo once >>{notes}/undone")
+    container = runtime.create(bundle.idle())
+    result = runtime.call("start", container.id, check=False)
+    assert result.code == 1 and f"hooks.{stage}[0]" in result.stderr
+    assert runtime.containers() == []
+    runtime.call("delete", "--force", container.id)
+    assert (notes / "undone").read_text() == "once\n"
+
+
 def test_a_failing_poststop_hook_does_not_keep_the_container(runtime, bundle):
     container = runtime.start(bundle.hook("poststop", "echo the reason >&2; exit 3"))
     container.wait()

@@ -248,11 +248,25 @@ def test_a_bind_keeps_its_atime_mode_unless_another_is_named(
 
 
 @pytest.mark.runwax_only("runc 1.1 drops such an option silently, and 1.4 refuses each")
-def test_an_option_that_a_bind_cannot_take_is_pointed_out(runtime, bundle, source):
+def test_an_option_that_a_bind_cannot_take_is_refused(runtime, bundle, source):
     assert runtime.run(bundle.bind(source, "/a", "z", "U")).stderr == ""
-    assert "size=1k" in runtime.run(bundle.bind(source, "/b", "size=1k")).stderr
-    bundle.without_mount("/b").bind(source, "/c", "idmap=uids=0-1-10")
-    runtime.refuse(bundle, key="mounts[6].options")
+    for word in ("size=1k", "readonly", "rsync"):
+        bundle.without_mount("/b").bind(source, "/b", word)
+        assert f'"{word}"' in runtime.refuse(bundle, key="mounts[6].options")
+
+
+@pytest.mark.runwax_only("runc quotes all the options, or none")
+def test_the_option_that_a_filesystem_refuses_is_named(runtime, bundle):
+    for kind, word, cause in [("tmpfs", "sise=1m", 'option "sise"'),
+                              ("tmpfs", "size=big", 'option "size", or its value'),
+                              ("tmpfs", "noswop", 'option "noswop"'),
+                              ("proc", "hidepid=some", 'option "hidepid"'),
+                              ("devpts", "ptmxmod=666", '"ptmxmod"')]:
+        usual = ["mode=755", "uid=0"] if kind == "tmpfs" else []
+        message = runtime.refuse(bundle.without_mount("/x").mount(kind, "/x", *usual, word))
+        assert cause in message and '"uid"' not in message
+    bundle.without_mount("/x").mount("tmpfs", "/dev/shm", "remount", "sise=1m")
+    assert '"sise"' in runtime.refuse(bundle, key="mounts[5]")
 
 
 @pytest.mark.runwax_only("runc lets the kernel drop them")

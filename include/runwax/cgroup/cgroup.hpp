@@ -20,6 +20,7 @@ struct Options {
   std::string container_id;
   bool systemd = false;
   bool rootless = false;  // a cgroup that cannot be made is then no failure, unless limits need it
+  bool disabled = false;  // the container stays in its caller's cgroups
 };
 
 // How a new process gets in. Whichever parts are present must all be used.

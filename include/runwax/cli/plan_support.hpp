@@ -31,5 +31,7 @@ const PlanSupport& require_plan_support(const Globals& globals);
 void notice_lost_run(const Globals& globals, const runtime::Container& container);
 // Stops the container, waits for its receipts if it has any, and destroys it.
 void remove_container(const Globals& globals, runtime::Container& container);
+// The same for one that was unlocked: another caller may have deleted it, and even reused its id.
+void remove_if_present(const Globals& globals, runtime::Container& container);
 
 }  // namespace runwax::cli

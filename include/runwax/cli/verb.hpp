@@ -19,6 +19,7 @@ struct Globals {
   std::string state_root;        // absolute
   std::string given_config_dir;  // absolute; empty without --config
   bool systemd_cgroup = false;
+  bool no_cgroup = false;
   std::optional<bool> rootless;           // nothing: auto
   std::vector<std::string> command_line;  // the whole call, with argv[0]
   const PlanSupport* plan_support = nullptr;

@@ -102,14 +102,22 @@ struct MountFilesystem {
   std::string root_label;       // SELinux's, for a filesystem that takes none in its `data`
 };
 
+struct LaterChange {
+  sys::MountChange change;
+  sys::Depth depth = sys::Depth::kTop;
+};
+
 struct BindMount {
   std::string destination;
   std::string source;
   sys::Depth depth = sys::Depth::kTop;
-  sys::MountChange named;      // the flags that the options name
-  uint64_t implied_clear = 0;  // cleared too, unless the kernel has locked them
-  int mount_index = -1;        // the runtime can open the source of this mount of the config
-  bool id_mapped = false;      // and then it must
+  sys::MountChange named;            // the flags that the options name
+  uint64_t implied_clear = 0;        // cleared too, unless the kernel has locked them
+  int mount_index = -1;              // the runtime can open the source of this mount of the config
+  bool id_mapped = false;            // and then it must
+  bool binds_link = false;           // if the source is a symlink, and not what that leads to
+  bool covers_link = false;          // the same for the destination
+  std::vector<LaterChange> changes;  // once it is attached
 };
 
 struct AttachMount {
@@ -137,10 +145,18 @@ struct MakeDevice {
   bool must_match = false;  // fail if something else is already there
 };
 
+// For a user namespace, in which no device can be made. The runtime has made them on this detached
+// filesystem, where each has its index as its name.
+struct BindDevices {
+  int mount = -1;
+  std::vector<std::string> paths;
+};
+
 struct MakeSymlink {
   std::string path;
   std::string target;
   bool replace = false;
+  bool must_match = false;  // fail if something else is already there
 };
 
 struct MakeDirectory {
@@ -215,7 +231,8 @@ struct BecomeUser {
   spec::User user;
   spec::Capabilities capabilities;
   std::string cwd;
-  bool keeps_admin = false;  // CAP_SYS_ADMIN, to load a filter, until `SetCapabilities`
+  bool keeps_admin = false;   // CAP_SYS_ADMIN, to load a filter, until `SetCapabilities`
+  bool keeps_groups = false;  // the caller's, in place of the user's additional ones
 };
 
 struct SetCapabilities {
@@ -271,9 +288,9 @@ using Action = std::variant<
     JoinCgroup, JoinNamespaces, MakeNamespace, MakeTimeNamespace, AwaitRuntime, PauseForRuntime,
     DenyInspection, BecomeNamespaceOwner, WriteProcFile, SetSysctl, SetUtsNames, RaiseLoopback,
     JoinKeyring, OpenRoot, AdoptRoot, MountFilesystem, BindMount, AttachMount, ChangeMount, Remount,
-    MakeDevice, MakeSymlink, MakeDirectory, MakeReadOnly, MaskPath, EnterRoot, OpenTerminal,
-    TakeStdio, SetRlimit, SetScheduler, SetIoPriority, SetAffinity, SetMemoryPolicy, SetPersonality,
-    CloseDescriptors, BecomeUser, SetCapabilities, DenyNewPrivileges, LoadFilter,
+    MakeDevice, BindDevices, MakeSymlink, MakeDirectory, MakeReadOnly, MaskPath, EnterRoot,
+    OpenTerminal, TakeStdio, SetRlimit, SetScheduler, SetIoPriority, SetAffinity, SetMemoryPolicy,
+    SetPersonality, CloseDescriptors, BecomeUser, SetCapabilities, DenyNewPrivileges, LoadFilter,
     PrepareEnvironment, FindExecutable, RunHooks, AwaitStart, Execute, Call>;
 
 }  // namespace runwax::launch

@@ -57,7 +57,7 @@ struct Launch {
 // Between the runtime and the process. A created container may be of an earlier release than the
 // `start` that meets it, so a value never changes.
 enum class Signal : uint32_t {
-  kError = 1,  // text: why the process gives up. value: 1 if that is a ProgramMissing
+  kError = 1,  // text: why the process gives up. value: a Failure
   kBorn = 2,   // value: the PID of the process that the prelude made
   kProceed = 3,
   kWantSource = 4,  // value: the index of a mount
@@ -66,6 +66,13 @@ enum class Signal : uint32_t {
   kPaused = 7,
   kListener = 8,  // the seccomp listener: a descriptor, or as the value its number
   kReady = 9,
+};
+
+enum class Failure : int64_t { kOther = 0, kProgramMissing = 1, kHookFailed = 2 };
+
+class HookFailed : public sys::Error {
+ public:
+  using Error::Error;
 };
 
 // The container's program is not there, or may not be executed.

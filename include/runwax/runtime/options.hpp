@@ -28,6 +28,7 @@ struct CreateOptions {
   std::string notify_socket;
   uid_t owner = ::geteuid();  // before a layer above enters a user namespace
   bool systemd_cgroup = false;
+  bool no_cgroup = false;
   bool rootless = false;
   bool no_pivot = false;
   bool no_new_keyring = false;

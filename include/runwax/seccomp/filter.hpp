@@ -21,6 +21,9 @@ struct Filter {
 // and nothing else.
 Filter compile(const spec::Seccomp& profile, const std::string& cache_directory);
 
+// Fails on a call that libseccomp cannot name, which `compile` leaves out of its rule.
+void require_known_calls(const spec::Seccomp& profile);
+
 // For planned workloads, on top of the engine's filter. It allows everything but the calls that
 // reach past the container's namespaces. `nested_sandbox` leaves namespaces and mounts allowed.
 Filter baseline(const std::string& cache_directory, bool nested_sandbox = false);

@@ -89,7 +89,7 @@ struct Resources {
   std::vector<DeviceRule> devices;
   Memory memory;
   Cpu cpu;
-  std::optional<int64_t> pids_limit;
+  std::optional<int64_t> pids_limit;  // never 0
   BlockIo block_io;
   std::vector<HugepageLimit> hugepages;
   std::optional<uint32_t> network_class;

@@ -55,6 +55,14 @@ REFUSED = {
     "net-device": ("setting-denied", lambda b: b.linux.update(netDevices={"dummy0": {}})),
     "systemd-property": ("setting-denied", lambda b: b.annotate(
         {"org.systemd.property.Wants": "['other.service']"})),
+    "kept-groups": ("setting-denied", lambda b: b.annotate({"run.oci.keep_original_groups": "1"})),
+    "nested-labels": ("setting-denied",
+                      lambda b: b.annotate({"run.oci.mount_context_type": "rootcontext"})),
+    "other-filter": ("setting-denied", lambda b: b.annotate({"run.oci.seccomp_bpf_data": ""})),
+    "unknown-extension": ("setting-denied", lambda b: b.annotate({"run.oci.later": "1"})),
+    "copied-link": ("mount-denied", lambda b: b.bind("/missing", "/dev/shm", "copy-symlink")),
+    "covered-link": ("mount-denied", lambda b: b.mount("tmpfs", "/mnt", "dest-nofollow")),
+    "bind-option": ("mount-denied", lambda b: b.bind("/missing", "/dev/shm", "readonly")),
     "users-of-the-host": ("mount-denied", lambda b: b.bind("/etc/passwd", "/etc/passwd", "ro")),
     "real-time": ("setting-denied",
                   lambda b: b.process.update(scheduler={"policy": "SCHED_FIFO", "priority": 1})),
@@ -67,6 +75,9 @@ REFUSED = {
 
 ACCEPTED = {
     "default": lambda b: b,
+    "harmless-extensions": lambda b: b.annotate({
+        "run.oci.keep_original_groups": "0", "run.oci.mount_context_type": "context",
+        "run.oci.seccomp_fail_unknown_syscall": "1", "run.oci.systemd.subgroup": ""}),
     "no-network-namespace": lambda b: b.without_namespace("network"),
     "engine-files": lambda b: [b.bind("/missing", path) for path in (
         "/etc/hosts", "/etc/resolv.conf", "/dev/shm/", "/run/secrets", "/dev/termination-log",
