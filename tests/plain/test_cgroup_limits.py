@@ -90,7 +90,7 @@ def test_a_reservation_holds_or_is_pointed_out(runtime, bundle):
         assert "memory.reservation: has no effect" in runtime.run(bundle.args("true")).stderr
 
 
-@pytest.mark.as_crun("1.8")
+@pytest.mark.runwax_only("as with crun; runc 1.4 takes it for 1")
 def test_a_pids_limit_of_zero_is_none(runtime, bundle):
     need("pids")
     assert control(runtime.start(limited(bundle, pids={"limit": 0}).idle()), "pids.max") == "max"
