@@ -23,11 +23,17 @@ struct Context {
   std::optional<sys::Root> opened_root;
   sys::Fd null_device;
   sys::Fd empty_mount;
+  // Neighbours in /dev and /sys/fs/cgroup share one lookup. Whatever may cover it must clear it.
+  std::pair<std::string, sys::Fd> last_parent;
   sys::Fd terminal;
   std::vector<std::string> env;
   std::string executable;
 
   [[nodiscard]] const sys::Root& root() const;
+  // The directory in the root that holds `path`, or -1 if it cannot be opened.
+  int try_parent_of(const std::string& path);
+  // Makes it if it is missing.
+  int parent_of(const std::string& path);
   [[nodiscard]] const sys::Procfs& proc() const;
   // Fails on any other message, and when the runtime has gone.
   [[nodiscard]] sys::Message<launch::Signal> await(launch::Signal expected) const;

@@ -60,21 +60,20 @@ void run(Context& context, const launch::MakeDevice& step) {
     bind_host_node(context, device);
     return;
   }
-  const sys::Fd parent = context.root().ensure_directory(sys::parent_path(device.path));
+  const int parent = context.parent_of(device.path);
   const std::string name(sys::base_name(device.path));
-  if (::mknodat(parent.get(), name.c_str(), node_type(device) | device.mode,
+  if (::mknodat(parent, name.c_str(), node_type(device) | device.mode,
                 makedev(device.major, device.minor)) == 0) {
     // A listed one: a setgid directory, or the caller's group, would leave it another owner.
     if ((step.must_match && !step.bind) || device.uid != 0 || device.gid != 0) {
-      sys::check(
-          ::fchownat(parent.get(), name.c_str(), device.uid, device.gid, AT_SYMLINK_NOFOLLOW),
-          "set the owner of {}", device.path);
+      sys::check(::fchownat(parent, name.c_str(), device.uid, device.gid, AT_SYMLINK_NOFOLLOW),
+                 "set the owner of {}", device.path);
     }
   } else if (errno == EPERM) {
     bind_host_node(context, device);
   } else if (errno != EEXIST) {
     sys::fail_with(errno, "make {}", device.path);
-  } else if (const auto found = sys::try_stat(parent.get(), name);
+  } else if (const auto found = sys::try_stat(parent, name);
              step.must_match && (!found || !is_node_of(*found, device))) {
     sys::fail("{} exists and is not that device", device.path);
   }
@@ -95,12 +94,11 @@ void run(Context& context, const launch::BindDevices& step) {
 }
 
 void run(Context& context, const launch::MakeSymlink& step) {
-  const sys::Fd parent = context.root().ensure_directory(sys::parent_path(step.path));
+  const int parent = context.parent_of(step.path);
   const std::string name(sys::base_name(step.path));
-  int made = ::symlinkat(step.target.c_str(), parent.get(), name.c_str());
-  if (made < 0 && errno == EEXIST && step.replace &&
-      ::unlinkat(parent.get(), name.c_str(), 0) == 0) {
-    made = ::symlinkat(step.target.c_str(), parent.get(), name.c_str());
+  int made = ::symlinkat(step.target.c_str(), parent, name.c_str());
+  if (made < 0 && errno == EEXIST && step.replace && ::unlinkat(parent, name.c_str(), 0) == 0) {
+    made = ::symlinkat(step.target.c_str(), parent, name.c_str());
   }
   // EBUSY: the config mounted something there.
   if (made < 0 && errno != EEXIST && errno != EBUSY) {

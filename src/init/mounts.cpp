@@ -37,8 +37,25 @@ void require_coverable(const Context& context, int target, const std::string& de
   }
 }
 
-sys::Fd open_destination(const Context& context, const std::string& destination, bool is_directory,
+// A directory that we have just made is neither in a procfs nor the root, and covers nothing.
+sys::Fd try_make_destination(Context& context, const std::string& destination) {
+  const std::string name(sys::base_name(destination));
+  const int parent = context.try_parent_of(destination);
+  return parent >= 0 && ::mkdirat(parent, name.c_str(), 0755) == 0
+             ? sys::try_open(parent, name, O_PATH | O_DIRECTORY | O_NOFOLLOW)
+             : sys::Fd();
+}
+
+sys::Fd open_destination(Context& context, const std::string& destination, bool is_directory,
                          bool mounts_procfs) {
+  const std::string clean = sys::clean_path(destination);
+  // Those at the top are mostly in the image.
+  if (is_directory && !sys::path_within(clean, "/proc") && sys::parent_path(clean) != "/") {
+    if (sys::Fd made = try_make_destination(context, destination)) {
+      return made;
+    }
+  }
+  context.last_parent = {};
   const sys::Root& root = context.root();
   sys::Fd target =
       is_directory ? root.ensure_directory(destination) : root.ensure_file(destination);
@@ -103,7 +120,7 @@ void set_bind_flags(int mount, const launch::BindMount& step) {
   }
 }
 
-void attach_at(const Context& context, int mount, const std::string& destination) {
+void attach_at(Context& context, int mount, const std::string& destination) {
   const bool is_directory = S_ISDIR(sys::stat_fd(mount).st_mode);
   const sys::Fd target = open_destination(context, destination, is_directory, is_procfs(mount));
   // The kernel says EINVAL. Docker adds its advice only to these words.
@@ -114,7 +131,7 @@ void attach_at(const Context& context, int mount, const std::string& destination
 }
 
 // False if the destination is no symlink.
-bool attach_on_link(const Context& context, int mount, const std::string& destination) {
+bool attach_on_link(Context& context, int mount, const std::string& destination) {
   const sys::Fd link = context.root().try_open(destination, O_PATH | O_NOFOLLOW);
   if (!link || !S_ISLNK(sys::stat_fd(link.get()).st_mode)) {
     return false;
@@ -123,6 +140,7 @@ bool attach_on_link(const Context& context, int mount, const std::string& destin
   if (S_ISDIR(sys::stat_fd(mount).st_mode)) {
     sys::fail_with(ENOTDIR, "put a directory on a symlink");
   }
+  context.last_parent = {};
   sys::attach_mount(mount, link.get());
   return true;
 }

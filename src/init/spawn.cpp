@@ -5,6 +5,7 @@
 
 #include "context.hpp"
 #include "runwax/init/init.hpp"
+#include "runwax/sys/path.hpp"
 #include "runwax/sys/process.hpp"
 #include "runwax/sys/socket.hpp"
 
@@ -13,8 +14,17 @@ namespace {
 
 using launch::Signal;
 
+template <typename... Kinds>
+bool is_one_of(const launch::Step& step) {
+  return (std::holds_alternative<Kinds>(step.action) || ...);
+}
+
 void run_steps(Context& context, const launch::Steps& steps) {
   for (const launch::Step& step : steps.list()) {
+    if (!is_one_of<launch::MountFilesystem, launch::BindMount, launch::MakeDevice,
+                   launch::MakeSymlink>(step)) {
+      context.last_parent = {};
+    }
     const auto perform = [&] {
       std::visit([&](const auto& action) { run(context, action); }, step.action);
     };
@@ -100,6 +110,22 @@ const sys::Root& Context::root() const {
     sys::fail("the root is not open");
   }
   return *opened_root;
+}
+
+int Context::try_parent_of(const std::string& path) {
+  if (std::string parent = sys::parent_path(path);
+      !last_parent.second || last_parent.first != parent) {
+    last_parent.second = root().try_open(parent, O_PATH | O_DIRECTORY);
+    last_parent.first = std::move(parent);
+  }
+  return last_parent.second.get();
+}
+
+int Context::parent_of(const std::string& path) {
+  if (try_parent_of(path) < 0) {
+    last_parent.second = root().ensure_directory(last_parent.first);
+  }
+  return last_parent.second.get();
 }
 
 const sys::Procfs& Context::proc() const {

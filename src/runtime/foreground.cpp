@@ -99,10 +99,9 @@ void Foreground::Stream::end() {
 // One read or one write. False if the stream has ended or must wait.
 bool Foreground::Stream::advance() {
   const bool reading = pending.empty();
-  if (reading) {
-    pending.resize(kRelayChunk);
-  }
-  const ssize_t count = reading ? ::read(from, pending.data(), pending.size())
+  // Never filled beforehand, so a quiet stream touches none of its pages.
+  static std::array<char, kRelayChunk> chunk;
+  const ssize_t count = reading ? ::read(from, chunk.data(), chunk.size())
                                 : ::write(to, pending.data(), pending.size());
   const int code = count < 0 ? errno : 0;
   const bool must_wait = code == EAGAIN || code == EINTR;
@@ -111,7 +110,7 @@ bool Foreground::Stream::advance() {
   }
   const auto moved = static_cast<size_t>(std::max<ssize_t>(count, 0));
   if (reading) {
-    pending.resize(moved);
+    pending.assign(chunk.data(), moved);
   } else {
     pending.erase(0, moved);
   }
