@@ -3,6 +3,8 @@
 
 #include <sys/prctl.h>
 
+#include <future>
+
 #include "controls.hpp"
 #include "program.hpp"
 #include "runwax/messages/hook.hpp"
@@ -29,6 +31,11 @@ void require_fit_to_nest(const messages::ExpectedBoundary& boundary, const recei
 receipt::RunEvent observe(const messages::HookRequest& request) {
   const auto& [boundary, held, start, namespaces] = request;
   const HeldProcess process(held.pid);
+  // Hashing it takes as long as all the checks together.
+  std::future<receipt::Executable> program = std::async([&] {
+    return measure_program(process, request.process.expected,
+                           json::or_default(request.start).executables);
+  });
   Controls controls(boundary.optional_controls);
 
   check_namespaces(process, namespaces, controls);
@@ -47,7 +54,7 @@ receipt::RunEvent observe(const messages::HookRequest& request) {
   controls.record_unchecked(due);
 
   const receipt::Exec found{
-      .executable = measure_program(process, held.expected, json::or_default(start).executables),
+      .executable = program.get(),
       .command = held.expected.command,
       .env = held.expected.variables,
       .user = describe_user(process, held.expected),

@@ -61,6 +61,27 @@ std::string read_last_lines(int fd, uint64_t size) {
   sys::fail("the last line is longer than a receipt can be");
 }
 
+// One start looks at the journal's end a dozen times, and mostly finds the line that it saw last.
+struct SeenLine {
+  std::string text;
+  std::optional<Receipt> receipt;
+};
+
+SeenLine& last_seen() {
+  thread_local SeenLine seen;
+  return seen;
+}
+
+Receipt parse_last_line(std::string_view line, const std::string& place) {
+  SeenLine& seen = last_seen();
+  if (!seen.receipt || seen.text != line) {
+    seen = {std::string(line), Receipt::parse(line, place)};
+  }
+  Receipt receipt = seen.receipt.value();
+  receipt.place = place;
+  return receipt;
+}
+
 }  // namespace
 
 Segments::Segments(const site::PrivateDirectory& data) : directory_(open_journal_directory(data)) {}
@@ -161,7 +182,7 @@ Tail Segments::tail_of(uint64_t segment) const {
   }
   if (const std::string_view line = sys::trim({lines.data(), whole}); !line.empty()) {
     try {
-      tail.last = Receipt::parse(line, place);
+      tail.last = parse_last_line(line, place);
     } catch (const sys::Error& error) {
       tail.damage = error.what();
     }
@@ -255,6 +276,7 @@ void Segments::append(Tail& tail, Receipt receipt, std::string_view line) const 
                               sys::Durability::kCached);
     });
   }
+  last_seen() = {std::string(sys::trim(line)), receipt};
   const std::string name = segment_name(segment);
   const int create = segment == tail.segment ? 0 : O_CREAT | O_EXCL;
   const sys::Fd file = directory_.open_file(name, O_WRONLY | O_APPEND | create);

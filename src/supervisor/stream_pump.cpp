@@ -437,18 +437,15 @@ int StreamPump::deliver(const std::string& note) {
   shared_->input_from.reset();
   std::thread([shared = shared_, &errors, terminal] {
     // Each on its own, so that the note is not held up behind a stdout that nobody reads.
-    std::array<std::thread, 2> finishers;
-    for (size_t index = 0; Outlet& outlet : shared->outlets) {
-      finishers.at(index++) = std::thread([&outlet, &errors] {
-        outlet.finish();
-        if (&outlet != &errors) {
-          outlet.to.reset();
-        }
-      });
-    }
-    for (std::thread& finisher : finishers) {
-      finisher.join();
-    }
+    const auto finish = [&errors](Outlet& outlet) {
+      outlet.finish();
+      if (&outlet != &errors) {
+        outlet.to.reset();
+      }
+    };
+    std::thread first(finish, std::ref(shared->outlets[0]));
+    finish(shared->outlets[1]);
+    first.join();
     if (const int loss = std::max<int>(shared->outlets[0].loss, shared->outlets[1].loss)) {
       errors.give(as_lines("part of the output is lost: " + sys::describe_errno(loss), terminal));
     }
