@@ -129,7 +129,6 @@ runtime::Created create_planned(CreateCall& request, const site::Site& site,
   const runtime::CreateOptions& options = request.options;
   supervisor::Broker broker(plan);
   receipt::Signer signer;
-  signer.start_early();
   receipt::follow_policy(site, signer, receipt::signer_named_by(site));
   oidc::vouch_for_start(site.config);  // before any copy is made; the start receipt asks again
   GivenSecrets secrets(plan);
@@ -152,39 +151,48 @@ runtime::Created create_planned(CreateCall& request, const site::Site& site,
   register_inputs(saved, filled.grants, creation.entry());
 
   GuardSetup guarded(plan, options, saved.run, filled.layout, additions);
-  creation.build(std::move(additions));
+  std::optional<supervisor::StartingSupervisor> supervisor;
+  const auto start_supervisor = [&] {
+    signer.start_early();
+    auto [streams, identities] = guarded.wiring.connect(creation.process());
+    supervisor.emplace(supervisor::Handover{
+        .directories = site,
+        .plan = plan,
+        .container = creation.container(),
+        .cgroup = creation.cgroup(),
+        .disk = filled.layout.disk(),
+        .grants = filled.grants,
+        .home = filled.home,
+        .secrets = secrets.sought,
+        .variables = secrets.variables,
+        .signer = signer,
+        .broker = broker,
+        .egress = egress,
+        .image_stamps = filled.image_stamps,
+        .process_digest = process_digest,
+        .config_digest = digest::of_bytes(request.document.text()),
+        .expected_boundary = expect_boundary(plan, saved, creation.cgroup()),
+        .expected_process =
+            expect_process(fitted.config, *fitted.config.process, fitted.variables, identities),
+        .expected_start = expect_start(plan, filled, broker.ca_file()),
+        .created = request.time,
+        .guard = creation.process().pid(),
+        .foreground = options.process.foreground,
+        .ruleset = guarded.ruleset.get(),
+        .link = std::move(guarded.link),
+        .streams = std::move(streams),
+        .notes = notes_of(filled)});
+  };
+  // It needs the container's terminal, if there is one, and that comes late.
+  const bool is_early = !plan.process().terminal;
+  creation.build(std::move(additions), [&] { is_early ? start_supervisor() : void(); });
   guarded.guards_end.reset();
-
-  auto [streams, identities] = guarded.wiring.connect(creation.process());
-  supervisor::Handover handover{
-      .directories = site,
-      .plan = plan,
-      .container = creation.container(),
-      .cgroup = creation.cgroup(),
-      .disk = filled.layout.disk(),
-      .grants = filled.grants,
-      .home = filled.home,
-      .secrets = secrets.sought,
-      .variables = secrets.variables,
-      .signer = signer,
-      .broker = broker,
-      .egress = egress,
-      .image_stamps = filled.image_stamps,
-      .process_digest = process_digest,
-      .config_digest = digest::of_bytes(request.document.text()),
-      .expected_boundary = expect_boundary(plan, saved, creation.cgroup()),
-      .expected_process =
-          expect_process(fitted.config, *fitted.config.process, fitted.variables, identities),
-      .expected_start = expect_start(plan, filled, broker.ca_file()),
-      .created = request.time,
-      .guard = creation.process().pid(),
-      .foreground = options.process.foreground,
-      .ruleset = guarded.ruleset.get(),
-      .link = std::move(guarded.link),
-      .streams = std::move(streams),
-      .notes = notes_of(filled)};
+  if (!is_early) {
+    start_supervisor();
+  }
+  guarded.wiring.close_process_ends();
   request.supervised = true;
-  supervisor::start_supervisor(std::move(handover));
+  supervisor.value().put_in_charge();
   record_run(site, plan, secrets.sought, saved.run, filled.inherited.first_of_line());
   request.caller.tell({.run = saved.run.id});
   return creation.commit();

@@ -55,7 +55,9 @@ void Signer::start() {
 
 void Signer::start_early() {
   try {
-    start();
+    if (!socket_) {
+      start();
+    }
   } catch (const sys::Error& error) {
     sys::log_debug(error.what());
   }

@@ -253,7 +253,7 @@ const spec::Process& Creation::workload() const {
   return *config_.process;
 }
 
-void Creation::build(Additions additions) {
+void Creation::build(Additions additions, const std::function<void()>& meanwhile) {
   if (!container_.has_cgroup()) {
     save_record(additions.supervised);
   }
@@ -277,6 +277,7 @@ void Creation::build(Additions additions) {
   if (waits) {
     settle_process(needs_admission);
   }
+  meanwhile();
   process().await_ready(duties());
   if (!workload().terminal && (workload().user.uid != 0 || config_.has_namespace(CLONE_NEWUSER))) {
     give_pipes_to_user(process().pid(), workload().user.uid, stdio);

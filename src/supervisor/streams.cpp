@@ -90,7 +90,6 @@ StreamWiring::Connected StreamWiring::connect(runtime::PendingProcess& process) 
   messages::StreamIds identities;
   for (size_t stream = 0; stream < identities.size(); ++stream) {
     identities.at(stream) = messages::file_id(process_ends_.at(stream).get());
-    process_ends_.at(stream).reset();
   }
   if (terminal_) {
     sys::Fd master = std::exchange(process.terminal(), std::move(engine_master_));

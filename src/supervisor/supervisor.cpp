@@ -1,7 +1,10 @@
 #include "runwax/supervisor/supervisor.hpp"
 
+#include <malloc.h>
 #include <sys/file.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
 
 #include <csignal>
 #include <future>
@@ -54,7 +57,7 @@ class Supervisor {
         oci_state_(handover.container.oci_state(runtime::Status::kRunning, handover.guard)),
         counter_(handover.plan.limits["output"]),
         secret_texts_(handover.secrets),
-        session_(meet_guard(handover, counter_, secret_texts_)),
+        session_(meet_guard()),
         watch_({.plan = handover.plan,
                 .cgroup = handover.cgroup,
                 .disk = handover.disk,
@@ -128,14 +131,19 @@ class Supervisor {
     return {handover.directories.data, handover.expected_boundary.run.id};
   }
 
-  static Session meet_guard(Handover& handover, OutputCounter& counter,
-                            const masking::SecretTexts& secrets) {
-    Session session(std::move(handover.link));
+  // Uses only the members that come before the session.
+  Session meet_guard() {
+    if (!sys::receive_message<Signal>(handles_.ready.get())) {
+      hook_.dismiss();
+      open_run_.close(handover_.directories.data);
+      sys::fail("the container could not be built");
+    }
+    Session session(std::move(handover_.link));
     if (!session.await(messages::Link::kBorn)) {
       sys::fail("the container's process died while it was set up");
     }
-    handover.egress.start(handover.directories, handover.expected_boundary.run.id);
-    session.carry(std::move(handover.streams), counter, secrets);
+    handover_.egress.start(handover_.directories, handover_.expected_boundary.run.id);
+    session.carry(std::move(handover_.streams), counter_, secret_texts_);
     return session;
   }
 
@@ -492,6 +500,7 @@ void leave_creator(Handover& handover, const Handles& handles) {
   sys::check(::chdir("/"), "leave the working directory");
   sys::check(::prctl(PR_SET_DUMPABLE, 0), "become non-dumpable");
   ::prctl(PR_SET_NAME, "runwax-watch");
+  ::mallopt(M_ARENA_MAX, 1);  // its threads mostly sleep, and a heap for each costs time and pages
 }
 
 int supervise(Handover& handover, Handles& handles) {
@@ -504,6 +513,8 @@ int supervise(Handover& handover, Handles& handles) {
   } catch (const std::exception& error) {
     handover.signer.stop();
     sys::send_message(handles.ready.get(), Signal::kError, 0, error.what());
+    // A socket that closes on an unread order would lose these words.
+    sys::receive_message<Signal>(handles.ready.get());
     ::_exit(1);
   }
   handles.ready.reset();
@@ -518,22 +529,43 @@ int supervise(Handover& handover, Handles& handles) {
 
 }  // namespace
 
-void start_supervisor(Handover handover) {
+StartingSupervisor::StartingSupervisor(Handover handover)
+    : signer_(handover.signer), broker_(handover.broker) {
   const state::Entry& entry = handover.container.entry();
   auto [ours, theirs] = sys::make_socket_pair();
   Handles handles{sys::open_file(entry.fd(), runtime::kSupervisorLock, O_RDWR),
                   sys::open_pidfd(::getpid()), sys::open_pidfd(handover.guard),
                   handover.plan.allow.exec ? listen_for_exec(entry) : sys::Fd(), std::move(theirs)};
   sys::check(::flock(handles.lock.get(), LOCK_EX), "lock {}", runtime::kSupervisorLock);
-  const pid_t supervisor = sys::fork_child([&] { return supervise(handover, handles); });
-  handles = {};
-  const auto answer = sys::receive_message<Signal>(ours.get());
+  pid_ = sys::fork_child([&] { return supervise(handover, handles); });
+  link_ = std::move(ours);
+}
+
+StartingSupervisor::~StartingSupervisor() {
+  if (pid_ != 0) {
+    ::shutdown(link_.get(), SHUT_WR);
+    sys::retry([&] { return ::waitpid(pid_, nullptr, 0); });
+  }
+}
+
+void StartingSupervisor::put_in_charge() {
+  try {
+    sys::send_message(link_.get(), Signal::kProceed);
+  } catch (const sys::Error& error) {
+    // It has given up, and the next read tells why.
+    if (error.code() != EPIPE && error.code() != ECONNRESET) {
+      throw;
+    }
+  }
+  const auto answer = sys::receive_message<Signal>(link_.get());
+  const pid_t supervisor = std::exchange(pid_, 0);
+  link_.reset();
   if (!answer || answer->kind != Signal::kReady) {
     const sys::ExitStatus status = sys::wait_for_child(supervisor);
     throw sys::Error(answer ? answer->text : "the supervisor died: " + status.describe());
   }
-  handover.signer.disown();
-  handover.broker.disown();
+  signer_.disown();
+  broker_.disown();
 }
 
 }  // namespace runwax::supervisor

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "runwax/runtime/pending_process.hpp"
@@ -37,7 +38,8 @@ class Creation {
   // From then on `delete` knows where its cgroups are. Unless this was called, `build` does it.
   void save_record(bool supervised);
   // Makes the cgroup and the process, up to the point where it waits for `start`.
-  void build(Additions additions = {});
+  // `meanwhile` is the caller's own work for the time in which that process sets itself up.
+  void build(Additions additions = {}, const std::function<void()>& meanwhile = [] {});
   Created commit();
 
  private:

@@ -42,6 +42,8 @@ class StreamWiring {
   };
   // Once the process is made. Takes its terminal, and leaves the engine's in that place.
   Connected connect(runtime::PendingProcess& process);
+  // Once the container is built.
+  void close_process_ends() { process_ends_ = {}; }
 
  private:
   void open_engine_terminal(bool relays_input);

@@ -43,8 +43,24 @@ struct Handover {
   std::vector<std::string> notes;  // for the run's stderr, as it begins
 };
 
-// Forks the process that stays outside the container until its last receipt is signed. Fails if
-// that process could sign none; on return, the run's receipts are its duty alone.
-void start_supervisor(Handover handover);
+// The process that stays outside the container until its last receipt is signed. It gets ready
+// while the container sets itself up. Unless it is put in charge, it leaves nothing behind.
+class StartingSupervisor {
+ public:
+  explicit StartingSupervisor(Handover handover);
+  StartingSupervisor(const StartingSupervisor&) = delete;
+  StartingSupervisor& operator=(const StartingSupervisor&) = delete;
+  ~StartingSupervisor();
+
+  // Once the container is built. Fails if that process could sign no receipt; on return, the run's
+  // receipts are its duty alone.
+  void put_in_charge();
+
+ private:
+  receipt::Signer& signer_;
+  Broker& broker_;
+  sys::Fd link_;
+  pid_t pid_ = 0;
+};
 
 }  // namespace runwax::supervisor
