@@ -7,7 +7,6 @@ import functools
 import json
 import os
 import re
-import shutil
 import statistics
 import sys
 import time
@@ -277,9 +276,9 @@ class Works:
                  "source": str(self.bundles.rootfs / "etc")} for number in range(count)])
             yield Row(f"create, {count} more mounts", "ms", "crun", take_turns(
                 self.each(functools.partial(create, bundle=bundle)), max(self.rounds // 4, 1)))
-        shutil.rmtree(self.bundles.rootfs / "tmp")
-        (self.bundles.rootfs / "tmp").mkdir()
 
+    def listing(self) -> Iterator[Row]:
+        config = copy.deepcopy(self.bundles.default)
         # A network namespace for each would take most of the time to set up.
         config["linux"]["namespaces"] = [{"type": kind} for kind in ("pid", "mount", "uts")]
         bundle = self.bundles.make(*IDLE, config=config)
