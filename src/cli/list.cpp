@@ -1,3 +1,5 @@
+#include <sched.h>
+
 #include <atomic>
 #include <future>
 #include <thread>
@@ -39,7 +41,11 @@ std::vector<json::Value> sound_reports(const std::string& root,
   std::vector<std::future<void>> others;
   while (others.size() + 1 < std::min<size_t>({ids.size() / kIdsWorthAThread, kMostThreads,
                                                std::thread::hardware_concurrency()})) {
-    others.push_back(std::async(work));  // which defers the work if there is no thread to be had
+    // The work is deferred if there is no thread to be had.
+    others.push_back(std::async([&] {
+      ::unshare(CLONE_FILES);  // a table that threads share is locked for each call
+      work();
+    }));
   }
   work();
   for (std::future<void>& other : others) {

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cctype>
 #include <locale>
 
@@ -105,7 +106,9 @@ std::optional<std::string_view> find_field(std::string_view lines, std::string_v
 }
 
 std::string printable(std::string_view text) {
-  std::string safe;
+  const auto is_plain = [](char letter) { return letter >= ' ' && letter <= '~'; };
+  std::string safe(text.begin(), std::ranges::find_if_not(text, is_plain));
+  text.remove_prefix(safe.size());
   while (!text.empty()) {
     const size_t size = printable_prefix(text);
     if (size == 0) {
