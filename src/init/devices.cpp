@@ -105,8 +105,8 @@ void run(Context& context, const launch::MakeSymlink& step) {
     sys::fail_with(errno, "link {}", step.path);
   }
   if (made < 0 && step.must_match) {
-    const auto found = sys::try_stat(parent.get(), name);
-    if (!found || !S_ISLNK(found->st_mode) || sys::read_link(parent.get(), name) != step.target) {
+    const auto found = sys::try_stat(parent, name);
+    if (!found || !S_ISLNK(found->st_mode) || sys::read_link(parent, name) != step.target) {
       sys::fail("{} exists, and is not a link to {}", step.path, step.target);
     }
   }
