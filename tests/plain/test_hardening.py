@@ -3,6 +3,7 @@
 What stands for the host here is always a file of the test's own.
 """
 
+import glob
 import os
 import stat
 
@@ -24,7 +25,9 @@ def test_the_binary_cannot_be_written_through_a_process_of_the_container(runtime
 
     if not exposes_binary(runtime.path):
         pytest.skip("the runtime is installed on a read-only mount")
-    assert not exposes_binary(f"/proc/{runtime.create(bundle).pid}/exe")
+    process = f"/proc/{runtime.create(bundle).pid}"
+    ways = [f"{process}/exe", *glob.glob(f"{process}/map_files/*")]
+    assert len(ways) > 1 and not any(map(exposes_binary, ways))
 
 
 @pytest.mark.runwax_only("the first process of runc is dumpable while it waits")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta, timezone
@@ -329,6 +330,22 @@ def test_list_shows_every_container_in_order(runtime, bundle):
     assert listed[0] == created.state() | {"owner": "root"}
     assert json.loads(runtime.call("list", "-f", "json").stdout) == listed
     assert runtime.call("list", "-q").lines == runtime.call("list", "--quiet").lines == ids
+
+
+@pytest.mark.runwax_only("the test fills the state directory itself")
+def test_a_long_list_is_whole_and_in_order(runtime, bundle):
+    running = runtime.start(bundle.idle())
+    copies = [runtime.root / f"{running.id}-{number:03}" for number in range(200)]
+    for copy in copies:
+        shutil.copytree(runtime.root / running.id, copy, ignore=shutil.ignore_patterns("*.fifo"))
+    (copies[150] / "state.json").write_text("{")
+    result = runtime.call("list")
+    for copy in copies:
+        shutil.rmtree(copy)
+    assert [line.split()[:3] for line in result.lines[1:]] == [
+        [name, str(running.pid), "running"]
+        for name in [running.id, *(copy.name for copy in copies if copy != copies[150])]]
+    assert result.stderr.count("\n") == 1 and copies[150].name in result.stderr
 
 
 def test_list_of_nothing(runtime):

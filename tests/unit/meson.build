@@ -13,6 +13,7 @@ unit_tests = executable(
   'engine_files_test.cpp',
   'index_test.cpp',
   'json_test.cpp',
+  'keys_test.cpp',
   'masking_test.cpp',
   'meter_test.cpp',
   'policy_test.cpp',
@@ -30,7 +31,7 @@ unit_tests = executable(
   include_directories: headers,
   link_with: [signer_lib] + plan_libraries,
   cpp_args: '-DSIGNER_PROGRAM="@0@"'.format(runwax_signer.full_path()),
-  dependencies: plan_dependencies + [egress_http, libresolv, libmnl],
+  dependencies: plan_dependencies + [libcrypto, egress_http, libresolv, libmnl],
   # Optimising the assertions would triple the time that they take to compile.
   override_options: ['optimization=0'],
 )

@@ -1,14 +1,43 @@
+#include <sys/sysmacros.h>
+
 #include <array>
 #include <random>
 
+#include "runwax/sys/mount_table.hpp"
 #include "runwax/sys/process.hpp"
 #include "runwax/sys/root.hpp"
+#include "runwax/sys/temporary.hpp"
 #include "runwax/sys/text.hpp"
 #include "runwax/sys/time.hpp"
 #include "support.hpp"
 
 namespace runwax::sys {
 namespace {
+
+std::vector<MountEntry> mount_table_from(std::string_view text) {
+  const Fd file = make_memory_file(text);
+  return read_mount_table(fd_path(file.get()));
+}
+
+TEST_CASE("a mount table gives names as they are, and no line of it is passed over") {
+  const auto table = mount_table_from(
+      "30 1 8:2 /a\\134040 /x\\040-\\040y\\012 rw,nosuid shared:1 master:2 - ext4 /dev/a\\040b "
+      "ro,x\n"
+      "31 30 0:300 / /o ro - overlay  rw,lowerdir=/a\\054b:/c\\040d,lowerdir+=/e,lowerdir+=/f,"
+      "upperdir=/u,workdir=/w\n");
+  REQUIRE(table.size() == 2);
+  CHECK(table[0].root == "/a\\040");
+  CHECK(table[0].point == "/x - y\n");
+  CHECK(table[0].flags == "rw,nosuid");
+  CHECK(table[0].type == "ext4");
+  CHECK(table[0].read_only_superblock);
+  CHECK(table[1].parent == table[0].id);
+  CHECK(table[1].device == makedev(0, 300));
+  CHECK_FALSE(table[1].read_only_superblock);
+  CHECK(join(table[1].layers, "|") == "/a,b|/c d|/e|/f|/u");
+  CHECK_FAILS(mount_table_from("30 1 8:2 / / rw\n"), "lacks a field");
+  CHECK_FAILS(mount_table_from("x 1 8:2 / / rw - ext4 a rw\n"), "is no number");
+}
 
 TEST_CASE("paths are cleaned and compared by whole parts") {
   CHECK(clean_path("/a//b/./../c/") == "/a/c");
