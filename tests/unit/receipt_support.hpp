@@ -15,12 +15,6 @@ using signer::SigningKey;
 using test::failure_of;
 using Lines = std::vector<std::string>;
 
-#define CHECK_FAILS(action, words)                               \
-  do {                                                           \
-    const std::string message = failure_of([&] { action; });     \
-    CHECK_MESSAGE(message.find(words) != message.npos, message); \
-  } while (false)
-
 inline Run new_run(const std::string& container = "box",
                    const std::optional<std::string>& label = {}) {
   return {new_run_id(),

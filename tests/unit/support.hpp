@@ -44,3 +44,9 @@ std::string failure_of(const Action& action) {
 }
 
 }  // namespace runwax::test
+
+#define CHECK_FAILS(action, words)                                 \
+  do {                                                             \
+    const std::string message = test::failure_of([&] { action; }); \
+    CHECK_MESSAGE(message.find(words) != message.npos, message);   \
+  } while (false)
