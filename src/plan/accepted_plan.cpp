@@ -171,7 +171,7 @@ std::unique_ptr<const AcceptedPlan> judge(const site::Site& site, const json::Do
   }
   plan.claimed_image = find_claimed_image(config, listed ? &*listed : nullptr);
   problems.attempt([&] { plan.rootfs = open_rootfs(config.rootfs, fence); });
-  judge_extensions(plan.config, problems);
+  judge_extensions(plan, problems);
   judge_namespaces(plan.config, problems);
   judge_devices(plan, problems);
   judge_mounts(plan, fence, problems);

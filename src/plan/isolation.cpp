@@ -1,6 +1,7 @@
 #include <linux/capability.h>
 #include <sched.h>
 #include <sys/mount.h>
+#include <sys/statvfs.h>
 
 #include <algorithm>
 #include <climits>
@@ -161,6 +162,21 @@ void judge_bind_options(const spec::Mount& mount) {
   }
 }
 
+// The plan says whether a view's files can be executed. podman repeats the flag of the source's
+// filesystem unasked, so only a `noexec` beyond that is somebody's wish.
+void judge_noexec(const spec::Mount& mount, const Grant& grant) {
+  const bool forbids = (mount.options.flags & MS_NOEXEC) != 0 ||
+                       (mount.options.recursive_set & MOUNT_ATTR_NOEXEC) != 0;
+  struct statvfs source{};
+  if (grant.exec && forbids && mount.is_bind() && mount.destination == grant.target &&
+      ::statvfs(mount.source.c_str(), &source) == 0 && (source.f_flag & ST_NOEXEC) == 0) {
+    throw refuse_mount(code::kGrantDenied, mount,
+                       fmt::format("is noexec, and the files of grant {} can be executed",
+                                   sys::quoted(grant.alias)),
+                       "leave out :noexec, or ask for a sealed view that has no \"exec\"");
+  }
+}
+
 }  // namespace
 
 void require_unprivileged(const spec::Config& config) {
@@ -180,12 +196,16 @@ void require_unprivileged(const spec::Config& config) {
   }
 }
 
-void judge_extensions(const spec::Config& config, Problems& problems) {
+void judge_extensions(const AcceptedPlan& plan, Problems& problems) {
+  const spec::Config& config = plan.config;
   for (const auto& annotation : config.annotations) {
     problems.attempt([&] { judge_annotation(config, annotation.first, annotation.second); });
   }
   for (const spec::Mount& mount : config.mounts) {
     problems.attempt([&] { judge_bind_options(mount); });
+    for (const Grant& grant : plan.grants) {
+      problems.attempt([&] { judge_noexec(mount, grant); });
+    }
   }
 }
 

@@ -154,6 +154,9 @@ void check_id_mapped(const json::Node& node, Mount& mount, const IdMappings& of_
         sys::fail("the mount has uidMappings and gidMappings too; keep one");
       }
       mount.id_mappings = parse_id_map_option(*value, of_container);
+      if (std::max(mount.id_mappings.uids.size(), mount.id_mappings.gids.size()) > kMaxIdMappings) {
+        sys::fail("has more than the limit of {} ranges", kMaxIdMappings);
+      }
     } catch (const sys::Error& error) {
       node["options"].fail(fmt::format("idmap: {}", error.what()));
     }

@@ -173,7 +173,8 @@ def test_a_wrong_idmap_is_refused(runtime, bundle, owned):
     for value, cause in [
             ("uids=0-1-10", "needs both"), ("", "needs both"), ("users=0-1-10", "users=0-1-10"),
             ("uids=", "neither"), ("uids=0-1;gids=0-1-1", '"0-1"'), ("uids=0-1-0", '"0-1-0"'),
-            ("uids=0--1-1", '"0--1-1"'), ("uids=@0-1-1;gids=0-1-1", "no one range")]:
+            ("uids=0--1-1", '"0--1-1"'), ("uids=@0-1-1;gids=0-1-1", "no one range"),
+            ("gids=0-1-1;uids=" + "0-1-1#" * 341, "limit of 340")]:
         bundle.without_mount("/data").bind(owned, "/data", f"idmap={value}")
         assert cause in runtime.refuse(bundle, key="mounts[5].options: idmap")
 

@@ -15,7 +15,7 @@ inline constexpr size_t kMaxMounts = 1024;
 
 void require_unprivileged(const spec::Config& config);
 // The annotations and mount options that instruct a runtime. Comes before mounts are replaced.
-void judge_extensions(const spec::Config& config, Problems& problems);
+void judge_extensions(const AcceptedPlan& plan, Problems& problems);
 void judge_namespaces(spec::Config& config, Problems& problems);
 // runwax runs its own hook when the time has come, whatever stage the engine lists it at.
 void drop_receipt_hook(spec::Hooks& hooks);

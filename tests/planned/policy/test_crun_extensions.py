@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness import IMAGE, cgroups, linux
+from harness import IMAGE, cgroups, execute, linux
 from planned.policy_site import plan
 
 
@@ -26,6 +26,17 @@ def test_a_grant_that_is_to_be_a_link_is_refused(engine):
     assert "no-dereference" in refusal(engine, mount + ",no-dereference", annotations=asked)
     result = engine.run(mount, IMAGE, "cat", "/workspace/file", annotations=asked)
     assert result.stdout == "content\n"
+
+
+def test_noexec_is_refused_where_the_plan_would_overrule_it(site, job):
+    site.policy["paths"]["workspace"]["access"] = ["sealed", "retain"]
+    site.save()
+    job.bind(site.project, "/workspace", "ro", "noexec")
+    assert site.codes(bundle=job.annotate(plan(grant_workspace="sealed"))) == []
+    assert site.codes(bundle=job.annotate(plan(grant_workspace="retain"))) == ["grant-denied"]
+    # podman then adds the option by itself.
+    execute("mount", "--bind", "-o", "noexec", site.project, site.project)
+    assert site.codes(bundle=job) == []
 
 
 def test_a_run_without_cgroups_is_refused(site, job):
