@@ -88,8 +88,6 @@ def verb_pages(program: str, verbs: dict[str, str]) -> list[Page]:
         sys.exit(f"man/verbs.md: there is no verb {', '.join(strays)}")
     pages = []
     for verb in [*verbs, *sorted(families)]:
-        if verbs.get(verb) == "not supported":
-            continue
         members = [f"runwax-{one.replace(' ', '-')}(1)" for one in verbs
                    if one != verb and one.split()[0] == verb.split()[0]]
         more = re.sub("(?m)^###", "##", additions.get(verb, ""))

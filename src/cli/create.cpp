@@ -25,14 +25,6 @@ int activated_sockets() {
              : 0;
 }
 
-// Generously, so that a mistyped annotation is refused rather than run as a plain container.
-bool mentions_plan(const json::Document& config) {
-  const std::vector<std::string>& keys = config.value()["annotations"].keys();
-  return std::any_of(keys.begin(), keys.end(), [](const std::string& key) {
-    return (sys::lower_case(sys::trim(key)) + ".").starts_with("io.runwax.");
-  });
-}
-
 // A shortcut that saves a planned run one start of this program. Either answer is safe.
 bool seems_planned(const std::string& bundle) {
   const std::string path = sys::join_path(bundle, "config.json");
@@ -44,18 +36,28 @@ bool seems_planned(const std::string& bundle) {
 
 }  // namespace
 
+bool mentions_plan(const json::Document& config) {
+  const std::vector<std::string>& keys = config.value()["annotations"].keys();
+  return std::any_of(keys.begin(), keys.end(), [](const std::string& key) {
+    return (sys::lower_case(sys::trim(key)) + ".").starts_with("io.runwax.");
+  });
+}
+
+runtime::CreateOptions CreateFlags::options(const Globals& globals, bool foreground) const {
+  return {.state_root = globals.state_root,
+          .id = id,
+          .process = process.options(foreground, activated_sockets()),
+          .notify_socket = variable("NOTIFY_SOCKET"),
+          .systemd_cgroup = globals.systemd_cgroup,
+          .no_cgroup = globals.no_cgroup,
+          .rootless = globals.rootless.value_or(!sys::is_host_root()),
+          .no_pivot = no_pivot,
+          .no_new_keyring = no_new_keyring};
+}
+
 runtime::Created create_container(const Globals& globals, const CreateFlags& flags,
                                   std::optional<runtime::Foreground>* foreground) {
-  runtime::CreateOptions options{
-      .state_root = globals.state_root,
-      .id = flags.id,
-      .process = flags.process.options(foreground != nullptr, activated_sockets()),
-      .notify_socket = variable("NOTIFY_SOCKET"),
-      .systemd_cgroup = globals.systemd_cgroup,
-      .no_cgroup = globals.no_cgroup,
-      .rootless = globals.rootless.value_or(!sys::is_host_root()),
-      .no_pivot = flags.no_pivot,
-      .no_new_keyring = flags.no_new_keyring};
+  runtime::CreateOptions options = flags.options(globals, foreground != nullptr);
   const std::string bundle = sys::absolute_path(flags.bundle);
   if (globals.plan_support == nullptr && seems_planned(bundle)) {
     hand_over(globals);

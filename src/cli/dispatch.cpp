@@ -53,7 +53,7 @@ GlobalFlags parse_global_flags(const std::vector<std::string>& words) {
                    "who makes the cgroups, if anyone");
   arguments.option("--rootless true|false|auto", flags.rootless,
                    "whether to go on without cgroups");
-  arguments.option("--criu FILE", flags.criu, "for checkpoints, which are not supported");
+  arguments.option("--criu FILE", flags.criu, "the CRIU program, for checkpoint and restore");
   arguments.flag("-v,--version", flags.version, "print the version");
   arguments.remainder("VERB [ARGUMENT]...", flags.rest);
   arguments.parse();
@@ -97,6 +97,7 @@ Globals apply_global_flags(const GlobalFlags& flags, std::vector<std::string> co
   return {.state_root =
               flags.root.empty() ? state::default_state_root() : sys::absolute_path(flags.root),
           .given_config_dir = flags.config.empty() ? "" : sys::absolute_path(flags.config),
+          .criu = flags.criu,
           .systemd_cgroup = manager == "systemd",
           .no_cgroup = manager == "disabled",
           .rootless = parse_rootless(flags.rootless),

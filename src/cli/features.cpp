@@ -51,9 +51,9 @@ int features_verb(const Globals& /*globals*/, Arguments& arguments) {
        json::object({{"io.github.seccomp.libseccomp.version", filters.library_version},
                      {"io.runwax.version", kVersion},
                      {"io.runwax.commit", kCommit},
-                     {"org.opencontainers.runc.checkpoint.enabled", "false"}})},
+                     {"org.opencontainers.runc.checkpoint.enabled", "true"}})},
       {"potentiallyUnsafeConfigAnnotations",
-       json::array({"io.runwax.", "org.systemd.property.", "run.oci."})},
+       json::array({"io.runwax.", "org.systemd.property.", "org.criu.config", "run.oci."})},
   })));
   return 0;
 }

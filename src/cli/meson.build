@@ -1,7 +1,6 @@
 cli_lib = static_library(
   'cli',
   'arguments.cpp',
-  'checkpoint.cpp',
   'create.cpp',
   'delete.cpp',
   'dispatch.cpp',
@@ -36,6 +35,9 @@ operator_cli_lib = static_library(
   'agent_report.cpp',
   'login.cpp',
   'check.cpp',
+  'checkpoint.cpp',
+  'checkpoint_flags.cpp',
+  'restore.cpp',
   'chosen_run.cpp',
   'complete.cpp',
   'digest.cpp',

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "runwax/cli/dispatch.hpp"
+#include "runwax/cli/runtime_verbs.hpp"
 
 namespace runwax::cli {
 namespace {
@@ -51,6 +52,9 @@ std::span<const Verb> all_verbs() {
       verb.usage_code = 2;
       verb.for_engines = false;
     }
+    all.insert(all.begin(),
+               {{"checkpoint", "save a container's processes to files", checkpoint_verb},
+                {"restore", "make a container from a checkpoint, and let it go on", restore_verb}});
     all.insert(all.begin(), runtime_verbs().begin(), runtime_verbs().end());
     return all;
   }();

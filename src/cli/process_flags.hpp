@@ -4,7 +4,7 @@
 #include "runwax/runtime/creation.hpp"
 #include "runwax/runtime/foreground.hpp"
 
-// What `create`, `run` and `exec` share. For `runwax` and `runwax-plan`.
+// What `create`, `run`, `restore` and `exec` share. For `runwax` and `runwax-plan`.
 namespace runwax::cli {
 
 struct ProcessFlags {
@@ -29,7 +29,12 @@ struct CreateFlags {
   bool no_subreaper = false;
 
   void declare(Arguments& arguments);
+  // As `ProcessFlags::options`, before anything is opened.
+  [[nodiscard]] runtime::CreateOptions options(const Globals& globals, bool foreground) const;
 };
+
+// Generously, so that a mistyped annotation is refused rather than run as a plain container.
+bool mentions_plan(const json::Document& config);
 
 // With `foreground`, that is set up for the new container.
 runtime::Created create_container(const Globals& globals, const CreateFlags& flags,

@@ -23,8 +23,6 @@ std::span<const Verb> runtime_verbs() {
       {"resume", "thaw a paused container", resume_verb},
       {"update", "change a container's limits", update_verb},
       {"events", "print a container's statistics and OOM events", events_verb},
-      {"checkpoint", "not supported", checkpoint_verb},
-      {"restore", "not supported", checkpoint_verb},
   });
   return kVerbs;
 }

@@ -25,7 +25,7 @@ runwax_plan = executable(
   'runwax-plan',
   'runwax_plan.cpp',
   include_directories: headers,
-  link_with: [operator_cli_lib, agent_lib, review_lib, cli_lib] + plan_libraries,
+  link_with: [operator_cli_lib, agent_lib, checkpoint_lib, review_lib, cli_lib] + plan_libraries,
   dependencies: plan_dependencies,
   link_args: helper_link_args,
   install: true,

@@ -1,6 +1,7 @@
 #include "runwax/runtime/creation.hpp"
 
 #include <sched.h>
+#include <sys/sysmacros.h>
 
 #include "duties.hpp"
 #include "fifos.hpp"
@@ -112,6 +113,34 @@ bool pauses_for_runtime(const spec::Config& config) {
          !config.hooks[HookStage::kCreateContainer].empty() || !config.net_devices.empty();
 }
 
+void give_streams(const spec::Config& config, const spec::Process& process, pid_t pid,
+                  const std::array<int, 3>& stdio) {
+  if (!process.terminal && (process.user.uid != 0 || config.has_namespace(CLONE_NEWUSER))) {
+    give_pipes_to_user(pid, process.user.uid, stdio);
+  }
+}
+
+// The workload may move or replace its streams, so a checkpoint could not find out later which are
+// the caller's.
+std::vector<std::string> stream_names(const std::array<int, 3>& stdio) {
+  std::vector<std::string> names;
+  for (const int fd : stdio) {
+    struct statx found{};
+    ::statx(fd, "", AT_EMPTY_PATH, STATX_TYPE | STATX_INO | STATX_MNT_ID, &found);
+    const bool is_null = S_ISCHR(found.stx_mode) &&
+                         makedev(found.stx_rdev_major, found.stx_rdev_minor) == makedev(1, 3);
+    if (S_ISFIFO(found.stx_mode)) {
+      names.push_back(fmt::format("pipe:[{}]", found.stx_ino));
+    } else if (S_ISREG(found.stx_mode) || is_null) {
+      names.push_back(
+          fmt::format("{}[{:x}:{:x}]", is_null ? "null" : "file", found.stx_mnt_id, found.stx_ino));
+    } else {
+      names.emplace_back();
+    }
+  }
+  return names;
+}
+
 }  // namespace
 
 Creation::Creation(CreateOptions options, json::Document document, spec::Config config)
@@ -161,6 +190,10 @@ void Creation::save_record(bool supervised) {
                      .notify_socket = options_.notify_socket,
                      .own_keyring = !options_.no_new_keyring,
                      .supervised = supervised};
+  if (!supervised) {
+    facts.streams =
+        workload().terminal ? std::vector<std::string>() : stream_names(options_.process.stdio);
+  }
   if (!config_.has_namespace(CLONE_NEWNS)) {
     facts.rootfs_covered = sys::mount_id(sys::open_file(AT_FDCWD, config_.rootfs, O_PATH).get());
   }
@@ -216,10 +249,14 @@ launch::Launch Creation::make_launch(cgroup::JoinHandles handles, Additions addi
   return launch;
 }
 
+void Creation::admit(pid_t pid) {
+  cgroup_.admit(config_, pid);
+  container_.save_cgroup(cgroup_);
+}
+
 void Creation::settle_process(bool needs_admission) {
   if (needs_admission) {
-    cgroup_.admit(config_, process().pid());
-    container_.save_cgroup(cgroup_);
+    admit(process().pid());
   }
   if (config_.makes_namespace(CLONE_NEWUSER)) {
     write_id_maps(process().pid(), config_.id_mappings);
@@ -227,16 +264,20 @@ void Creation::settle_process(bool needs_admission) {
   process().proceed();
 }
 
+void Creation::run_runtime_hooks(pid_t pid) const {
+  const std::string state = json::dump(container_.oci_state(Status::kCreating, pid));
+  for (const HookStage stage : {HookStage::kPrestart, HookStage::kCreateRuntime}) {
+    for (const spec::Hook& hook : config_.hooks[stage]) {
+      init::run_hook(hook, state, config_.bundle);
+    }
+  }
+}
+
 PendingProcess::Duties Creation::duties() {
   const pid_t pid = process().pid();
   const auto at_pause = [this, pid] {
     move_net_devices(pid, config_.net_devices);
-    const std::string state = json::dump(container_.oci_state(Status::kCreating, pid));
-    for (const HookStage stage : {HookStage::kPrestart, HookStage::kCreateRuntime}) {
-      for (const spec::Hook& hook : config_.hooks[stage]) {
-        init::run_hook(hook, state, config_.bundle);
-      }
-    }
+    run_runtime_hooks(pid);
   };
   return {at_pause,
           [this, pid](size_t index) { return open_mount_source(pid, config_.mounts.at(index)); },
@@ -253,10 +294,7 @@ const spec::Process& Creation::workload() const {
   return *config_.process;
 }
 
-void Creation::build(Additions additions, const std::function<void()>& meanwhile) {
-  if (!container_.has_cgroup()) {
-    save_record(additions.supervised);
-  }
+cgroup::JoinHandles Creation::make_cgroup() {
   refuse_joining_a_run(config_, options_.state_root);
   if (!options_.notify_socket.empty()) {
     offer_notify_socket(entry(), config_);
@@ -268,7 +306,14 @@ void Creation::build(Additions additions, const std::function<void()>& meanwhile
         "linux.namespaces: with no cgroup and no PID namespace of its own, kill and delete reach "
         "only the container's first process. Such configuration is strongly discouraged");
   }
+  return handles;
+}
 
+void Creation::build(Additions additions, const std::function<void()>& meanwhile) {
+  if (!container_.has_cgroup()) {
+    save_record(additions.supervised);
+  }
+  cgroup::JoinHandles handles = make_cgroup();
   const bool needs_admission = handles.needs_admission;
   const std::array<int, 3> stdio = additions.stdio.value_or(options_.process.stdio);
   launch::Launch launch = make_launch(std::move(handles), std::move(additions));
@@ -279,18 +324,26 @@ void Creation::build(Additions additions, const std::function<void()>& meanwhile
   }
   meanwhile();
   process().await_ready(duties());
-  if (!workload().terminal && (workload().user.uid != 0 || config_.has_namespace(CLONE_NEWUSER))) {
-    give_pipes_to_user(process().pid(), workload().user.uid, stdio);
-  }
+  give_streams(config_, workload(), process().pid(), stdio);
+}
+
+void Creation::adopt(pid_t pid, sys::Fd& terminal) {
+  give_streams(config_, workload(), pid, options_.process.stdio);
+  container_.save_process(pid);
+  announce_process(pid, terminal, options_.process, "standard");
 }
 
 Created Creation::commit() {
-  container_.save_process(process().pid());
-  process().announce(options_.process, "standard");
-  process().proceed();
-  process().release();
+  sys::Fd terminal;
+  if (process_) {
+    container_.save_process(process_->pid());
+    process_->announce(options_.process, "standard");
+    process_->proceed();
+    process_->release();
+    terminal = std::move(process_->terminal());
+  }
   committed_ = true;
-  return {std::move(container_), std::move(process().terminal())};
+  return {std::move(container_), std::move(terminal)};
 }
 
 }  // namespace runwax::runtime

@@ -6,6 +6,7 @@
 #include <csignal>
 #include <tuple>
 
+#include "duties.hpp"
 #include "runwax/init/init.hpp"
 #include "runwax/runtime/id_maps.hpp"
 #include "runwax/sys/error.hpp"
@@ -120,23 +121,27 @@ void PendingProcess::await_ready(const Duties& duties) {
                 : "; the seccomp profile must allow read, write, close and capset");
 }
 
-void PendingProcess::announce(const ProcessOptions& options, std::string_view kind) {
+void announce_process(pid_t pid, sys::Fd& terminal, const ProcessOptions& options,
+                      std::string_view kind) {
   if (!options.console_socket.empty()) {
-    sys::with_context("--console-socket", [&] {
-      send_to_socket(options.console_socket, "/dev/ptmx", terminal_.get());
-    });
-    terminal_.reset();
+    sys::with_context("--console-socket",
+                      [&] { send_to_socket(options.console_socket, "/dev/ptmx", terminal.get()); });
+    terminal.reset();
   }
   if (!options.pidfd_socket.empty()) {
     sys::with_context("--pidfd-socket", [&] {
-      send_to_socket(options.pidfd_socket, kind, sys::open_pidfd(pid_).get());
+      send_to_socket(options.pidfd_socket, kind, sys::open_pidfd(pid).get());
     });
   }
   if (!options.pid_file.empty()) {
     sys::with_context("--pid-file", [&] {
-      sys::replace_file(AT_FDCWD, options.pid_file, std::to_string(pid_), 0644);
+      sys::replace_file(AT_FDCWD, options.pid_file, std::to_string(pid), 0644);
     });
   }
+}
+
+void PendingProcess::announce(const ProcessOptions& options, std::string_view kind) {
+  announce_process(pid_, terminal_, options, kind);
 }
 
 void PendingProcess::run_now(bool supervised) {

@@ -73,16 +73,6 @@ def test_a_wrong_call_fails_with_a_message(runtime, words):
     assert result.stderr
 
 
-@pytest.mark.runwax_only("it has no checkpoints, and podman finds that out through --help")
-@pytest.mark.parametrize("words", [
-    ["checkpoint", "--help"], ["checkpoint", "--image-path", "x", "a"], ["restore", "a"]],
-    ids=" ".join)
-def test_checkpoints_are_not_supported(runtime, words):
-    result = runtime.call(*words, check=False)
-    assert result.code > 0
-    assert "not supported" in result.stderr
-
-
 def test_roots_are_separate(runtime, bundle, scratch):
     container = runtime.create(bundle)
     other = Runtime(runtime.path, scratch / "other")

@@ -7,8 +7,6 @@ from pathlib import Path
 
 from harness import execute
 
-UNSUPPORTED = ["checkpoint", "restore"]
-
 _GLYPHS = {r"\-": "-", r"\(aq": "'", r"\(dq": '"', r"\(ga": "`", r"\(ti": "~", r"\(ha": "^",
            r"\&": "", r"\e": "\\", r"\fB": "`", r"\fI": "`", r"\fR": "`"}
 
@@ -22,12 +20,10 @@ def offered(program: Path, *words: str) -> list[str]:
 
 
 def verbs(program: Path) -> list[str]:
-    """Those that are supported."""
     found = []
     for first in offered(program, ""):
-        if first not in UNSUPPORTED:
-            seconds = offered(program, first, "") if "\nVerbs:\n" in help_of(program, first) else []
-            found += [f"{first} {second}" for second in seconds] or [first]
+        seconds = offered(program, first, "") if "\nVerbs:\n" in help_of(program, first) else []
+        found += [f"{first} {second}" for second in seconds] or [first]
     return found
 
 

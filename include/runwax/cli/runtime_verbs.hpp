@@ -15,11 +15,14 @@ int kill_verb(const Globals& globals, Arguments& arguments);
 int delete_verb(const Globals& globals, Arguments& arguments);
 int spec_verb(const Globals& globals, Arguments& arguments);
 int features_verb(const Globals& globals, Arguments& arguments);
-int checkpoint_verb(const Globals& globals, Arguments& arguments);
 int events_verb(const Globals& globals, Arguments& arguments);
 int pause_verb(const Globals& globals, Arguments& arguments);
 int ps_verb(const Globals& globals, Arguments& arguments);
 int resume_verb(const Globals& globals, Arguments& arguments);
 int update_verb(const Globals& globals, Arguments& arguments);
+
+// Only `runwax-plan` has these, because they load a library.
+int checkpoint_verb(const Globals& globals, Arguments& arguments);
+int restore_verb(const Globals& globals, Arguments& arguments);
 
 }  // namespace runwax::cli

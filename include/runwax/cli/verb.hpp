@@ -18,6 +18,7 @@ struct PlanSupport;
 struct Globals {
   std::string state_root;        // absolute
   std::string given_config_dir;  // absolute; empty without --config
+  std::string criu;              // empty without --criu
   bool systemd_cgroup = false;
   bool no_cgroup = false;
   std::optional<bool> rootless;           // nothing: auto

@@ -42,6 +42,14 @@ class Creation {
   void build(Additions additions = {}, const std::function<void()>& meanwhile = [] {});
   Created commit();
 
+  // The parts of `build` and `commit`, for a restore, in which another program makes the process.
+  cgroup::JoinHandles make_cgroup();
+  void admit(pid_t pid);
+  // The prestart and createRuntime hooks.
+  void run_runtime_hooks(pid_t pid) const;
+  // Stores it as the first process, and tells the caller of it.
+  void adopt(pid_t pid, sys::Fd& terminal);
+
  private:
   launch::Launch make_launch(cgroup::JoinHandles handles, Additions additions) const;
   void settle_process(bool needs_admission);

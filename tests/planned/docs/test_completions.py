@@ -97,13 +97,12 @@ def test_verbs_flags_and_paths(shell):
         "gate --patch=sav": ["gate", "--patch=saved $(touch ran).jsonl"],
         "list sav": ["list", "sav"],
         "exec one ls --tt": ["exec", "one", "ls", "--tt"],
-        "checkpoint --": ["checkpoint", "--"],
+        "checkpoint --lea": ["checkpoint", "--leave-running"],
     }.items():
         # zsh takes a directory's slash back at the next key.
         assert [word.rstrip("/") for word in shell.complete(typed)] == [
             word.rstrip("/") for word in words], typed
     assert not (shell.home / "ran").exists()
-    assert "not supported" not in shell.terminal.text
 
 
 def test_container_ids(shell, runtime, bundle):

@@ -11,7 +11,7 @@ import pytest
 
 from harness import execute, process
 from planned.examples import PAGES, TOP, examples_in
-from planned.manuals import UNSUPPORTED, Page, help_examples, offered, page_files, verbs
+from planned.manuals import Page, help_examples, offered, page_files, verbs
 from planned.policy_site import plan
 from planned.shipped import shared_dir
 
@@ -74,7 +74,7 @@ def test_each_reference_leads_somewhere(page, runtime_path):
 def test_the_pages_have_the_verbs_of_the_product(page, runtime_path):
     known = verbs(runtime_path)
     assert {"run", "receipt show"} <= set(known)
-    assert set(page("runwax").table_with("VERBS", "run")) == {*known, *UNSUPPORTED}
+    assert set(page("runwax").table_with("VERBS", "run")) == set(known)
     families = [verb.split()[0] for verb in known]
     assert {name for name, path in page_files(runtime_path).items() if path.suffix == ".1"} == set(
         map(page_name, ["", *known, *families]))

@@ -1,0 +1,9 @@
+checkpoint_lib = static_library(
+  'checkpoint',
+  'criu.cpp',
+  'externals.cpp',
+  'images.cpp',
+  'restore.cpp',
+  'save.cpp',
+  include_directories: headers,
+)
