@@ -1,15 +1,17 @@
 """Checkpoints are no way out of a run, and no way round the policy."""
 
-from harness import IMAGE
+from harness import IMAGE, execute
 from planned.policy_site import plan
 
 
-def test_a_planned_container_is_not_checkpointed(engine, runtime, scratch):
+def test_a_planned_container_is_not_checkpointed(engine, runtime_path, scratch):
     container = engine.start(IMAGE, "sleep", "3600")
-    runtime.flags.clear()  # podman uses the default state directory
-    result = runtime.call("checkpoint", "--image-path", scratch / "images", container, check=False)
+    caller = engine.podman.user.popen_options if engine.podman.user else {}
+    result = execute(runtime_path, "checkpoint", "--image-path", scratch / "images", container,
+                     check=False, **caller)
     assert result.code == 1 and "has a plan" in result.stderr
-    assert runtime.state(container)["status"] == "running" and not (scratch / "images").exists()
+    assert engine.podman.inspect(container)["State"]["Running"]
+    assert not (scratch / "images").exists()
 
 
 def test_nothing_is_restored_that_should_have_a_plan(site, runtime, new_bundle):
