@@ -1,5 +1,7 @@
 #include <sched.h>
 
+#include <algorithm>
+
 #include "runwax/spec/extensions.hpp"
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
