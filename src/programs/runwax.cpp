@@ -1,6 +1,9 @@
+#include <cstdlib>
+
 #include "runwax/cli/dispatch.hpp"
 
 int main(int argc, char** argv) {
   using namespace runwax;
-  return cli::dispatch({argv, static_cast<size_t>(argc)}, cli::runtime_verbs(), nullptr);
+  // Nothing is buffered, and to tidy memory up would only delay the engine.
+  std::_Exit(cli::dispatch({argv, static_cast<size_t>(argc)}, cli::runtime_verbs(), nullptr));
 }
