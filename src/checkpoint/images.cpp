@@ -15,11 +15,20 @@ constexpr const char* kSizesFile = "page-sizes.json";
 
 using Sizes = std::map<std::string, int64_t>;
 
+bool holds_memory(std::string_view name) {
+  return name.starts_with("pages-") && name.ends_with(".img");
+}
+
 }  // namespace
 
 void mark_unfinished(const std::string& images) {
-  for (const char* name : {kStreamsFile, kSizesFile}) {
-    sys::remove_tree(AT_FDCWD, sys::join_path(images, name));
+  const sys::Fd directory = sys::open_directory(AT_FDCWD, images);
+  sys::remove_tree(directory.get(), kStreamsFile);
+  for (const std::string& name : sys::list_directory(directory.get())) {
+    // CRIU would write into an old file, which others may be able to read.
+    if (name == kSizesFile || holds_memory(name)) {
+      sys::remove_tree(directory.get(), name);
+    }
   }
 }
 
@@ -30,7 +39,7 @@ void finish_images(const std::string& images, const std::vector<std::string>& st
     if (name.ends_with(".img")) {
       const sys::Fd file = sys::open_file(directory.get(), name, O_RDONLY | O_NONBLOCK);
       sys::check(::fsync(file.get()), "sync {}/{}", images, name);
-      if (name.starts_with("pages-")) {
+      if (holds_memory(name)) {
         sizes[name] = sys::stat_fd(file.get()).st_size;
       }
     }

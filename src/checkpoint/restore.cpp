@@ -1,5 +1,6 @@
 #include <sched.h>
 #include <sys/mount.h>
+#include <sys/prctl.h>
 
 #include "criu.hpp"
 #include "externals.hpp"
@@ -102,8 +103,13 @@ void make_mount_points(const spec::Config& config) {
 }
 
 // Runs in CRIU's process, which is in the container's cgroups by now.
-void prepare_criu(const std::string& rootfs, std::vector<std::string>& flags) {
+void prepare_criu(const runtime::Creation& creation, std::vector<std::string>& flags) {
+  const std::string& rootfs = creation.config().rootfs;
   ::umask(S_IWGRP | S_IWOTH);
+  // CRIU 3.17 does not save this, so the processes must inherit it.
+  if (creation.workload().no_new_privileges) {
+    sys::check(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "process.noNewPrivileges: set it");
+  }
   // The root must be a mount point. In a namespace of CRIU's own, that leaves nothing to undo.
   sys::check(::unshare(CLONE_NEWNS), "make a mount namespace");
   sys::check(::mount(nullptr, "/", nullptr, MS_SLAVE | MS_REC, nullptr), "isolate the mounts");
@@ -187,7 +193,7 @@ runtime::Created restore(runtime::CreateOptions create, json::Document document,
       sys::write_all(tasks.get(), std::to_string(worker));
     }
   };
-  request.prepare = [&](std::vector<std::string>& flags) { prepare_criu(settings.rootfs, flags); };
+  request.prepare = [&](std::vector<std::string>& flags) { prepare_criu(creation, flags); };
   sys::Fd terminal;
   request.notify = [&](Notice notice) { take_notice(creation, terminal, std::move(notice)); };
   criu.run(std::move(request));

@@ -17,6 +17,7 @@ from harness.runtime import Container, Runtime
 # contrib/install-packages unpacks Debian 13's here, since Debian 12's fails on recent kernels.
 _UNPACKED = session.TESTS.parent / ".cache/criu"
 _CAP_SYS_RESOURCE = 24
+_IPPROTO_UDPLITE = 136
 
 # Counts each SIGUSR1, in memory alone.
 COUNTER = ("trap 'n=$((n+1)); echo count $n' USR1; trap 'exit 7' TERM; sleep 3600 & "
@@ -49,7 +50,7 @@ def _problem() -> str:
 def saves_networks() -> bool:
     """CRIU 4.1 asks for the UDP-Lite sockets of a network namespace, which recent kernels lack."""
     try:
-        socket.socket(type=socket.SOCK_DGRAM, proto=socket.IPPROTO_UDPLITE).close()
+        socket.socket(type=socket.SOCK_DGRAM, proto=_IPPROTO_UDPLITE).close()
     except OSError:
         return False
     return True

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from harness import cgroups, linux, make_rootfs, process, syscalls, wait_until
+from harness.console import ConsoleSocket, UserTerminal
 from harness.criu import COUNTER, Counter, require_criu, saves_networks, saves_other_users
 from harness.observe import host_tmpfs
 
@@ -84,6 +85,7 @@ def test_every_verb_works_after_a_restore(runtime, bundle):
     runtime.assert_clean()
 
 
+@pytest.mark.runwax_only("under runc, CRIU 3.17 loses noNewPrivileges")
 def test_the_restraints_hold_after_a_restore(runtime, bundle):
     bundle.as_user(1000 if saves_other_users() else 0).config["root"]["readonly"] = True
     bundle.config["linux"] |= {
@@ -104,6 +106,15 @@ def test_the_restraints_hold_after_a_restore(runtime, bundle):
     before = restraints(counter.container)
     assert before[2] == ["EPERM", "ok"]
     assert restraints(counter.round_trip()) == before
+
+
+@pytest.mark.runwax_only("runc leaves it to CRIU")
+@pytest.mark.parametrize("wanted", [False, True])
+def test_the_config_can_forbid_new_privileges(runtime, bundle, wanted):
+    bundle.process["noNewPrivileges"] = False
+    counter = Counter(runtime, bundle)
+    bundle.process["noNewPrivileges"] = wanted
+    assert linux.status(counter.round_trip().pid)["NoNewPrivs"] == str(int(wanted))
 
 
 @pytest.mark.parametrize("flags, paused", [
@@ -145,6 +156,8 @@ def test_the_default_and_the_work_directory(counter, runtime, bundle, scratch):
 
 @pytest.mark.runwax_only("runc leaves the modes to CRIU and the umask")
 def test_a_checkpoint_is_private(counter):
+    counter.checkpoint("--leave-running", umask=0)
+    (counter.images / "pages-1.img").chmod(0o644)
     counter.checkpoint(umask=0)
     files = list(counter.images.iterdir())
     assert counter.images / "inventory.img" in files
@@ -163,6 +176,29 @@ def test_a_terminal(runtime, bundle, scratch):
     restored.terminal.type("echo got$kept $(tty); exit $kept\n")
     restored.terminal.expect("got4 /dev/pts/0")
     assert restored.wait() == 4
+
+
+def test_a_terminal_in_the_foreground(runtime, bundle, scratch):
+    bundle.sh("echo ready; read -r line; echo got$line; exit 3").process["terminal"] = True
+    first = runtime.start(bundle)
+    first.terminal.expect("ready")
+    words = ["--image-path", scratch / "images"]
+    runtime.call("checkpoint", *words, first.id)
+    terminal = UserTerminal()
+    call = runtime.spawn("restore", *words, *runtime.bundle_words(bundle), **terminal.popen_options)
+    terminal.type("this\n")
+    terminal.expect("gotthis")
+    assert process.finish(call).code == 3
+
+
+@pytest.mark.runwax_only("runc's restore lacks the flag")
+def test_a_restore_sends_a_pidfd(counter, scratch):
+    counter.checkpoint()
+    receiver = ConsoleSocket(scratch / "pidfd")
+    restored = counter.restore("--pidfd-socket", receiver.path)
+    with open(receiver.receive_descriptor(), "rb", buffering=0) as pidfd:
+        signal.pidfd_send_signal(pidfd.fileno(), signal.SIGTERM)
+    assert restored.wait() == 7
 
 
 @pytest.mark.runwax_only("runc can save only pipes")
