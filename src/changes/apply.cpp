@@ -174,7 +174,7 @@ class Applier {
     const mode_t mode = with_executable_bits(0666, change.new_mode);
     transaction.add_file(change.path, model, mode, [&](int file) {
       BufferedFile output(file);
-      write([&](std::string_view bytes) { output.write(bytes); });
+      write(output.sink());
       output.flush();
       require_id(Content::of_range(file, 0, static_cast<uint64_t>(sys::stat_fd(file).st_size)));
       if (old.handle) {

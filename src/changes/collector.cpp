@@ -32,9 +32,7 @@ Differ::Inputs inputs_of(std::span<const RetainedView> views) {
 }
 
 std::optional<std::string> without_secrets(const std::string& text, Secrets secrets) {
-  std::set<std::string> found;
-  find_secrets(secrets, Content::of_text(text), found);
-  return found.empty() ? std::optional(sys::printable(text)) : std::nullopt;
+  return holds_secret(secrets, text) ? std::nullopt : std::optional(sys::printable(text));
 }
 
 // The filesystem's own count does not show that.

@@ -5,12 +5,9 @@
 #include <vector>
 
 #include "runwax/changes/apply.hpp"
-#include "runwax/changes/merge.hpp"
 
 // Fits a patch to a tree as it is now, with the host's own edits. For `apply`.
 namespace runwax::changes {
-
-bool is_regular(Mode mode);
 
 struct Edit {
   FileChange change;               // from what the tree has, at its path there

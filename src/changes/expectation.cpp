@@ -116,6 +116,15 @@ std::string require_checkout(const receipt::StartedRun& run, const receipt::View
           : R"(. Ignored files and empty directories count, since the run had no "skip_ignored")");
 }
 
+void add_as_alternative(const Expectation& one, std::vector<Expectation>& joined) {
+  const auto first = std::ranges::find(joined, one.key, &Expectation::key);
+  if (first == joined.end()) {
+    joined.push_back(one);
+  } else {
+    first->alternatives.push_back(one.value);
+  }
+}
+
 }  // namespace
 
 Expectation Expectation::parse(std::string_view text) {
@@ -201,12 +210,7 @@ std::string Expectation::require_of(const receipt::StartedRun& run,
 std::vector<Expectation> as_alternatives(const std::vector<Expectation>& all) {
   std::vector<Expectation> joined;
   for (const Expectation& one : all) {
-    const auto first = std::ranges::find(joined, one.key, &Expectation::key);
-    if (first == joined.end()) {
-      joined.push_back(one);
-    } else {
-      first->alternatives.push_back(one.value);
-    }
+    add_as_alternative(one, joined);
   }
   return joined;
 }
@@ -217,12 +221,7 @@ std::vector<Expectation> expected_of(const std::vector<Expectation>& all,
   std::map<std::string, size_t> met;
   for (const Expectation& one : all) {
     if (one.key == kModelKey) {
-      const auto first = std::ranges::find(own, kModelKey, &Expectation::key);
-      if (first == own.end()) {
-        own.push_back(one);
-      } else {
-        first->alternatives.push_back(one.value);
-      }
+      add_as_alternative(one, own);
       continue;
     }
     const bool is_of_line =

@@ -52,26 +52,26 @@ class LineGatherer {
   std::vector<std::pair<receipt::Receipt, receipt::Receipt>> ends_;
 };
 
-}  // namespace
-
-ExportedLine read_exported_line(const std::string& path, const receipt::GivenKeys& trusted) {
-  receipt::Verifier verifier(trusted, receipt::Shape::kRun);
-  LineGatherer line;
-  receipt::for_each_exported(path, [&](receipt::Receipt one) {
-    verifier.add(one);
-    line.add(std::move(one));
-  });
-  return line.finish(verifier.finish().signer->file);
-}
-
-ExportedLine read_exported_line(const std::string& path, const oidc::Issuer& issuer) {
-  receipt::Verifier verifier(receipt::GivenKeys(), receipt::Shape::kRun);
+LineGatherer gather(const std::string& path, receipt::Verifier& verifier) {
   LineGatherer gatherer;
   receipt::for_each_exported(path, [&](receipt::Receipt one) {
     verifier.add(one);
     gatherer.add(std::move(one));
   });
-  ExportedLine line = gatherer.finish("");
+  return gatherer;
+}
+
+}  // namespace
+
+ExportedLine read_exported_line(const std::string& path, const receipt::GivenKeys& trusted) {
+  receipt::Verifier verifier(trusted, receipt::Shape::kRun);
+  LineGatherer line = gather(path, verifier);
+  return line.finish(verifier.finish().signer->file);
+}
+
+ExportedLine read_exported_line(const std::string& path, const oidc::Issuer& issuer) {
+  receipt::Verifier verifier(receipt::GivenKeys(), receipt::Shape::kRun);
+  ExportedLine line = gather(path, verifier).finish("");
   require_tokens(line, issuer, line.runs.back().job.key.value());
   return line;
 }

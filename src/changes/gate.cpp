@@ -76,14 +76,9 @@ class Judge {
     }
   }
 
-  // Whoever gave the flag needs no remedy.
   void demand(const Demand& one, const std::string& remedy = "") {
     if (!one.fault.empty()) {
-      findings_.push_back({one.check, one.holds(),
-                           fmt::format("{}{} ({} {})", one.fault,
-                                       one.allowed || remedy.empty() ? "" : ": " + remedy, one.flag,
-                                       one.allowed ? "allows it" : "would allow it"),
-                           /*is_routine=*/false, /*is_allowed=*/one.holds()});
+      findings_.push_back(report_fault(one, remedy));
     } else if (!one.otherwise.empty()) {
       findings_.push_back({one.check, true, one.otherwise, /*is_routine=*/true});
     }
@@ -388,6 +383,14 @@ std::vector<Allowance> GateRequest::allowances() {
       {"any-input", &allow_any_input, "pass a retained grant that no --expect input:ALIAS checks"},
       {"unmeasured", &allow_unmeasured,
        "pass a run that had a `read` or `direct` grant, a borrowed directory or a cache"}};
+}
+
+Finding report_fault(const Demand& demand, const std::string& remedy) {
+  return {demand.check, demand.allowed,
+          fmt::format("{}{} ({} {})", demand.fault,
+                      demand.allowed || remedy.empty() ? "" : ": " + remedy, demand.flag,
+                      demand.allowed ? "allows it" : "would allow it"),
+          /*is_routine=*/false, /*is_allowed=*/demand.allowed};
 }
 
 bool GateVerdict::passed() const {

@@ -4,7 +4,6 @@
 
 #include <utility>
 
-#include "runwax/changes/set_files.hpp"
 #include "runwax/sys/temporary.hpp"
 #include "runwax/sys/text.hpp"
 #include "runwax/sys/wording.hpp"

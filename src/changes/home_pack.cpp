@@ -44,10 +44,7 @@ digest::Digest stamp_of(const Entries& entries) {
 }
 
 void write_masked(const Content& content, Secrets secrets, const Sink& output) {
-  size_t longest = 0;
-  for (const policy::SecretValue& secret : secrets) {
-    longest = std::max(longest, secret.size());
-  }
+  const size_t longest = size_of_longest(secrets);
   std::string held;  // a value may straddle two pieces
   content.read([&](std::string_view piece) {
     held += piece;
@@ -166,10 +163,9 @@ Packed pack_home(int home, const PackBounds& bounds, Secrets secrets, int file) 
     if (!is_wanted(entry, bounds.paths)) {
       return false;
     }
-    std::set<std::string> found;
-    find_secrets(secrets, Content::of_text(entry.path), found);
-    omitted += found.empty() ? 0 : 1;
-    return found.empty();
+    const bool is_secret = holds_secret(secrets, entry.path);
+    omitted += is_secret ? 1 : 0;
+    return !is_secret;
   };
   Entries entries = views::list_tree(home, {.label = "the home directory",
                                             .cross_mounts = false,

@@ -52,10 +52,7 @@ views::Entry describe_written(const Input& input, std::string path, const FileVe
     entry.permissions = old->permissions;
   }
   ::clock_gettime(CLOCK_REALTIME_COARSE, &entry.modified);
-  digest::Hasher hasher;
-  views::read_range(contents, file.offset, file.size,
-                    [&](std::string_view bytes) { hasher.update(bytes); });
-  entry.digest = hasher.finish();
+  entry.digest = views::digest_of_range(contents, file.offset, file.size);
   return entry;
 }
 

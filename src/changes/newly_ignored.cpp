@@ -116,8 +116,7 @@ class IgnoreChanges {
     for (std::string_view above = path; !above.empty() && !directories_.empty();) {
       above = views::parent_of(above);
       const auto found = directories_.find(without_case(above));
-      if (found != directories_.end() &&
-          hides(found->second, path.substr(above.empty() ? 0 : above.size() + 1))) {
+      if (found != directories_.end() && hides(found->second, views::relative_to(above, path))) {
         return true;
       }
     }

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "edits.hpp"
 #include "present.hpp"
+#include "runwax/changes/merge.hpp"
 #include "runwax/changes/stored_input.hpp"
 #include "runwax/sys/temporary.hpp"
 #include "steps.hpp"

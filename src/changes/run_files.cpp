@@ -6,7 +6,6 @@
 #include "runwax/changes/stored_input.hpp"
 #include "runwax/git/names.hpp"
 #include "runwax/receipt/record.hpp"
-#include "runwax/sys/temporary.hpp"
 #include "runwax/views/tree.hpp"
 
 namespace runwax::changes {

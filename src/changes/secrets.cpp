@@ -10,10 +10,7 @@ void find_secrets(Secrets secrets, const Content& content, std::set<std::string>
   if (secrets.size() == found.size()) {
     return;
   }
-  size_t longest = 0;
-  for (const policy::SecretValue& secret : secrets) {
-    longest = std::max(longest, secret.size());
-  }
+  const size_t longest = size_of_longest(secrets);
   // A value may straddle two pieces.
   std::string window;
   content.read([&](std::string_view piece) {
@@ -24,6 +21,20 @@ void find_secrets(Secrets secrets, const Content& content, std::set<std::string>
       }
     }
   });
+}
+
+bool holds_secret(Secrets secrets, std::string text) {
+  std::set<std::string> found;
+  find_secrets(secrets, Content::of_text(std::move(text)), found);
+  return !found.empty();
+}
+
+size_t size_of_longest(Secrets secrets) {
+  size_t longest = 0;
+  for (const policy::SecretValue& secret : secrets) {
+    longest = std::max(longest, secret.size());
+  }
+  return longest;
 }
 
 void require_known(Secrets secrets, std::span<const std::string> names) {

@@ -34,10 +34,8 @@ Patch write_steps(const site::PrivateDirectory& data, const Steps& steps, const 
   BufferedFile originals(made.originals.get());
   for (const auto& [path, step] : steps) {
     if (!are_alike(step.from, step.to)) {
-      write_file_patch(
-          path, step.from, step.to, [&](std::string_view bytes) { patch.write(bytes); }, id_size);
-      write_original(path, step.from.content,
-                     [&](std::string_view bytes) { originals.write(bytes); });
+      write_file_patch(path, step.from, step.to, patch.sink(), id_size);
+      write_original(path, step.from.content, originals.sink());
     }
   }
   patch.flush();

@@ -40,7 +40,7 @@ struct InputFacts {
 void write_new_file(int directory, const char* name, const std::function<void(const Sink&)>& fill) {
   const sys::Fd file = sys::open_file(directory, name, O_WRONLY | O_CREAT | O_EXCL, 0600);
   BufferedFile output(file.get());
-  fill([&](std::string_view bytes) { output.write(bytes); });
+  fill(output.sink());
   output.flush();
 }
 

@@ -253,7 +253,7 @@ class Taker {
   void write_originals(const std::vector<Pair>& pairs, const Lists& lists, int file,
                        Secrets secrets) const {
     BufferedFile buffered(file);
-    const Sink output = [&](std::string_view bytes) { buffered.write(bytes); };
+    const Sink output = buffered.sink();
     for (const Pair& pair : pairs) {
       if (pair.before != nullptr) {
         write_original(from_top(pair.path()), in_baseline(pair.before).content, output);
@@ -262,11 +262,8 @@ class Taker {
     for (const auto& [name, paths] : lists) {
       write_original(name, Content::of_text(git::as_records(paths)), output);
     }
-    const auto write_unless_secret = [&](std::string_view name, std::string text) {
-      std::set<std::string> found;
-      const Content content = Content::of_text(std::move(text));
-      find_secrets(secrets, content, found);
-      write_original(name, found.empty() ? content : Content(), output);
+    const auto write_unless_secret = [&](std::string_view name, const std::string& text) {
+      write_original(name, Content::of_text(holds_secret(secrets, text) ? "" : text), output);
     };
     write_unless_secret(kOmissions, git::as_records(omissions_.named()));
     write_unless_secret(kRefs, sys::join(listing_.all(Mark::kRefs), ""));

@@ -5,7 +5,6 @@
 #include <unordered_set>
 
 #include "build_output.hpp"
-#include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
 
 namespace runwax::changes {

@@ -4,7 +4,6 @@
 #include <exception>
 
 #include "runwax/changes/patch.hpp"
-#include "runwax/sys/error.hpp"
 #include "runwax/sys/text.hpp"
 #include "runwax/views/libgit2.hpp"
 

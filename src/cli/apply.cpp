@@ -4,7 +4,6 @@
 #include "runwax/cli/operator_verbs.hpp"
 #include "runwax/cli/receipts.hpp"
 #include "runwax/sys/path.hpp"
-#include "runwax/sys/text.hpp"
 #include "runwax/sys/wording.hpp"
 #include "taken_work.hpp"
 

@@ -9,7 +9,6 @@
 #include "runwax/sys/temporary.hpp"
 #include "runwax/sys/text.hpp"
 #include "runwax/sys/units.hpp"
-#include "runwax/sys/wording.hpp"
 #include "taken_work.hpp"
 
 namespace runwax::cli {

@@ -1,7 +1,6 @@
 #include "branch_evidence.hpp"
 
 #include "runwax/cli/verb.hpp"
-#include "runwax/evidence/attestation.hpp"
 #include "runwax/sys/log.hpp"
 #include "runwax/sys/text.hpp"
 #include "runwax/sys/wording.hpp"

@@ -12,7 +12,7 @@ git::Words read_dirty_paths(const site::PrivateDirectory& data, const changes::C
   try {
     const sys::Fd input = changes::open_input(data, set);
     git::Words paths = changes::load_input(input.get()).repositories.dirty_paths;
-    return sys::contains(paths, "?") ? git::Words() : paths;  // as a survey has a failed status
+    return sys::contains(paths, git::kUnknownStatus) ? git::Words() : paths;
   } catch (const sys::Error&) {
     return {};
   }
@@ -72,19 +72,18 @@ std::string OwnEdits::fault(const git::Branched& branched) const {
   return fmt::format(
       "the run's commits {} your own uncommitted work, which `diff` does not show and a push "
       "would publish: {}",
-      is_known_ ? "hold" : "may hold", changes::list_paths(unseen));
+      hold(), changes::list_paths(unseen));
 }
 
 void OwnEdits::tell(const git::Branched& branched) const {
-  const std::string_view verb = is_known_ ? "hold" : "may hold";
   if (const git::Words unseen = select(branched, /*in_patch=*/false); !unseen.empty()) {
-    print_note(fmt::format("the commits {} your own uncommitted work in: {}", verb,
+    print_note(fmt::format("the commits {} your own uncommitted work in: {}", hold(),
                            changes::list_paths(unseen)));
   }
   if (const git::Words shared = select(branched, /*in_patch=*/true); !shared.empty()) {
     print_note(
         fmt::format("beside the run's changes, the commits {} your own uncommitted edits in: {}",
-                    verb, changes::list_paths(shared)));
+                    hold(), changes::list_paths(shared)));
   }
 }
 

@@ -23,6 +23,7 @@ class OwnEdits {
   void tell(const git::Branched& branched) const;
 
  private:
+  [[nodiscard]] std::string_view hold() const { return is_known_ ? "hold" : "may hold"; }
   [[nodiscard]] bool was_uncommitted(std::string_view path) const;
   [[nodiscard]] git::Words select(const git::Branched& branched, bool in_patch) const;
 

@@ -5,7 +5,6 @@
 #include "runwax/cli/verb.hpp"
 #include "runwax/receipt/record.hpp"
 #include "runwax/sys/path.hpp"
-#include "runwax/sys/text.hpp"
 
 namespace runwax::cli {
 namespace {
@@ -15,10 +14,6 @@ bool is_close(const std::string& other, const std::string& own) {
   return other.empty() || sys::path_within(other, own) || sys::path_within(own, other);
 }
 
-std::string short_id(const receipt::FoundRun& run) {
-  return run.id.substr(0, receipt::kShortRunIdSize);
-}
-
 receipt::FoundRun choose_last_run(const site::PrivateDirectory& data,
                                   const receipt::Snapshot& journal, Elsewhere elsewhere) {
   const receipt::Records records(data);
@@ -26,14 +21,14 @@ receipt::FoundRun choose_last_run(const site::PrivateDirectory& data,
   const std::string project = records.of(newest.id).project();
   if (const auto own = find_project_here(journal)) {
     if (own->last.id != newest.id && is_close(project, records.of(own->last.id).project())) {
-      print_note(fmt::format("`last` is this project's newest run; run {}, of {}, is newer",
-                             short_id(newest), project.empty() ? "no project" : project));
+      print_note(fmt::format("`last` is this project's newest run; run {:.12}, of {}, is newer",
+                             newest.id, project.empty() ? "no project" : project));
     }
     return own->last;
   }
   const std::string described = fmt::format(
-      "this directory is in no project that has runs, and the newest of all is run {}, of {}",
-      short_id(newest), project.empty() ? "no project" : project);
+      "this directory is in no project that has runs, and the newest of all is run {:.12}, of {}",
+      newest.id, project.empty() ? "no project" : project);
   if (elsewhere == Elsewhere::kRefused) {
     sys::fail(
         "{}; nothing was changed. Go to the project, give the run's id for `last`, or add --to",

@@ -22,11 +22,10 @@ bool wants_colour() {
 
 void print_patch(int patch) {
   changes::BufferedFile output(STDOUT_FILENO);
-  const views::Sink sink = [&](std::string_view bytes) { output.write(bytes); };
   if (::isatty(STDOUT_FILENO) == 1) {
-    changes::show_patch(patch, wants_colour(), sink);
+    changes::show_patch(patch, wants_colour(), output.sink());
   } else {
-    views::read_range(patch, 0, std::numeric_limits<uint64_t>::max(), sink);
+    views::read_range(patch, 0, std::numeric_limits<uint64_t>::max(), output.sink());
   }
   output.flush();
 }

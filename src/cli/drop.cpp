@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <map>
 
-#include "runwax/changes/store.hpp"
+#include "runwax/changes/removal.hpp"
 #include "runwax/cli/chosen_run.hpp"
 #include "runwax/cli/operator_verbs.hpp"
 #include "runwax/cli/receipts.hpp"

@@ -107,19 +107,14 @@ void take_flags_of_commits(const GateFlags& flags, evidence::AuditRequest& reque
 }
 
 json::Value gate_to_json(const changes::GateVerdict& verdict) {
-  return json::object(
-      {{"ok", verdict.passed()},
-       {"run", verdict.run.empty() ? json::Value() : sys::printable(verdict.run)},
-       {"key", verdict.key_file.empty() ? json::Value() : sys::printable(verdict.key_file)},
-       {"checks", checks_to_json(verdict.findings)}});
+  return json::object({{"ok", verdict.passed()},
+                       {"run", text_or_null(verdict.run)},
+                       {"key", text_or_null(verdict.key_file)},
+                       {"checks", checks_to_json(verdict.findings)}});
 }
 
 std::string describe_gate(const changes::GateVerdict& verdict) {
-  std::string text;
-  for (const changes::Finding& finding : verdict.findings) {
-    text += fmt::format("{:<5} {:<16} {}\n", finding.holds ? "ok" : "FAIL",
-                        sys::printable(finding.check), sys::printable(finding.detail));
-  }
+  std::string text = describe_checks(verdict.findings, "");
   if (verdict.passed()) {
     text += fmt::format("gate passed: run {}\n", sys::printable(verdict.run));
   }

@@ -7,13 +7,10 @@ namespace runwax::cli {
 namespace {
 
 std::string describe_commit(const evidence::CommitVerdict& verdict) {
-  std::string text = fmt::format("{:<5} {:.12} {}\n", verdict.passed() ? "ok" : "FAIL",
-                                 sys::printable(verdict.commit), sys::printable(verdict.subject));
-  for (const changes::Finding& finding : verdict.checks) {
-    text += fmt::format("      {:<5} {:<16} {}\n", finding.holds ? "ok" : "FAIL",
-                        sys::printable(finding.check), sys::printable(finding.detail));
-  }
-  return text;
+  const std::string text =
+      fmt::format("{:<5} {:.12} {}\n", verdict.passed() ? "ok" : "FAIL",
+                  sys::printable(verdict.commit), sys::printable(verdict.subject));
+  return text + describe_checks(verdict.checks, "      ");
 }
 
 std::string commit_to_json(const evidence::CommitVerdict& verdict) {
@@ -46,9 +43,6 @@ struct CommitCounts {
 
 // The list comes first, so that it need not be held.
 void end_json(const evidence::AuditedRange& range, const std::string& error) {
-  const auto text_or_null = [](const std::string& text) {
-    return text.empty() ? json::Value() : json::Value(sys::printable(text));
-  };
   const std::string rest =
       json::dump(json::object({{"base", text_or_null(range.base)},
                                {"tip", text_or_null(range.tip)},
@@ -59,6 +53,20 @@ void end_json(const evidence::AuditedRange& range, const std::string& error) {
 }
 
 }  // namespace
+
+json::Value text_or_null(const std::string& text) {
+  return text.empty() ? json::Value() : json::Value(sys::printable(text));
+}
+
+std::string describe_checks(const std::vector<changes::Finding>& findings,
+                            std::string_view indent) {
+  std::string text;
+  for (const changes::Finding& finding : findings) {
+    text += fmt::format("{}{:<5} {:<16} {}\n", indent, finding.holds ? "ok" : "FAIL",
+                        sys::printable(finding.check), sys::printable(finding.detail));
+  }
+  return text;
+}
 
 json::Value checks_to_json(const std::vector<changes::Finding>& findings) {
   json::Value checks = json::array();

@@ -4,9 +4,11 @@
 #include "runwax/evidence/audit.hpp"
 #include "runwax/json/value.hpp"
 
-// Prints the verdicts of `gate --commits` as they come. For `runwax-plan`.
+// Prints the gate's findings, and the verdicts of `--commits` as they come. For `runwax-plan`.
 namespace runwax::cli {
 
+json::Value text_or_null(const std::string& text);
+std::string describe_checks(const std::vector<changes::Finding>& findings, std::string_view indent);
 json::Value checks_to_json(const std::vector<changes::Finding>& findings);
 
 // Fails, with each fault, unless it is a pass.

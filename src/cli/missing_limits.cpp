@@ -4,7 +4,7 @@
 
 #include "host_checks.hpp"
 #include "runwax/sys/text.hpp"
-#include "runwax/views/backing.hpp"
+#include "runwax/views/disk_image.hpp"
 
 namespace runwax::cli {
 

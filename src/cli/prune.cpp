@@ -1,3 +1,4 @@
+#include "runwax/changes/removal.hpp"
 #include "runwax/changes/store.hpp"
 #include "runwax/cli/operator_verbs.hpp"
 #include "runwax/cli/plan_support.hpp"

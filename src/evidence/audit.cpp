@@ -6,7 +6,6 @@
 #include "runwax/git/clone.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/path.hpp"
-#include "runwax/sys/wording.hpp"
 
 namespace runwax::evidence {
 
@@ -25,9 +24,8 @@ constexpr size_t kCommitsInBatch = 16;
 constexpr size_t kMaxVerdictBytes = size_t{8} << 20;
 
 Finding liftable(std::string check, const std::string& fault, std::string_view name, bool allowed) {
-  return {std::move(check), allowed,
-          fmt::format("{} (--allow-{} {})", fault, name, allowed ? "allows it" : "would allow it"),
-          /*is_routine=*/false, /*is_allowed=*/allowed};
+  return changes::report_fault(
+      {std::move(check), fault, "", fmt::format("--allow-{}", name), allowed});
 }
 
 std::string describe_match(const Match& match, const Names& runs) {

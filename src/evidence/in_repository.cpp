@@ -10,15 +10,19 @@ namespace {
 
 constexpr std::chrono::hours kTimeForEvidence{1};
 
-// A line of JSON for each item.
-struct OneText {
-  std::string text;
-};
-
+// As `cell::run`, for any number of items.
 template <typename Item>
-std::vector<Item> decode_lines(const OneText& answer) {
+std::vector<Item> run_for_items(const cell::Cell& cell, std::vector<int> kept,
+                                const std::function<std::vector<Item>()>& job) {
+  const Names texts = cell::run_for_texts(cell, std::move(kept), kTimeForEvidence, [&] {
+    std::string lines;
+    for (const Item& item : job()) {
+      lines += json::dump(json::encode(item)) + "\n";
+    }
+    return Names{lines};
+  });
   std::vector<Item> items;
-  for (std::string& line : git::words_of(answer.text)) {
+  for (std::string& line : git::words_of(texts.at(0))) {
     const json::Document document("what git found", std::move(line));
     items.push_back(json::decode<Item>(document.root()));
   }
@@ -75,13 +79,6 @@ git::Objects::Tree files_of(git::Objects& objects, const std::string& commit) {
                               objects.read(objects.commit(commit)->tree, "tree"), commit.size());
 }
 
-std::string store_blob(const git::Git& git, int file) {
-  const sys::Fd id = sys::make_memory_file();
-  sys::check(::lseek(file, 0, SEEK_SET), "rewind a file");
-  git.run_between({"hash-object", "-w", "--no-filters", "--stdin"}, file, id.get());
-  return std::string(sys::trim(git::read_memory_file(id.get())));
-}
-
 // Gives `parent` if that has it all.
 std::string commit_files(const git::Git& git, git::Objects& objects, const RunFiles& files,
                          const std::string& parent) {
@@ -96,7 +93,7 @@ std::string commit_files(const git::Git& git, git::Objects& objects, const RunFi
     return !sys::contains(files.allowed, one.first) || !one.second.is_regular();
   });
   const auto put = [&](const std::string& name, int file) {
-    tree[name] = {"100644", store_blob(git, file)};
+    tree[name] = {"100644", git.hash_file({"-w", "--no-filters"}, file)};
   };
   put(kAttestationsFile,
       sys::make_memory_file(with_attestation(stored(kAttestationsFile), files.attestation)).get());
@@ -129,9 +126,9 @@ InRepository::InRepository(const git::Location& repository, const git::Words& pr
 
 std::vector<DescribedCommit> InRepository::describe(const std::vector<git::MadeCommit>& commits,
                                                     const std::string& base) const {
-  const auto answer = cell::run<OneText>(cell_, kTimeForEvidence, [&] {
+  return run_for_items<DescribedCommit>(cell_, {}, [&] {
     git::Objects objects(git_for_evidence(host_));
-    OneText all;
+    std::vector<DescribedCommit> all;
     for (const git::MadeCommit& made : commits) {
       const auto commit = objects.commit(made.id);
       DescribedCommit one{
@@ -143,11 +140,10 @@ std::vector<DescribedCommit> InRepository::describe(const std::vector<git::MadeC
         const auto earlier = objects.commit(parent);
         std::ranges::copy(earlier->runs, std::back_inserter(one.follows));
       }
-      all.text += json::dump(json::encode(one)) + "\n";
+      all.push_back(std::move(one));
     }
     return all;
   });
-  return decode_lines<DescribedCommit>(answer);
 }
 
 std::vector<StoredRef> InRepository::store(const std::vector<RunFiles>& runs) const {
@@ -157,10 +153,10 @@ std::vector<StoredRef> InRepository::store(const std::vector<RunFiles>& runs) co
   for (const auto& [name, file] : runs.back().disclosed) {
     kept.push_back(file);
   }
-  const auto store_all = [&] {
+  return run_for_items<StoredRef>(cell, kept, [&] {
     const git::Git git = git_for_evidence(host_);
     git::Objects objects(git);
-    OneText refs;
+    std::vector<StoredRef> refs;
     std::string updates;
     for (const RunFiles& files : runs) {
       const std::string ref = std::string(kRefs) + files.run;
@@ -175,12 +171,11 @@ std::vector<StoredRef> InRepository::store(const std::vector<RunFiles>& runs) co
           one.disclosed.push_back(sys::printable(name));
         }
       }
-      refs.text += json::dump(json::encode(one)) + "\n";
+      refs.push_back(std::move(one));
     }
     git.run({"update-ref", "--no-deref", "--stdin"}, updates);
     return refs;
-  };
-  return decode_lines<StoredRef>(cell::run<OneText>(cell, kTimeForEvidence, store_all, kept));
+  });
 }
 
 }  // namespace runwax::evidence

@@ -7,10 +7,6 @@ namespace {
 
 constexpr size_t kMostForksKept = 1024;
 
-std::string parent_of(const git::Commit& commit) {
-  return commit.parents.empty() ? "" : commit.parents[0];
-}
-
 bool has_paths_of(const Pool& pool, const git::Change& change) {
   std::set<std::string_view> keys;
   for (const auto& steps : pool) {
@@ -64,9 +60,9 @@ Stretch Matcher::stretch_from(std::string start, const std::string& tip) {
 }
 
 Stretch Matcher::stretch_before(const git::Commit& commit, const Attestation& said) {
-  const bool follows_last = series_.last == last_user_ && last_user_ == parent_of(commit);
+  const bool follows_last = series_.last == last_user_ && last_user_ == commit.first_parent();
   if (series_.run != said.run || (series_.last != commit.id && !follows_last)) {
-    series_ = {.run = said.run, .before = stretch_from(said.base, parent_of(commit))};
+    series_ = {.run = said.run, .before = stretch_from(said.base, commit.first_parent())};
   }
   series_.last = commit.id;
   return series_.before;
@@ -84,7 +80,7 @@ std::vector<Step> Matcher::list_carried(const Attestation& said) {
 }
 
 Landing Matcher::landing_of(const git::Commit& commit, const Step& first, const Step& last) {
-  Landing landing{{stretch_before(commit, first.by->said).since, parent_of(commit)}};
+  Landing landing{{stretch_before(commit, first.by->said).since, commit.first_parent()}};
   for (const Step& step : list_carried(last.by->said)) {
     const auto user = users_.find(step.work());
     if (user != users_.end() && git::reaches(objects_, commit.id, user->second)) {

@@ -4,6 +4,7 @@ evidence_lib = static_library(
   'audit.cpp',
   'chains.cpp',
   'copy_out.cpp',
+  'disclosure.cpp',
   'expectations_file.cpp',
   'file_edits.cpp',
   'in_repository.cpp',

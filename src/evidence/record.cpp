@@ -3,11 +3,9 @@
 #include "in_repository.hpp"
 #include "runwax/changes/encoding.hpp"
 #include "runwax/changes/protected.hpp"
-#include "runwax/changes/transcript_file.hpp"
 #include "runwax/receipt/history.hpp"
 #include "runwax/receipt/line.hpp"
 #include "runwax/receipt/signer.hpp"
-#include "runwax/sys/temporary.hpp"
 #include "runwax/sys/units.hpp"
 #include "runwax/sys/wording.hpp"
 #include "same_change.hpp"
@@ -61,8 +59,7 @@ std::string sign_attestation(const site::Directories& site, receipt::Signer& sig
   receipt::Envelope envelope = said.envelope();
   envelope.signatures.push_back(signer.sign(site.config, said.key, envelope.signed_message()));
   std::string line = envelope.line();
-  sys::with_context("the commits change too many files",
-                    [&] { return Attestation::verify(line, {.keys = {{said.key}}}); });
+  sys::with_context("the commits change too many files", [&] { return Attestation::verify(line); });
   return line;
 }
 
@@ -96,29 +93,22 @@ Recorder::Recorder(const site::Directories& site, const std::vector<receipt::Rec
 }
 
 void Recorder::disclose(Run& run, const Disclosure& disclosure, bool is_last) {
-  const auto add = [&](std::string_view what, std::string_view suffix, sys::Fd file,
-                       const digest::Digest& signed_as) {
-    if (file && changes::digest_of_file(file.get()) == signed_as) {
-      run.disclosed.emplace_back(run.id + std::string(suffix), std::move(file));
-      return;
+  for (const Disclosable& one : list_disclosable(run.id, run.said)) {
+    if (!one.is_in(disclosure)) {
+      continue;
+    }
+    sys::Fd file = one.open_on_host(site_.data);
+    if (file && changes::digest_of_file(file.get()) == one.signed_as) {
+      run.disclosed.emplace_back(one.file_name(), std::move(file));
+      continue;
     }
     const std::string fault =
-        fmt::format("the {} of run {:.12} cannot be disclosed: {}", what, run.id,
+        fmt::format("the {} of run {:.12} cannot be disclosed: {}", one.what(), run.id,
                     file ? "it is not the one that the receipts name" : "it is not stored");
     if (is_last || file) {
       throw sys::Error(fault);
     }
     notes.push_back(fault);
-  };
-  if (disclosure.task) {
-    const Names words = receipt::Records(site_.data).of(run.id).arguments;
-    add("task", kTaskSuffix,
-        words.empty() ? sys::Fd() : sys::make_memory_file(git::as_records(words)),
-        run.said.process.command);
-  }
-  if (disclosure.transcript && run.said.exit->transcript) {
-    add("transcript", kTranscriptSuffix, changes::open_transcript(site_.data, run.id),
-        run.said.exit->transcript->digest);
   }
 }
 
@@ -141,6 +131,11 @@ receipt::View Recorder::view_in(size_t place) const {
   return *found;
 }
 
+bool Recorder::gets_ref(const Run& run, const git::Branched& branched) const {
+  return &run == &line_.back() ||
+         std::ranges::count(branched.commits, run.id, &git::MadeCommit::run) > 0;
+}
+
 std::vector<StoredRef> Recorder::foresee(const git::Branched& branched) const {
   std::vector<StoredRef> refs;
   Names disclosed;
@@ -148,8 +143,7 @@ std::vector<StoredRef> Recorder::foresee(const git::Branched& branched) const {
     for (const auto& [name, file] : run.disclosed) {
       disclosed.push_back(name);
     }
-    if (&run == &line_.back() ||
-        std::ranges::count(branched.commits, run.id, &git::MadeCommit::run) > 0) {
+    if (gets_ref(run, branched)) {
       refs.push_back({std::string(kRefs) + run.id, disclosed});
     }
   }
@@ -177,21 +171,20 @@ std::vector<StoredRef> Recorder::record(const git::Location& repository,
     for (const receipt::Receipt& one : own) {
       files.receipts += one.envelope.line() + "\n";
     }
-    files.allowed.push_back(run.id + std::string(kTaskSuffix));
-    if (run.said.exit->transcript) {
-      files.allowed.push_back(run.id + std::string(kTranscriptSuffix));
-    }
+    std::ranges::transform(list_disclosable(run.id, run.said), std::back_inserter(files.allowed),
+                           &Disclosable::file_name);
     for (const auto& [name, file] : run.disclosed) {
       files.disclosed.emplace_back(name, file.get());
     }
     Attestation said{key, run.id, own.back().anchor.digest, grant_, base, earlier};
     earlier.push_back(run.id);
+    if (!gets_ref(run, branched)) {
+      continue;
+    }
     add_own_commits(commits, said);
-    if (earlier.size() == line_.size()) {
+    if (&run == &line_.back()) {
       said.protected_ = changes::name_in_receipt(protected_paths);
       said.squashes = list_squashes(commits, branched.refs.at(0).id);
-    } else if (said.commits.empty()) {
-      continue;
     } else {
       said.protected_ = json::or_default(view_in(earlier.size()).continued).protected_;
     }

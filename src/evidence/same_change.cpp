@@ -5,7 +5,6 @@
 
 #include "runwax/changes/merge.hpp"
 #include "runwax/git/ancestry.hpp"
-#include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/text.hpp"
 #include "runwax/sys/wording.hpp"

@@ -1,5 +1,6 @@
 #include "stored.hpp"
 
+#include "runwax/evidence/disclosure.hpp"
 #include "runwax/git/names.hpp"
 #include "runwax/sys/wording.hpp"
 #include "same_change.hpp"
@@ -177,9 +178,16 @@ std::shared_ptr<const Steps> StoredEvidence::try_of(const std::string& run) {
   }
 }
 
+const Names& StoredEvidence::all_runs() {
+  if (!all_runs_) {
+    all_runs_ = git::words_of(
+        git_.run({"for-each-ref", "--format=%(refname:strip=2)", std::string(kRefs)}));
+  }
+  return *all_runs_;
+}
+
 void StoredEvidence::gather_clues() {
-  const Names& runs = all_runs_.emplace(
-      git::words_of(git_.run({"for-each-ref", "--format=%(refname:strip=2)", std::string(kRefs)})));
+  const Names& runs = all_runs();
   for (size_t place = 0; place < runs.size(); ++place) {
     const auto add = [&](const auto& one) { clues_.emplace_back(clue_of(one), place); };
     const auto steps = try_of(runs[place]);
@@ -200,26 +208,20 @@ void StoredEvidence::gather_clues() {
   std::ranges::sort(clues_);
 }
 
-bool StoredEvidence::is_empty() {
-  if (!all_runs_) {
-    gather_clues();
-  }
-  return all_runs_.value().empty();
-}
-
 Names StoredEvidence::runs_that_may_have(const git::Change& change) {
   if (change.empty()) {
     return {};
   }
-  if (!all_runs_) {
+  if (!has_clues_) {
     gather_clues();
+    has_clues_ = true;
   }
   Names runs;
   const auto follow = [&](const auto& one) {
     for (const auto& [clue, place] :
          std::ranges::equal_range(clues_, clue_of(one), {}, &std::pair<size_t, size_t>::first)) {
-      if (!sys::contains(runs, all_runs_.value()[place])) {
-        runs.push_back(all_runs_.value()[place]);
+      if (!sys::contains(runs, all_runs()[place])) {
+        runs.push_back(all_runs()[place]);
       }
     }
   };
@@ -234,14 +236,13 @@ Names StoredEvidence::runs_that_may_have(const git::Change& change) {
 changes::Finding StoredEvidence::check_disclosed(const std::string& name, const std::string& id,
                                                  const changes::ExportedLine& line) {
   for (const changes::ExportedRun& run : line.runs) {
-    const auto& transcript = run.said.exit->transcript;
-    const bool is_task = name == run.id + std::string(kTaskSuffix);
-    if (is_task || (transcript && name == run.id + std::string(kTranscriptSuffix))) {
-      const bool holds =
-          objects_.digest_of(id) == (is_task ? run.said.process.command : transcript->digest);
-      return {"disclosed", holds,
-              fmt::format("{} is {}the {} that the receipts name", name, holds ? "" : "not ",
-                          is_task ? "task" : "transcript")};
+    for (const Disclosable& one : list_disclosable(run.id, run.said)) {
+      if (name == one.file_name()) {
+        const bool holds = objects_.digest_of(id) == one.signed_as;
+        return {"disclosed", holds,
+                fmt::format("{} is {}the {} that the receipts name", name, holds ? "" : "not ",
+                            one.what())};
+      }
     }
   }
   return {"disclosed", false, fmt::format("no receipt names {}", sys::quoted(name))};

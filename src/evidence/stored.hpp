@@ -51,11 +51,12 @@ class StoredEvidence {
   // then some that changed one of them. The first call reads all evidence.
   Names runs_that_may_have(const git::Change& change);
   // Whether the clone has no ref of evidence, trusted or not.
-  bool is_empty();
+  bool is_empty() { return all_runs().empty(); }
   // All that the gate demands of a line of runs.
   std::vector<changes::Finding> judge(const Vouched& vouched);
 
  private:
+  const Names& all_runs();
   void gather_clues();
   git::Objects::Tree list_files(const std::string& run);
   Steps read(const std::string& run);
@@ -73,6 +74,7 @@ class StoredEvidence {
   std::map<std::string, git::Objects::Tree> listed_;  // of those that were asked for ahead
   std::optional<Names> all_runs_;
   std::vector<std::pair<size_t, size_t>> clues_;  // sorted: a hash, and a place among those
+  bool has_clues_ = false;
   size_t id_size_ = 0;
 };
 

@@ -6,7 +6,6 @@
 #include <mutex>
 
 #include "runwax/policy/patterns.hpp"
-#include "runwax/refusal/refusal.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/slow_step.hpp"
 #include "runwax/sys/text.hpp"

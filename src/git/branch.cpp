@@ -17,7 +17,6 @@ namespace runwax::git {
 namespace {
 
 constexpr std::chrono::hours kTimeToBranch{1};
-constexpr std::string_view kHeads = "refs/heads/";
 constexpr std::string_view kTags = "refs/tags/";
 
 // `Branched`, as a cell gives it.
@@ -59,7 +58,7 @@ class Brancher {
         rewriter_(host_, git_, order.prefix, order.needs_filters) {}
 
   BranchedTexts run() {
-    if (!host_.try_run({"check-ref-format", std::string(kHeads) + order_.name}) ||
+    if (!host_.try_run({"check-ref-format", std::string(kBranches) + order_.name}) ||
         order_.name == "HEAD" || order_.name.starts_with('-')) {
       sys::fail("git takes no branch named {}", sys::quoted(order_.name));
     }
@@ -75,12 +74,13 @@ class Brancher {
     if (!answer_.refused.empty() || !std::ranges::all_of(carried, order_.may_carry)) {
       return answer_;
     }
-    add_ref(std::string(kHeads) + order_.name, tip);
+    add_ref(std::string(kBranches) + order_.name, tip);
     for (const Ref& ref : bundled) {
       const std::string id = rewriter_.counterpart_of(git_.resolve({ref.id + "^{commit}"})[0]);
       const bool is_tag = ref.name.starts_with(kTags);
       if (is_tag || id != head) {
-        add_ref(fmt::format("{}{}-{}", is_tag ? kTags : kHeads, order_.name, short_name(ref)), id);
+        add_ref(fmt::format("{}{}-{}", is_tag ? kTags : kBranches, order_.name, short_name(ref)),
+                id);
       }
     }
     publish();
@@ -158,7 +158,7 @@ class Brancher {
     std::set<std::string> paths;
     for (const std::vector<ChangedPath>& changes : list_changes(git_, made_)) {
       for (const ChangedPath& one : changes) {
-        const std::string version = one.new_mode == "000000" ? "" : one.new_mode + one.new_id;
+        const std::string version = one.new_mode == kNoMode ? "" : one.new_mode + one.new_id;
         if (order_.was_uncommitted(one.path) && version != in_base[one.path]) {
           paths.insert(one.path);
         }
@@ -274,9 +274,8 @@ class Brancher {
         write_content(file, content.get());
         records += index_record(
             fmt::format("{:o}", file.mode),
-            S_ISLNK(file.mode)
-                ? git_.line({"hash-object", "-w", "--stdin"}, read_memory_file(content.get()))
-                : rewriter_.clean(file.path, filtered.at(file.path), content.get()),
+            S_ISLNK(file.mode) ? git_.hash_file({"-w"}, content.get())
+                               : rewriter_.clean(file.path, filtered.at(file.path), content.get()),
             file.path);
       } else {
         const std::string place = sys::join_path(staging.directory, file.path);
@@ -378,8 +377,7 @@ HostRepository host_repository(const Location& repository) {
   if (!program || !repository.directories) {
     sys::fail("{}", program ? "git cannot read the repository" : "git is not installed");
   }
-  return host_repository(*program, repository.top.get(), repository.directories->own.get(),
-                         repository.directories->common.get());
+  return repository.on_host(*program);
 }
 
 Branched make_branches(const Location& repository, const BranchOrder& order,

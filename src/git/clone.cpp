@@ -40,8 +40,7 @@ HostRepository find_clone() {
   if (!found || !found->directories) {
     sys::fail("this directory is in no git repository; run the gate in a clone");
   }
-  return host_repository(*program, found->top.get(), found->directories->own.get(),
-                         found->directories->common.get());
+  return found->on_host(*program);
 }
 
 Git open_clone(const HostRepository& clone) {

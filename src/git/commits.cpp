@@ -39,8 +39,7 @@ std::string short_name(const Ref& ref) {
 }
 
 BundleHeader read_bundle_header(int bundle) {
-  std::string text;
-  views::read_range(bundle, 0, kMaxHeaderBytes, [&](std::string_view bytes) { text += bytes; });
+  const std::string text = views::read_text(bundle, 0, kMaxHeaderBytes);
   const size_t end = text.find("\n\n");
   if (end == std::string::npos) {
     sys::fail("the bundle has no header");

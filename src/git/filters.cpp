@@ -120,7 +120,7 @@ FilterFiles share_filtered_files(const FoundRepository& found, std::span<const I
   // A filter of the image's would keep content where no patch or bundle has it.
   FilterFiles files{.attributes = "* -filter\n" + all_filter_rules(found, index, places.view)};
   const std::vector<std::string_view> filtered = sys::split(found.survey.filtered, '\0');
-  if (filtered.empty() || found.survey.status == "?") {
+  if (filtered.empty() || found.survey.status == kUnknownStatus) {
     return files;
   }
   std::set<std::string_view> unchanged(filtered.begin(), filtered.end());

@@ -170,9 +170,7 @@ std::vector<Ref> LeftRepository::list_work(std::string& others) const {
 std::vector<Ref> LeftRepository::complete_work(const Git& git, std::vector<Ref> refs) const {
   const bool has_stash =
       std::erase_if(refs, [](const Ref& ref) { return ref.name == "refs/stash"; });
-  std::erase_if(refs, [](const Ref& ref) {
-    return ref.name.ends_with("_HEAD") && !ref.name.starts_with("refs/");
-  });
+  std::erase_if(refs, [](const Ref& ref) { return ref.is_of_unfinished_merge(); });
   size_t number = 0;
   for (const std::string& id :
        words_of(has_stash ? git.run({"rev-list", "--walk-reflogs", "refs/stash", "--"}) : "")) {

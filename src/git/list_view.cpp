@@ -35,8 +35,7 @@ bool has_fifo_for_rules(const ViewRepositories& repositories) {
 bool has_stored_form(int file) {
   using std::string_view_literals::operator""sv;
   constexpr uint64_t kMaxPointerBytes = 1024;
-  std::string start = "\n";
-  views::read_range(file, 0, kMaxPointerBytes, [&](std::string_view bytes) { start += bytes; });
+  const std::string start = "\n" + views::read_text(file, 0, kMaxPointerBytes);
   return start.starts_with("\n\0GITCRYPT\0"sv) ||
          start.find("\nversion https://git-lfs.github.com/spec/v1\noid ") != std::string::npos;
 }
@@ -45,7 +44,7 @@ bool has_stored_form(int file) {
 std::string describe_branches(const std::vector<Ref>& refs) {
   std::string lines;
   for (const Ref& ref : refs) {
-    if (ref.name == "HEAD" || ref.name.starts_with("refs/heads/")) {
+    if (ref.name == "HEAD" || ref.name.starts_with(kBranches)) {
       lines += fmt::format("{} {} {}\n", ref.id.empty() ? kUnborn : ref.id, ref.name, ref.target);
     }
   }
@@ -224,7 +223,7 @@ class ViewLister {
         continue;
       }
       const auto size = static_cast<uint64_t>(sys::stat_fd(file.get()).st_size);
-      BlobHasher hasher(size, made.sha256 ? kSha256IdSize : kSha1IdSize);
+      BlobHasher hasher(size, made.id_size());
       digest::Hasher content;
       views::read_range(file.get(), 0, size, [&](std::string_view bytes) {
         hasher.update(bytes);
@@ -309,7 +308,7 @@ class ViewLister {
           skipped != skipped_.end()
               ? skipped->second == change.old_id
               : views::find_entry(baseline_.entries, change.path) != nullptr ||
-                    change.old_mode == "000000";
+                    change.old_mode == kNoMode;
       if (can_be_undone && change.old_mode != kSubmoduleMode && change.new_mode != kSubmoduleMode &&
           !dirty_.contains(change.path)) {
         listing_.add(Mark::kCommitted, change.path);

@@ -160,7 +160,7 @@ class Maker {
         (change[1] == 'A' ? intended : deleted).insert(change.substr(3));
       }
     }
-    const std::string empty = BlobHasher(0, made_.sha256 ? kSha256IdSize : kSha1IdSize).finish();
+    const std::string empty = BlobHasher(0, made_.id_size()).finish();
     const std::string& head = refs_.at(0).id;
     for (const IndexEntry& entry : index_) {
       if (entry.id == empty && deleted.contains(entry.path) &&
@@ -261,7 +261,7 @@ class Maker {
                              ? fmt::format("{} {}\n", made_.head, branch)
                              : "";
     for (const Ref& ref : std::span(refs_).subspan(1)) {
-      if (ref.name.ends_with("_HEAD") && ref.name.find('/') == std::string::npos) {
+      if (ref.is_of_unfinished_merge()) {
         write_file(git, ref.name, ref.id + "\n");
       } else if (is_plain_ref(ref.name) && is_plain_ref(ref.target)) {
         write_file(git, ref.name, "ref: " + ref.target + "\n");

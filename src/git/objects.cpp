@@ -405,7 +405,7 @@ Change Objects::change(const std::string& from, const std::string& to) {
 }
 
 Change Objects::change(const Commit& commit) {
-  return change(commit.parents.empty() ? "" : commit.parents[0], commit.id);
+  return change(commit.first_parent(), commit.id);
 }
 
 }  // namespace runwax::git

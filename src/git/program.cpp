@@ -68,18 +68,6 @@ Words variables_to_relocate(const std::string& program) {
   return {"LD_ORIGIN_PATH=" + directory, "GIT_EXEC_PATH=" + directory};
 }
 
-void act_as(cell::Cell& cell, const struct stat& owned) {
-  if (owned.st_uid == ::geteuid()) {
-    return;
-  }
-  if (sys::is_host_root()) {
-    cell.user = {owned.st_uid, owned.st_gid};
-  } else {
-    // In a user's namespace, that reaches only the files of the user's subordinate ids.
-    cell.reads_any_file = ::geteuid() == 0;
-  }
-}
-
 void kill_if_idle(pid_t child, std::chrono::seconds patience) {
   const sys::Fd process = sys::open_pidfd(child);
   clockid_t clock{};
@@ -149,9 +137,8 @@ void Git::run_between(const Words& arguments, int input, int output) const {
   const sys::ExitStatus status = sys::wait_for_child(child);
   if (!status.success()) {
     const auto size = static_cast<uint64_t>(sys::stat_fd(complaints.get()).st_size);
-    std::string last_words;
-    views::read_range(complaints.get(), size - std::min<uint64_t>(size, kMaxComplaintBytes),
-                      kMaxComplaintBytes, [&](std::string_view text) { last_words += text; });
+    std::string last_words = views::read_text(
+        complaints.get(), size - std::min<uint64_t>(size, kMaxComplaintBytes), kMaxComplaintBytes);
     std::ranges::replace(last_words, '\n', ' ');
     sys::fail("git {}: {}", arguments.at(arguments[0][0] == '-' ? 1 : 0),
               size == 0 ? status.describe() : std::string(sys::trim(last_words)));
@@ -190,6 +177,14 @@ std::optional<std::string> Git::try_run(const Words& arguments, std::string_view
   } catch (const sys::Error&) {
     return std::nullopt;
   }
+}
+
+std::string Git::hash_file(Words options, int file) const {
+  options.insert(options.begin(), {"hash-object", "--stdin"});
+  const sys::Fd id = sys::make_memory_file();
+  sys::check(::lseek(file, 0, SEEK_SET), "rewind a file");
+  run_between(options, file, id.get());
+  return std::string(sys::trim(read_memory_file(id.get())));
 }
 
 Words Git::resolve(const Words& names) const {
@@ -264,7 +259,16 @@ cell::Cell narrow_cell(const std::string& program, const Words& private_director
 }
 
 void act_as_owner(cell::Cell& cell, int directory) {
-  act_as(cell, sys::stat_fd(directory));
+  const struct stat owned = sys::stat_fd(directory);
+  if (owned.st_uid == ::geteuid()) {
+    return;
+  }
+  if (sys::is_host_root()) {
+    cell.user = {owned.st_uid, owned.st_gid};
+  } else {
+    // In a user's namespace, that reaches only the files of the user's subordinate ids.
+    cell.reads_any_file = ::geteuid() == 0;
+  }
 }
 
 cell::Cell HostRepository::cell(const Words& private_directories) const {

@@ -9,7 +9,6 @@
 #include <set>
 
 #include "runwax/git/commits.hpp"
-#include "runwax/git/names.hpp"
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/path.hpp"
@@ -18,9 +17,6 @@
 
 namespace runwax::git {
 namespace {
-
-constexpr std::string_view kBranches = "refs/heads/";
-constexpr std::string_view kNoMode = "000000";
 
 class Replayer {
  public:
@@ -43,7 +39,7 @@ class Replayer {
     if (work_.head != made_.head) {
       // A merge that was unfinished on the host is over.
       for (const Ref& ref : first) {
-        if (ref.name.ends_with("_HEAD") && !ref.name.starts_with("refs/")) {
+        if (ref.is_of_unfinished_merge()) {
           sys::remove_tree(AT_FDCWD, git_.line({"rev-parse", "--git-path", ref.name}));
         }
       }
@@ -153,7 +149,7 @@ class Replayer {
   }
 
   void follow_commits_in_index(const std::vector<ChangedPath>& committed) const {
-    const std::string nothing(made_.sha256 ? kSha256IdSize : kSha1IdSize, '0');
+    const std::string nothing(made_.id_size(), '0');
     std::string records;
     for (const ChangedPath& change : committed) {
       records += index_record(change.new_mode, change.new_id, change.path);
@@ -239,20 +235,15 @@ class Replayer {
   void write_to_worktree(const views::Entry& entry) const {
     const std::string place = sys::join_path(git_.directory, entry.path);
     sys::make_directories(sys::parent_path(place), 0755);
-    const sys::Fd file = entry.is_file() ? sys::open_file(AT_FDCWD, place, O_WRONLY | O_CREAT,
-                                                          entry.permissions | S_IRUSR)
-                                         : sys::Fd();
-    std::string target;
-    views::read_range(work_.contents, entry.offset, entry.size, [&](std::string_view bytes) {
-      if (file) {
-        sys::write_all(file.get(), bytes);
-      } else {
-        target += bytes;
-      }
-    });
-    if (!file) {
+    if (!entry.is_file()) {
+      const std::string target = views::read_text(work_.contents, entry.offset, entry.size);
       sys::check(::symlink(target.c_str(), place.c_str()), "make a symlink");
+      return;
     }
+    const sys::Fd file =
+        sys::open_file(AT_FDCWD, place, O_WRONLY | O_CREAT, entry.permissions | S_IRUSR);
+    views::read_range(work_.contents, entry.offset, entry.size,
+                      [&](std::string_view bytes) { sys::write_all(file.get(), bytes); });
   }
 
   Git git_;

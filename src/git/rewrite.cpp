@@ -36,18 +36,12 @@ bool has_root_author(std::string_view commit) {
 
 // A filter may print anything. These two results need no trust in it.
 bool stands_for(const Git& git, const std::string& blob, int content) {
-  const std::vector<std::string> hash{"hash-object", "--no-filters", "--stdin"};
   sys::check(::lseek(content, 0, SEEK_SET), "rewind a file");
   const std::string pointer =
       fmt::format("version https://git-lfs.github.com/spec/v1\noid {}\nsize {}\n",
                   digest::of_file(content).text(), sys::stat_fd(content).st_size);
-  if (git.line(hash, pointer) == blob) {
-    return true;
-  }
-  const sys::Fd id = sys::make_memory_file();
-  sys::check(::lseek(content, 0, SEEK_SET), "rewind a file");
-  git.run_between(hash, content, id.get());
-  return sys::trim(read_memory_file(id.get())) == blob;
+  return git.line({"hash-object", "--no-filters", "--stdin"}, pointer) == blob ||
+         git.hash_file({"--no-filters"}, content) == blob;
 }
 
 }  // namespace
@@ -121,10 +115,7 @@ std::string Rewriter::clean(const std::string& path, const std::string& filter, 
           sys::quoted(filter), sys::printable(path));
     }
   }
-  const sys::Fd id = sys::make_memory_file();
-  sys::check(::lseek(content, 0, SEEK_SET), "rewind a file");
-  git.run_between({"hash-object", "-w", "--stdin", "--path=" + path}, content, id.get());
-  std::string blob(sys::trim(read_memory_file(id.get())));
+  std::string blob = git.hash_file({"-w", "--path=" + path}, content);
   if (!stands_for(git_, blob, content)) {
     filtered_.insert(path);
   }
@@ -179,7 +170,12 @@ std::string Rewriter::make_tree_and_parents(const std::string& commit,
                        as_lines(others, "parent "));
   }
   const std::string first = parents.empty() ? "" : parents[0];
-  std::string lines = fmt::format("tree {}\n", make_tree(commit, first, counterpart_of(first)));
+  return fmt::format("tree {}\n{}", make_tree(commit, first, counterpart_of(first)),
+                     parent_lines(parents));
+}
+
+std::string Rewriter::parent_lines(std::span<const std::string> parents) const {
+  std::string lines;
   for (const std::string& parent : parents) {
     lines += fmt::format("parent {}\n", counterpart_of(parent));
   }
@@ -190,11 +186,8 @@ void Rewriter::rewrite_commit(const Words& commit_and_parents, bool keeps_tree) 
   const std::string& commit = commit_and_parents.at(0);
   const std::string old = git_.run({"cat-file", "commit", commit});
   const auto parents = std::span(commit_and_parents).subspan(1);
-  std::string text =
-      keeps_tree ? header_of(old, "tree ") : make_tree_and_parents(commit, parents, old);
-  for (const std::string& parent : keeps_tree ? parents : parents.first(0)) {
-    text += fmt::format("parent {}\n", counterpart_of(parent));
-  }
+  std::string text = keeps_tree ? header_of(old, "tree ") + parent_lines(parents)
+                                : make_tree_and_parents(commit, parents, old);
   // An amend of the first commit keeps its author, and may keep its message.
   const bool is_amended = !base_.empty() && has_root_author(old);
   if (old.starts_with(text + "author ") && !is_amended && last_run_.empty()) {

@@ -52,6 +52,7 @@ class Rewriter {
                         const std::string& onto);
   std::string make_tree_and_parents(const std::string& commit, std::span<const std::string> parents,
                                     std::string_view text);
+  [[nodiscard]] std::string parent_lines(std::span<const std::string> parents) const;
   void rewrite_commit(const Words& commit_and_parents, bool keeps_tree);
 
   Git host_;

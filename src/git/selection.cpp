@@ -79,11 +79,7 @@ class Selector {
   }
 
   [[nodiscard]] Survey ask_git(const std::string& program, const Location& location) const {
-    const int top = location.top.get();
-    HostRepository repository = location.directories
-                                    ? host_repository(program, top, location.directories->own.get(),
-                                                      location.directories->common.get())
-                                    : host_repository(program, top, top, top);
+    const HostRepository repository = location.on_host(program);
     try {
       return survey(repository, location.prefix, extent_, rules_.private_directories);
     } catch (const sys::Error& error) {

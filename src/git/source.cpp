@@ -108,11 +108,9 @@ class RepositoryAdder {
     if (!found.survey.failure.empty() || !found.location.directories) {
       sys::fail("{}", sys::printable(found.survey.failure));
     }
-    const bool is_bounded = rules_.origin != views::kAnywhere &&
-                            views::lies_beneath(found.location.top.get(), rules_.origin);
     const std::vector<sys::Fd> objects = views::find_object_directories(
-        *found.location.directories, found.path, is_bounded ? rules_.origin : views::kAnywhere,
-        rules_.copy.label);
+        *found.location.directories, found.path,
+        views::origin_if_above(found.location.top.get(), rules_.origin), rules_.copy.label);
     if (objects.empty()) {
       sys::fail("its objects are no directory");
     }

@@ -101,7 +101,7 @@ class Surveyor {
         with_filters.with_settings({"lfs.storage=" + make_temporary_directory("lfs")})
             .try_run({"status", "--porcelain", "-z", "-uno", "--no-renames",
                       "--ignore-submodules=dirty", "."});
-    survey.status = status ? "" : "?";
+    survey.status = status ? "" : kUnknownStatus;
     for (const std::string& record : words_of(status.value_or(""), '\0')) {
       survey.status.append(record, 0, 3).append(views::relative_to(prefix_, record.substr(3)));
       survey.status.push_back('\0');
@@ -180,6 +180,11 @@ bool can_be_trusted(const struct stat& git, const struct stat& directory) {
 
 }  // namespace
 
+HostRepository Location::on_host(const std::string& program) const {
+  return host_repository(program, top.get(), (directories ? directories->own : top).get(),
+                         (directories ? directories->common : top).get());
+}
+
 std::optional<Location> locate(int directory, int origin, std::string_view label) {
   const struct stat start = sys::stat_fd(directory);
   const std::string path = sys::path_of(directory);
@@ -188,9 +193,8 @@ std::optional<Location> locate(int directory, int origin, std::string_view label
     struct stat git{};
     if (::fstatat(top.get(), ".git", &git, 0) == 0 &&
         (above == path || can_be_trusted(git, start))) {
-      const bool is_bounded = origin != views::kAnywhere && views::lies_beneath(top.get(), origin);
-      auto found =
-          views::find_git_directories(top.get(), "", is_bounded ? origin : views::kAnywhere, label);
+      auto found = views::find_git_directories(top.get(), "",
+                                               views::origin_if_above(top.get(), origin), label);
       const std::string prefix(views::relative_to(above.substr(1), path.substr(1)));
       if (views::in_git(prefix)) {
         return std::nullopt;

@@ -12,6 +12,7 @@
 #include "runwax/sys/selinux.hpp"
 #include "runwax/sys/units.hpp"
 #include "runwax/sys/waiting.hpp"
+#include "runwax/views/disk_image.hpp"
 
 namespace runwax::layout {
 namespace {

@@ -3,6 +3,7 @@
 #include "expectations.hpp"
 #include "own_namespace.hpp"
 #include "process_rights.hpp"
+#include "runwax/changes/removal.hpp"
 #include "runwax/changes/store.hpp"
 #include "runwax/guard/guard.hpp"
 #include "runwax/guard/restraints.hpp"

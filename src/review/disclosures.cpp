@@ -2,11 +2,8 @@
 
 #include "runwax/cell/helper.hpp"
 #include "runwax/changes/encoding.hpp"
-#include "runwax/changes/transcript_file.hpp"
-#include "runwax/evidence/attestation.hpp"
-#include "runwax/receipt/record.hpp"
+#include "runwax/git/program.hpp"
 #include "runwax/sys/log.hpp"
-#include "runwax/sys/temporary.hpp"
 
 namespace runwax::review {
 namespace {
@@ -14,37 +11,32 @@ namespace {
 constexpr std::chrono::minutes kTimeForTranscript{10};
 constexpr size_t kMaxListBytes = size_t{8} << 20;
 
-// Two places may have one file.
-struct Wanted {
-  std::string_view what;
-  digest::Digest signed_as;
-  std::function<sys::Fd()> from_evidence;
-  std::function<sys::Fd()> from_host;  // if the caller has asked for that
-};
-
 // Errors may name paths of this host, so they go to stderr and not into the report.
 template <typename Content>
-Disclosed<Content> find_disclosed(const std::string& run, const Wanted& wanted,
-                                  const std::function<Content(int file)>& read) {
+Disclosed<Content> find_disclosed(const evidence::Disclosable& wanted, const OpenDisclosed& open,
+                                  const Host& host, const std::function<Content(int file)>& read) {
   std::string why_none = "not disclosed";
   const auto warn = [&](std::string_view why) {
-    sys::log_warning(fmt::format("the {} of run {:.12}: {}", wanted.what, run, why));
+    sys::log_warning(fmt::format("the {} of run {:.12}: {}", wanted.what(), wanted.run, why));
   };
-  for (const auto* open : {&wanted.from_evidence, &wanted.from_host}) {
+  for (const bool is_hosts : {false, true}) {
+    if (is_hosts && !wanted.is_in(host.disclosure)) {
+      break;
+    }
     try {
-      const sys::Fd file = *open ? (*open)() : sys::Fd();
+      const sys::Fd file = is_hosts ? wanted.open_on_host(*host.data) : open(wanted.file_name());
       if (file && changes::digest_of_file(file.get()) == wanted.signed_as) {
         return {.content = read(file.get())};
       }
       if (file) {
         why_none =
-            fmt::format("NOT SHOWN: the stored {} is not the one that was signed", wanted.what);
+            fmt::format("NOT SHOWN: the stored {} is not the one that was signed", wanted.what());
         warn("it is not the one that the receipts name");
-      } else if (open == &wanted.from_host && *open) {
+      } else if (is_hosts) {
         warn("this host has none to disclose");
       }
     } catch (const sys::Error& error) {
-      why_none = fmt::format("NOT SHOWN: the {} could not be read", wanted.what);
+      why_none = fmt::format("NOT SHOWN: the {} could not be read", wanted.what());
       warn(error.what());
     }
   }
@@ -76,15 +68,8 @@ models::AskedCommands list_commands_in_cell(int transcript, bool may_be_cut) {
 
 Disclosed<std::vector<std::string>> find_arguments(const changes::ExportedRun& run,
                                                    const OpenDisclosed& open, const Host& host) {
-  Wanted wanted{"task", run.said.process.command,
-                [&] { return open(run.id + std::string(evidence::kTaskSuffix)); }};
-  if (host.disclosure.task) {
-    wanted.from_host = [&] {
-      const auto words = receipt::Records(*host.data).of(run.id).arguments;
-      return words.empty() ? sys::Fd() : sys::make_memory_file(git::as_records(words));
-    };
-  }
-  return find_disclosed<std::vector<std::string>>(run.id, wanted, read_arguments);
+  const auto task = evidence::list_disclosable(run.id, run.said).front();
+  return find_disclosed<std::vector<std::string>>(task, open, host, read_arguments);
 }
 
 Disclosed<models::AskedCommands> find_commands(const changes::ExportedRun& run,
@@ -93,12 +78,8 @@ Disclosed<models::AskedCommands> find_commands(const changes::ExportedRun& run,
   if (!transcript) {
     return {.why_none = "not known: the run has no transcript"};
   }
-  Wanted wanted{"transcript", transcript->digest,
-                [&] { return open(run.id + std::string(evidence::kTranscriptSuffix)); }};
-  if (host.disclosure.transcript) {
-    wanted.from_host = [&] { return changes::open_transcript(*host.data, run.id); };
-  }
-  return find_disclosed<models::AskedCommands>(run.id, wanted, [&](int file) {
+  const auto wanted = evidence::list_disclosable(run.id, run.said).back();
+  return find_disclosed<models::AskedCommands>(wanted, open, host, [&](int file) {
     return list_commands_in_cell(file, transcript->omitted > 0);
   });
 }

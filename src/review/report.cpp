@@ -8,6 +8,7 @@
 #include "run_section.hpp"
 #include "runwax/evidence/attestation.hpp"
 #include "runwax/evidence/copy_out.hpp"
+#include "runwax/git/program.hpp"
 #include "runwax/receipt/history.hpp"
 #include "runwax/sys/log.hpp"
 #include "runwax/sys/text.hpp"

@@ -17,7 +17,7 @@ constexpr sys::Clock::duration kMostBetweenSaves = 6s;
 }  // namespace
 
 Saver::Saver(changes::Collector& collector, const layout::Disk& disk, const cgroup::Cgroup& cgroup,
-             changes::Collector::Tell tell)
+             changes::Tell tell)
     : collector_(collector), disk_(disk), cgroup_(cgroup), tell_(std::move(tell)), thread_([this] {
         keep_saving();
       }) {}

@@ -15,7 +15,7 @@ class Saver {
  public:
   // Nobody else may use the collector while this lives.
   Saver(changes::Collector& collector, const layout::Disk& disk, const cgroup::Cgroup& cgroup,
-        changes::Collector::Tell tell);
+        changes::Tell tell);
   Saver(const Saver&) = delete;
   Saver& operator=(const Saver&) = delete;
   ~Saver();
@@ -26,7 +26,7 @@ class Saver {
   changes::Collector& collector_;
   const layout::Disk& disk_;
   const cgroup::Cgroup& cgroup_;
-  changes::Collector::Tell tell_;
+  changes::Tell tell_;
   sys::Flag stopped_;
   std::thread thread_;
 };

@@ -62,7 +62,8 @@ class Contents {
       return *known;
     }
     const auto [added, is_new] = added_.try_emplace(entry.digest, end_);
-    if (const auto old = is_new ? find(doubted_, entry) : std::nullopt; old && holds(*old, entry)) {
+    if (const auto old = is_new ? find(doubted_, entry) : std::nullopt;
+        old && digest_of_range(reader_.get(), *old, entry.size) == entry.digest) {
       added->second = *old;
     } else if (is_new) {
       append(view, entry);
@@ -107,13 +108,6 @@ class Contents {
     }
     sys::check(::ftruncate(index_.get(), static_cast<off_t>(std::span(known_).size_bytes())),
                "mend the index of baselines");
-  }
-
-  [[nodiscard]] bool holds(uint64_t offset, const Entry& entry) const {
-    digest::Hasher hasher;
-    read_range(reader_.get(), offset, entry.size,
-               [&](std::string_view bytes) { hasher.update(bytes); });
-    return hasher.finish() == entry.digest;
   }
 
   void append(int view, const Entry& entry) {

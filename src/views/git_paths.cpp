@@ -2,7 +2,6 @@
 
 #include <git2.h>
 #include <pwd.h>
-#include <sys/mman.h>
 
 #include <algorithm>
 #include <array>
@@ -12,6 +11,7 @@
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/path.hpp"
+#include "runwax/sys/temporary.hpp"
 #include "runwax/sys/text.hpp"
 #include "runwax/views/libgit2.hpp"
 #include "runwax/views/repository.hpp"
@@ -91,8 +91,7 @@ std::vector<Setting> parse_config(std::string_view text) {
     renamed += text[at];
     renamed += std::string_view(plain).substr(at).starts_with("[include") ? "x-" : "";
   }
-  const sys::Fd file(sys::check(::memfd_create("config", MFD_CLOEXEC), "make a memfd"));
-  sys::write_all(file.get(), renamed);
+  const sys::Fd file = sys::make_memory_file(renamed);
   git_config* opened = nullptr;
   check_libgit2(RUNWAX_LIBGIT2(git_config_open_ondisk)(&opened, sys::fd_path(file.get()).c_str()),
                 "libgit2");
@@ -244,9 +243,7 @@ class GitSurvey {
         sys::fail("it is larger than the limit of {} bytes", kMaxConfigBytes);
       }
       spend(static_cast<size_t>(size) / 32);
-      std::string text;
-      read_range(file, 0, static_cast<uint64_t>(size),
-                 [&](std::string_view bytes) { text += bytes; });
+      const std::string text = read_text(file, 0, static_cast<uint64_t>(size));
       return may_name_paths(text) ? parse_config(text) : std::vector<Setting>();
     });
   }
@@ -269,11 +266,8 @@ class GitSurvey {
   void reach_programs_of(const std::string& top, const std::string& hook) {
     const std::string end =
         hook.starts_with('/') && type_at(hook) != 0 ? tree_.follow(hook).end : "";
-    const sys::Fd file = end.empty() ? sys::Fd() : try_open_regular(root_.get(), end.substr(1));
-    std::string text;
-    if (file) {
-      read_range(file.get(), 0, kMaxHookBytes, [&](std::string_view bytes) { text += bytes; });
-    }
+    const std::string text =
+        end.empty() ? "" : try_read_regular(root_.get(), end.substr(1), kMaxHookBytes).value_or("");
     if (!text.starts_with("#!")) {
       return;
     }

@@ -4,6 +4,7 @@ views_lib = static_library(
   'baseline.cpp',
   'copy.cpp',
   'direct.cpp',
+  'disk_image.cpp',
   'entry_list.cpp',
   'git_paths.cpp',
   'host_tree.cpp',

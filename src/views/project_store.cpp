@@ -6,7 +6,6 @@
 #include <future>
 
 #include "runwax/digest/digest.hpp"
-#include "runwax/sys/error.hpp"
 #include "runwax/sys/slow_step.hpp"
 
 namespace runwax::views {

@@ -15,6 +15,19 @@ namespace {
 constexpr size_t kMaxPointerBytes = size_t{64} << 10;
 constexpr size_t kMaxObjectDirectories = 32;
 
+bool lies_beneath(int directory, int ancestor) {
+  const struct stat wanted = sys::stat_fd(ancestor);
+  sys::Fd current = sys::duplicate(directory);
+  while (!sys::same_file(sys::stat_fd(current.get()), wanted)) {
+    sys::Fd parent = sys::try_open(current.get(), "..", O_PATH | O_DIRECTORY);
+    if (!parent || sys::same_file(sys::stat_fd(parent.get()), sys::stat_fd(current.get()))) {
+      return false;
+    }
+    current = std::move(parent);
+  }
+  return true;
+}
+
 // The directory that a line of `file` names. Empty if there is none.
 sys::Fd follow(int base, std::string_view pointer, std::string_view file, int origin,
                std::string_view label) {
@@ -32,17 +45,8 @@ sys::Fd follow(int base, std::string_view pointer, std::string_view file, int or
 
 }  // namespace
 
-bool lies_beneath(int directory, int ancestor) {
-  const struct stat wanted = sys::stat_fd(ancestor);
-  sys::Fd current = sys::duplicate(directory);
-  while (!sys::same_file(sys::stat_fd(current.get()), wanted)) {
-    sys::Fd parent = sys::try_open(current.get(), "..", O_PATH | O_DIRECTORY);
-    if (!parent || sys::same_file(sys::stat_fd(parent.get()), sys::stat_fd(current.get()))) {
-      return false;
-    }
-    current = std::move(parent);
-  }
-  return true;
+int origin_if_above(int directory, int origin) {
+  return origin != kAnywhere && lies_beneath(directory, origin) ? origin : kAnywhere;
 }
 
 std::optional<GitDirectories> find_git_directories(int directory, std::string_view path, int origin,

@@ -182,9 +182,8 @@ class Copier {
     if (entry.is_file()) {
       write_file(stored, directory, name, entry);
     } else {
-      std::string target;
-      read_range(stored.file, stored.offset, std::min<uint64_t>(entry.size, kMaxPathBytes),
-                 [&](std::string_view bytes) { target += bytes; });
+      const std::string target =
+          read_text(stored.file, stored.offset, std::min<uint64_t>(entry.size, kMaxPathBytes));
       write_symlink(target, directory, name, entry);
     }
     if (entry.digest != listed) {

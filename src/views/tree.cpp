@@ -124,14 +124,21 @@ uint64_t read_range(int fd, uint64_t offset, uint64_t size, const Sink& sink) {
   return done;
 }
 
+std::string read_text(int fd, uint64_t offset, uint64_t size) {
+  std::string text;
+  read_range(fd, offset, size, [&](std::string_view bytes) { text += bytes; });
+  return text;
+}
+
+digest::Digest digest_of_range(int fd, uint64_t offset, uint64_t size) {
+  digest::Hasher hasher;
+  read_range(fd, offset, size, [&](std::string_view bytes) { hasher.update(bytes); });
+  return hasher.finish();
+}
+
 std::optional<std::string> try_read_regular(int root, std::string_view path, uint64_t limit) {
   const sys::Fd file = try_open_regular(root, path);
-  if (!file) {
-    return std::nullopt;
-  }
-  std::string text;
-  read_range(file.get(), 0, limit, [&](std::string_view bytes) { text += bytes; });
-  return text;
+  return file ? std::optional(read_text(file.get(), 0, limit)) : std::nullopt;
 }
 
 void require_ordinary_filesystem(int fd, std::string_view label, std::string_view path) {

@@ -11,8 +11,6 @@ namespace runwax::changes {
 
 class Collector {
  public:
-  using Tell = std::function<void(const std::string& note)>;
-
   // Forks the helpers, so the caller has one thread. Borrows all that it is given.
   Collector(const site::Directories& directories, const std::string& run_id,
             std::span<const RetainedView> views, const LastingHome& home, uint64_t max_bytes,

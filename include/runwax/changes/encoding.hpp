@@ -34,6 +34,9 @@ class BufferedFile {
   explicit BufferedFile(int fd) : fd_(fd) {}
 
   void write(std::string_view bytes);
+  [[nodiscard]] Sink sink() {
+    return [this](std::string_view bytes) { write(bytes); };
+  }
   void flush();
 
  private:

@@ -48,6 +48,9 @@ struct Finding {
   bool is_allowed = false;  // it holds only by a flag, or by the file of expectations
 };
 
+// Of a demand that has a fault. Whoever gave its flag is not told the remedy.
+Finding report_fault(const Demand& demand, const std::string& remedy = "");
+
 struct GateVerdict {
   [[nodiscard]] bool passed() const;
 

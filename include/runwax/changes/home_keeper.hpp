@@ -8,10 +8,10 @@
 // its `Collector`.
 namespace runwax::changes {
 
+using Tell = std::function<void(const std::string& note)>;
+
 class HomeKeeper {
  public:
-  using Tell = std::function<void(const std::string& note)>;
-
   // Borrows all of them.
   HomeKeeper(const site::PrivateDirectory& data, const LastingHome& home, Differ& differ,
              RunFiles& files)

@@ -26,6 +26,9 @@ enum class Mode : uint32_t {
 };
 
 Mode mode_of(views::Kind kind);
+inline bool is_regular(Mode mode) {
+  return mode == Mode::kFile || mode == Mode::kExecutable;
+}
 
 // Whether `git apply` takes the path: relative, plain, and no spelling of .git.
 bool can_be_patched(std::string_view path, Mode mode);

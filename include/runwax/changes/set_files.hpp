@@ -14,6 +14,9 @@ namespace runwax::changes {
 
 inline constexpr int kChangeSetVersion = 1;
 
+// Beside the runs' directories: one that is being removed.
+inline constexpr const char* kOutgoingChanges = "outgoing";
+
 // The names of one grant's files, as the run's end leaves them.
 struct SetNames {
   explicit SetNames(const std::string& alias);

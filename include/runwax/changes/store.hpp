@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -12,8 +11,8 @@
 #include "runwax/receipt/saved.hpp"
 #include "runwax/site/directories.hpp"
 
-// Finds the change sets in the data directory, and removes them. For the verbs; set_files.hpp has
-// the names of their files.
+// Finds the change sets in the data directory. For the verbs; set_files.hpp has the names of their
+// files.
 namespace runwax::changes {
 
 // What the receipts of a run say of one change set.
@@ -67,36 +66,10 @@ sys::Fd hold_change_sets(const site::PrivateDirectory& data);
 // For reading. Fails if a symlink has appeared in its path, which would lead the patch elsewhere.
 sys::Fd open_host_directory(const ChangeSet& set);
 
-// What a killed supervisor had stored without a note may be cut short, and no receipt names it.
-void remove_changes_if_lost(const site::PrivateDirectory& data, const std::string& run_id);
-
 // For each change set whose run has no record: an earlier release wrote none, and a power cut may
 // cost one. A failure is a warning.
 void record_projects_of_change_sets(const site::PrivateDirectory& data);
 
-// Fails if the run is still going.
-void drop_change_sets(const site::PrivateDirectory& data, const std::string& run_id);
-
-// Removes the copy of an earlier run's patch that a later change set of its line has.
-void forget_earlier_patch(const site::PrivateDirectory& data, const std::string& later_run,
-                          const receipt::ChangeSummary& earlier);
-
 [[nodiscard]] bool has_change_sets(const site::PrivateDirectory& data, const std::string& run_id);
-
-struct ChangeSetPruning {
-  std::chrono::system_clock::time_point before;  // those stored later stay
-  bool unapplied_too = false;
-  bool dry_run = false;
-};
-
-// All are sorted ids of runs.
-struct PrunedChangeSets {
-  std::vector<std::string> removed;
-  std::vector<std::string> only_transcripts;  // those of `removed` that had nothing else
-  std::vector<std::string> unapplied;         // old enough, and spared
-};
-
-PrunedChangeSets prune_change_sets(const site::PrivateDirectory& data,
-                                   const ChangeSetPruning& options);
 
 }  // namespace runwax::changes

@@ -18,9 +18,6 @@ using Names = std::vector<std::string>;
 inline constexpr std::string_view kRefs = "refs/runwax/";
 inline constexpr const char* kReceiptsFile = "receipts.jsonl";
 inline constexpr const char* kAttestationsFile = "commits.jsonl";
-// Each follows the id of a run of the line.
-inline constexpr std::string_view kTaskSuffix = ".task";
-inline constexpr std::string_view kTranscriptSuffix = ".transcript.zst";
 
 struct AttestedCommit {
   std::string id;

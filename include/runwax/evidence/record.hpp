@@ -3,18 +3,12 @@
 #include <string>
 #include <vector>
 
+#include "runwax/evidence/disclosure.hpp"
 #include "runwax/git/branch.hpp"
-#include "runwax/receipt/events.hpp"
-#include "runwax/site/directories.hpp"
 
 // Signs for the commits that `branch` has made, and stores that in their repository with the
 // receipts. For that verb. The key is used outside the cells in which git runs.
 namespace runwax::evidence {
-
-struct Disclosure {
-  bool task = false;
-  bool transcript = false;
-};
 
 struct StoredRef {
   std::string name;
@@ -47,6 +41,7 @@ class Recorder {
   };
 
   void disclose(Run& run, const Disclosure& disclosure, bool is_last);
+  [[nodiscard]] bool gets_ref(const Run& run, const git::Branched& branched) const;
   [[nodiscard]] receipt::View view_in(size_t place) const;
 
   const site::Directories& site_;

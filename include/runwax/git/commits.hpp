@@ -9,7 +9,7 @@
 // Bundles, and what their commits change. All but `read_bundle_header` runs in a cell.
 namespace runwax::git {
 
-inline constexpr std::string_view kSubmoduleMode = "160000";
+inline constexpr std::string_view kNoMode = "000000";
 // In a bundle, beside branches and tags: each stash, and each commit that was left on a detached
 // HEAD. Both are numbered from 0.
 inline constexpr std::string_view kStashes = "refs/stash-";
@@ -30,7 +30,7 @@ BundleHeader unbundle(const Git& git, int bundle);
 
 struct ChangedPath {
   std::string path;
-  std::string old_mode;  // in octal; all zeros where there is nothing
+  std::string old_mode;  // in octal; `kNoMode` where there is nothing
   std::string new_mode;
   std::string old_id;
   std::string new_id;

@@ -3,6 +3,7 @@
 #include <map>
 #include <string>
 
+#include "runwax/git/names.hpp"
 #include "runwax/git/selection.hpp"
 
 // The .git of a view. It is made and not copied, so it holds the history that the branches, tags
@@ -13,6 +14,8 @@ namespace runwax::git {
 // What the end of a run needs to know of one. It is stored with the change set too.
 struct MadeRepository {
   static constexpr int kVersion = 1;
+
+  [[nodiscard]] size_t id_size() const { return sha256 ? kSha256IdSize : kSha1IdSize; }
 
   std::string path;    // of its worktree, in the view
   std::string shared;  // where the workload finds its objects

@@ -17,6 +17,9 @@
 namespace runwax::git {
 
 struct Commit {
+  // Empty if it has none.
+  [[nodiscard]] std::string first_parent() const { return parents.empty() ? "" : parents[0]; }
+
   std::string id;
   std::string tree;
   Words parents;

@@ -36,6 +36,8 @@ struct Git {
   void run_into(const Words& arguments, std::string_view input,
                 const std::function<void(std::string_view)>& sink) const;
   void run_between(const Words& arguments, int input, int output) const;
+  // The id that `hash-object` with these options gives all of the file.
+  [[nodiscard]] std::string hash_file(Words options, int file) const;
   // The caller must reap it.
   [[nodiscard]] pid_t start(const Words& arguments, int input, int output, int complaints) const;
   // The id of each name, or an empty string where there is no such object.

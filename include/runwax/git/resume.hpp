@@ -6,8 +6,8 @@
 // the line, whatever the host's have become since, and with the commits of the line. For `create`.
 namespace runwax::git {
 
-// `room` is the directory in which `copy_source` made them. Takes from it what `restore_repository`
-// needs, and costs little space, since the packs are links.
+// `room` is the directory in which `copy_source` made them. Takes from it what
+// `restore_repositories` needs, and costs little space, since the packs are links.
 void store_repositories(const ViewRepositories& repositories, int room, int stored);
 
 // What the earlier run left in the main repository. Paths start at the view.

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "runwax/evidence/audit.hpp"
-#include "runwax/evidence/record.hpp"
+#include "runwax/evidence/disclosure.hpp"
 
 // `gate --markdown`: the gate's verdict, and what the runs behind it were asked, could do and did,
 // for the body of a pull request. For that verb, which must have one thread.

@@ -19,7 +19,8 @@ struct GitDirectories {
   sys::Fd common;
 };
 
-bool lies_beneath(int directory, int ancestor);
+// `origin` if the directory lies beneath it, and otherwise `kAnywhere`.
+int origin_if_above(int directory, int origin);
 
 // Of the .git in `directory`, which lies at `path` in the source. Nothing if there is none, or if
 // it points at nothing. Refuses one that points outside `origin`.

@@ -85,6 +85,8 @@ sys::Fd try_open_regular(int root, std::string_view path);
 // Hands over at most `size` bytes from `offset` on, in pieces, and returns how many there were.
 using Sink = std::function<void(std::string_view bytes)>;
 uint64_t read_range(int fd, uint64_t offset, uint64_t size, const Sink& sink);
+std::string read_text(int fd, uint64_t offset, uint64_t size);
+digest::Digest digest_of_range(int fd, uint64_t offset, uint64_t size);
 
 // Nothing unless it is a regular file that can be opened. What lies past `limit` is left out.
 std::optional<std::string> try_read_regular(int root, std::string_view path, uint64_t limit);
