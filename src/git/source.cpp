@@ -30,8 +30,13 @@ Words list_dirty(const Selection& selection, const views::Entries& entries) {
       }
     };
     const Survey& survey = repository.survey;
-    for (const std::string_view change : sys::split(survey.status, '\0')) {
-      add(change.substr(std::min<size_t>(change.size() - 1, 3)));
+    if (survey.status == kUnknownStatus) {
+      // It stands for any file, so no pattern may hide it.
+      paths.push_back(views::child_path(repository.path, kUnknownStatus));
+    } else {
+      for (const std::string_view change : sys::split(survey.status, '\0')) {
+        add(change.substr(3));
+      }
     }
     std::ranges::for_each(sys::split(survey.untracked, '\0'), add);
     for (const IndexEntry& entry : parse_index(survey.index)) {

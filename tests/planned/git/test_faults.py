@@ -237,6 +237,17 @@ def test_a_borrowed_directory_with_a_secrets_file_is_refused(checkout):
     assert "node_modules/key" in checkout.refusal()
 
 
+def test_a_copy_of_which_git_has_no_status_is_dirty_whatever_is_hidden(checkout):
+    checkout.rule["hide"] = ["*", "!text", "!.git"]
+    commit = checkout.commit({"text": "line\n"})
+    checkout.sh("true")
+    checkout.gate("--expect", f"commit:workspace={commit}").check()
+    checkout.host("echo edit > text; git config status.showStash neither")
+    assert checkout.sh("cat text").stdout == "edit\n"
+    assert checkout.last("start")["grants"][0]["git"] == {"commit": commit, "dirty": True}
+    assert "uncommitted" in checkout.gate("--expect", f"commit:workspace={commit}").stdout
+
+
 def test_the_gate_checks_the_base_commit(checkout, scratch):
     first = checkout.commit({})
     second = checkout.commit({"text": "line\n"})
