@@ -29,21 +29,42 @@ void refuse_detours(const Ceilings& ceilings, const spec::Resources& resources) 
   }
 }
 
-void refuse_above(std::optional<uint64_t> ceiling, std::optional<int64_t> asked,
+void hold_beneath(std::optional<uint64_t> ceiling, std::optional<int64_t>& limit, bool is_unasked,
                   std::string_view key) {
-  if (ceiling && asked && (*asked < 0 || *asked > as_limit(*ceiling))) {
+  if (!ceiling || !limit || (*limit >= 0 && *limit <= as_limit(*ceiling))) {
+    return;
+  }
+  if (!is_unasked) {
     sys::fail("linux.resources.{}: cannot raise a planned limit; give at most {}", key, *ceiling);
   }
+  limit = as_limit(*ceiling);
+}
+
+// The plan's limit ends the whole run anyway. Were the kernel to empty the cgroup, systemd could
+// remove it before anyone had read why.
+void drop_group_kill(spec::Resources& resources) {
+  std::erase_if(resources.unified,
+                [](const auto& entry) { return entry.first == "memory.oom.group"; });
 }
 
 }  // namespace
 
 Ceilings Ceilings::from_json(const json::Node& stored) {
-  return {stored["memory"].optional_number<uint64_t>(), stored["pids"].optional_number<uint64_t>()};
+  const json::Node config = stored["asked"];
+  return {stored["memory"].optional_number<uint64_t>(),
+          stored["pids"].optional_number<uint64_t>(),
+          {config["memory"].optional_number<int64_t>(), config["swap"].optional_number<int64_t>(),
+           config["pids"].optional_number<int64_t>()}};
 }
 
 json::Value Ceilings::to_json() const {
-  return json::object({{"memory", memory}, {"pids", pids}});
+  json::Value stored = json::object({{"memory", memory}, {"pids", pids}});
+  if (any()) {
+    stored.add(
+        "asked",
+        json::object({{"memory", asked.memory}, {"swap", asked.swap}, {"pids", asked.pids}}));
+  }
+  return stored;
 }
 
 spec::Resources Ceilings::lower(spec::Resources resources) const {
@@ -53,23 +74,32 @@ spec::Resources Ceilings::lower(spec::Resources resources) const {
     for (auto* limit : {&resources.memory.limit, &resources.memory.swap}) {
       *limit = *limit > 0 ? std::min(limit->value_or(0), ceiling) : ceiling;
     }
-    // The plan's limit ends the whole run anyway. Were the kernel to empty the cgroup, systemd
-    // could remove it before anyone had read why.
-    std::erase_if(resources.unified,
-                  [](const auto& entry) { return entry.first == "memory.oom.group"; });
+    drop_group_kill(resources);
   }
   if (pids) {
-    const int64_t asked = resources.pids_limit.value_or(-1);
-    resources.pids_limit = asked < 0 ? as_limit(*pids) : std::min(asked, as_limit(*pids));
+    const int64_t limit = resources.pids_limit.value_or(-1);
+    resources.pids_limit = limit < 0 ? as_limit(*pids) : std::min(limit, as_limit(*pids));
   }
   return resources;
 }
 
-void Ceilings::refuse_lifting(const spec::Resources& resources) const {
+void Ceilings::remember(const spec::Resources& of_config) {
+  asked = {of_config.memory.limit, of_config.memory.swap, of_config.pids_limit};
+}
+
+spec::Resources Ceilings::admit(spec::Resources resources) const {
   refuse_detours(*this, resources);
-  refuse_above(memory, resources.memory.limit, "memory.limit");
-  refuse_above(memory, resources.memory.swap, "memory.swap");
-  refuse_above(pids, resources.pids_limit, "pids.limit");
+  auto& limit = resources.memory.limit;
+  auto& swap = resources.memory.swap;
+  // For --memory alone, podman allows as much swap again. The kubelet allows none.
+  const bool follows_limit = limit > 0 && (swap == limit || swap.value_or(0) / 2 == limit);
+  hold_beneath(memory, limit, limit == asked.memory, "memory.limit");
+  hold_beneath(memory, swap, swap == asked.swap || follows_limit, "memory.swap");
+  hold_beneath(pids, resources.pids_limit, resources.pids_limit == asked.pids, "pids.limit");
+  if (memory) {
+    drop_group_kill(resources);
+  }
+  return resources;
 }
 
 }  // namespace runwax::cgroup

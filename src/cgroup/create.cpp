@@ -208,6 +208,7 @@ void start_unit(const Places& places, const Unit& unit, const spec::Config& conf
 
 JoinHandles Cgroup::create(const spec::Config& config) {
   Places& places = *places_;
+  places.ceilings.remember(config.resources);
   const std::vector<Setting> settings = settings_of(places, config);
   JoinHandles handles;
   if (places.own.empty()) {

@@ -189,9 +189,8 @@ void Cgroup::update(const spec::Resources& resources) const {
   if (exists() && !places.marked()) {
     sys::fail("the container's cgroup is gone");
   }
-  places.ceilings.refuse_lifting(resources);
-  refuse_limit_below_usage(places, resources.memory);
-  spec::Resources whole = resources;
+  spec::Resources whole = places.ceilings.admit(resources);
+  refuse_limit_below_usage(places, whole.memory);
   complete_cpu(places, whole.cpu);
   complete_memory(places, limits(), whole.memory);
   const std::vector<Setting> settings = places.unified() ? v2_settings(whole) : v1_settings(whole);

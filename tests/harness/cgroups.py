@@ -39,6 +39,21 @@ def directory(pid: int | str, controller: str) -> Path:
     return directories(pid)["" if layout() == "v2" else controller]
 
 
+def limits(pid: int) -> dict[str, float]:
+    """Of a process that has all four. `swap` is what it may have beside its memory."""
+    def read(file: str) -> list[int]:
+        text = (directory(pid, file.split(".")[0]) / file).read_text()
+        return [int(word) for word in text.split()]
+
+    if layout() == "v2":
+        quota, period, memory, swap = read("cpu.max") + read("memory.max") + read("memory.swap.max")
+    else:
+        quota, period = read("cpu.cfs_quota_us") + read("cpu.cfs_period_us")
+        memory, both = read("memory.limit_in_bytes") + read("memory.memsw.limit_in_bytes")
+        swap = both - memory
+    return {"cpus": quota / period, "memory": memory, "swap": swap, "pids": read("pids.max")[0]}
+
+
 def named(fragment: str) -> list[Path]:
     """Every cgroup whose name contains the fragment."""
     return [Path(parent, name) for parent, names, _ in os.walk(ROOT)

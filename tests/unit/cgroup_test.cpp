@@ -162,11 +162,30 @@ TEST_CASE("an update cannot lift a ceiling by any key") {
         R"({"pids": {"limit": -7}})", R"({"unified": {"pids.max": "max"}})",
         R"({"unified": {"memory.swap.max": "max"}})", R"({"unified": {"cgroup.procs": "1"}})"}) {
     CAPTURE(text);
-    CHECK_THROWS_AS(ceilings.refuse_lifting(resources_from(text)), sys::Error);
-    CHECK_NOTHROW(cgroup::Ceilings{}.refuse_lifting(resources_from(text)));
+    CHECK_THROWS_AS(std::ignore = ceilings.admit(resources_from(text)), sys::Error);
+    CHECK_NOTHROW(std::ignore = cgroup::Ceilings{}.admit(resources_from(text)));
   }
-  CHECK_NOTHROW(ceilings.refuse_lifting(resources_from(
-      R"({"memory": {"limit": 900, "swap": 1000}, "pids": {"limit": 10}, "cpu": {"quota": -1}})")));
+  CHECK_NOTHROW(
+      std::ignore = ceilings.admit(resources_from(
+          R"({"memory": {"limit": 900, "swap": 1000}, "pids": {"limit": 10}, "cpu": {"quota": -1}})")));
+}
+
+TEST_CASE("what an engine sends again with an update is lowered as it was at first") {
+  cgroup::Ceilings ceilings{1000, 10};
+  const std::string config = R"({"memory": {"limit": 5000, "swap": -1}, "pids": {"limit": 2048},
+                                 "unified": {"memory.oom.group": "1"}})";
+  ceilings.remember(resources_from(config));
+  const json::Document stored("test", json::dump(ceilings.to_json()));
+  const auto admitted = [&](const std::string& text) {
+    return writes_of(cgroup::v2_settings(
+        cgroup::Ceilings::from_json(stored.root()).admit(resources_from(text))));
+  };
+  CHECK(admitted(config) == "pids.max=10;memory.swap.max=0;memory.max=1000;");
+  CHECK(admitted(R"({"memory": {"limit": 600, "swap": 1200}})") ==
+        "memory.swap.max=400;memory.max=600;");
+  CHECK_THROWS_AS(admitted(R"({"memory": {"limit": 600, "swap": 1300}})"), sys::Error);
+  CHECK_THROWS_AS(admitted(R"({"memory": {"limit": 4000, "swap": 4000}})"), sys::Error);
+  CHECK_THROWS_AS(admitted(R"({"pids": {"limit": 100}})"), sys::Error);
 }
 
 TEST_CASE("ceilings are stored with the cgroup") {

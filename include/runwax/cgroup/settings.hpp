@@ -32,6 +32,12 @@ bool host_has_swap();
 struct Ceilings {
   std::optional<uint64_t> memory;  // swap included
   std::optional<uint64_t> pids;
+  // What the config had. Engines do not know that it was lowered, and send it with each update.
+  struct {
+    std::optional<int64_t> memory;
+    std::optional<int64_t> swap;
+    std::optional<int64_t> pids;
+  } asked{};
 
   // An absent node has none, as the first release stored it.
   static Ceilings from_json(const json::Node& stored);
@@ -40,8 +46,9 @@ struct Ceilings {
   [[nodiscard]] bool any() const { return memory || pids; }
   // For `create`. Fails on a setting that would get around a ceiling.
   [[nodiscard]] spec::Resources lower(spec::Resources resources) const;
-  // For `update`.
-  void refuse_lifting(const spec::Resources& resources) const;
+  void remember(const spec::Resources& of_config);
+  // For `update`. Lowers what an engine sends unasked, and fails on any other limit that is higher.
+  [[nodiscard]] spec::Resources admit(spec::Resources resources) const;
 };
 
 // Engines send 0 for a limit that is not set.

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from harness import IMAGE
+from harness import IMAGE, cgroups
 from planned.policy_site import plan
 
 
@@ -43,6 +43,15 @@ def test_added_hosts_arrive_and_other_flags_for_the_network_are_refused(run, sit
     for flag, remedy in (("--dns=192.0.2.53", "leave out --dns"),
                          ("--publish=127.0.0.1::80", "io.runwax.plan.publish")):
         assert remedy in run(plan(), flag, IMAGE, "true").stderr
+
+
+def test_an_update_keeps_the_plans_limits(run, docker):
+    container = run(plan(limit_memory="64MiB", limit_pids="9"), "--detach", "--memory=1g",
+                    "--pids-limit=100", IMAGE, "sleep", "3600").check().stdout.strip()
+    docker.call("update", "--cpus=1", container)
+    assert cgroups.limits(docker.inspect(container)["State"]["Pid"]) == {
+        "cpus": 1, "memory": 64 << 20, "swap": 0, "pids": 10}
+    assert "cannot raise" in docker.call("update", "--pids-limit=50", container, check=False).stderr
 
 
 def test_a_forged_sandbox_is_held_to_its_plan(run, site):

@@ -234,6 +234,20 @@ def test_update_lowers_a_planned_limit_and_cannot_raise_it(site, job):
     assert (cgroups.directory(container.pid, "pids") / "pids.max").read_text() == "5\n"
 
 
+@pytest.mark.parametrize("engine", ["podman", "podman5"], indirect=True)
+def test_podmans_update_keeps_the_plans_limits_whatever_it_sends_along(engine):
+    container = engine.start("--memory=1g", IMAGE, "sleep", "3600",
+                             annotations=plan(limit_memory="64MiB", limit_pids="9"))
+    pid = engine.podman.inspect(container)["State"]["Pid"]
+    engine.podman.call("update", "--cpus=1", container)
+    assert cgroups.limits(pid) == {"cpus": 1, "memory": 64 * MIB, "swap": 0, "pids": 10}
+    engine.podman.call("update", "--memory=48m", container)
+    engine.podman.call("update", "--cpus=0.5", container)
+    assert cgroups.limits(pid) == {"cpus": 0.5, "memory": 48 * MIB, "swap": 16 * MIB, "pids": 10}
+    result = engine.podman.call("update", "--memory=128m", container, check=False)
+    assert result.code != 0 and "cannot raise a planned limit" in result.stderr
+
+
 def test_a_limit_that_the_engine_lowered_is_named_as_such(site, job):
     job.annotate(plan(limit_memory="1GiB", limit_pids="500")).args("probe", "allocate", 64)
     job.linux["resources"].update(memory={"limit": 16 * MIB, "swap": 16 * MIB}, pids={"limit": 9})
