@@ -162,13 +162,15 @@ std::string known_remedies() {
   return remedies;
 }
 
-std::string_view how_to_get(std::string_view control) {
+std::string how_to_get(std::string_view control) {
   if (control == "landlock") {
     return "needs Linux 5.19 or later, with landlock in the lsm= boot parameter";
   }
-  return sys::is_host_root()
-             ? "needs its cgroup controller; memory also needs swap accounting (swapaccount=1)"
-             : "a user needs cgroup v2, and a systemd session that delegates cpu, memory and pids";
+  if (sys::is_host_root()) {
+    return "needs its cgroup controller; memory also needs swap accounting (swapaccount=1)";
+  }
+  return way_to_user_manager().value_or(
+      "a user needs cgroup v2, and a systemd session that delegates cpu, memory and pids");
 }
 
 Diagnosis diagnose_extra(const Trial& trial, std::string_view plan, const char* name,
@@ -187,7 +189,7 @@ void diagnose_controls(const Globals& globals, std::vector<Diagnosis>& found) {
     trial.prepare();
     for (const auto& [name, control] : trial.run("all")) {
       found.push_back({name, control.achieved, control.required || name == "landlock",
-                       control.achieved ? control.mechanism : std::string(how_to_get(name))});
+                       control.achieved ? control.mechanism : how_to_get(name)});
     }
   } catch (const sys::Error& error) {
     found.push_back({"planned_run", false, true, error.what() + known_remedies()});
@@ -219,8 +221,13 @@ int doctor_verb(const Globals& globals, Arguments& arguments) {
   arguments.example("After installing runwax", "runwax doctor");
   arguments.parse();
 
+  // A trial must not pass for the main process of the service that calls us.
+  ::unsetenv("NOTIFY_SOCKET");  // NOLINT(concurrency-mt-unsafe): there is no other thread
   std::vector<Diagnosis> found;
   diagnose_controls(globals, found);
+  if (const auto lingering = find_lingering()) {
+    found.push_back({"linger", lingering->available, false, lingering->detail});
+  }
   found.push_back(diagnose_site(globals));
   const auto git = git::find_git();
   found.push_back({"git", git.has_value(), false,

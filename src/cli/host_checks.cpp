@@ -7,6 +7,7 @@
 #include "runwax/cgroup/files.hpp"
 #include "runwax/cgroup/host.hpp"
 #include "runwax/cgroup/settings.hpp"
+#include "runwax/state/users.hpp"
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/install.hpp"
@@ -42,13 +43,68 @@ bool can_limit_swap(const cgroup::Cgroup& planned) {
   return true;
 }
 
+bool systemd_could_delegate() {
+  return !sys::is_host_root() && cgroup::path_exists("/sys/fs/cgroup/cgroup.controllers");
+}
+
+// A system service has no XDG_RUNTIME_DIR, and podman then looks in the usual place too.
+std::string runtime_directory() {
+  const char* named = std::getenv("XDG_RUNTIME_DIR");
+  return named != nullptr && *named == '/' ? named : fmt::format("/run/user/{}", ::geteuid());
+}
+
+bool is_in_runtime_directory(std::string_view name) {
+  return ::access(sys::join_path(runtime_directory(), name).c_str(), F_OK) == 0;
+}
+
+std::string name_of_caller() {
+  const auto user = state::find_host_user(::geteuid());
+  return user ? user->name : std::to_string(::geteuid());
+}
+
+std::string command_to_linger() {
+  return "sudo loginctl enable-linger " + sys::shell_word(name_of_caller());
+}
+
 }  // namespace
 
 bool has_user_manager() {
-  const char* runtime_dir = std::getenv("XDG_RUNTIME_DIR");
-  return !sys::is_host_root() && runtime_dir != nullptr &&
-         sys::try_stat(AT_FDCWD, "/sys/fs/cgroup/cgroup.controllers") &&
-         sys::try_stat(AT_FDCWD, sys::join_path(runtime_dir, "systemd/private"));
+  return systemd_could_delegate() && is_in_runtime_directory("systemd/private") &&
+         (is_in_runtime_directory("bus") || std::getenv("DBUS_SESSION_BUS_ADDRESS") != nullptr);
+}
+
+std::optional<std::string> way_to_user_manager() {
+  const auto lingering = find_lingering();
+  if (!lingering || has_user_manager()) {
+    return std::nullopt;
+  }
+  if (is_in_runtime_directory("systemd/private")) {
+    return fmt::format(
+        "this user's systemd has no bus: install dbus-user-session, and then: sudo "
+        "systemctl restart user@{}",
+        ::geteuid());
+  }
+  if (const std::string usual = fmt::format("/run/user/{}", ::geteuid());
+      runtime_directory() != usual) {
+    return fmt::format(
+        "XDG_RUNTIME_DIR leads to no systemd of this user's: unset it, or make it {}", usual);
+  }
+  return "this user has no systemd of their own, as in a system service: " +
+         (lingering->available ? fmt::format("sudo systemctl start user@{}", ::geteuid())
+                               : command_to_linger());
+}
+
+std::optional<Lingering> find_lingering() {
+  if (!systemd_could_delegate() || !cgroup::path_exists("/run/systemd/system")) {
+    return std::nullopt;
+  }
+  if (cgroup::path_exists("/var/lib/systemd/linger/" + name_of_caller())) {
+    return Lingering{true, "this user's systemd runs without a login"};
+  }
+  return Lingering{false,
+                   "a service of this user's, such as a CI runner, gets no limits without "
+                   "it: " +
+                       command_to_linger()};
 }
 
 policy::HostCapacity survey_capacity(bool systemd_cgroup) {

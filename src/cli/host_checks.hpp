@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "runwax/policy/starter.hpp"
@@ -10,6 +11,18 @@ namespace runwax::cli {
 
 // Whether the caller is a user with a systemd of their own, which rootless podman asks for cgroups.
 bool has_user_manager();
+
+// How a user gets a systemd that gives cgroups. Nothing if they have one, or if none could.
+std::optional<std::string> way_to_user_manager();
+
+// Whether the user's systemd also runs while they are not logged in, as a service of theirs needs.
+struct Lingering {
+  bool available = false;
+  std::string detail;
+};
+
+// Nothing for root, and on a host where no user's systemd gives cgroups.
+std::optional<Lingering> find_lingering();
 
 // Asks what `create` would, for a container of the caller's, and makes no cgroup.
 policy::HostCapacity survey_capacity(bool systemd_cgroup);

@@ -32,8 +32,11 @@ int check_bus(int result, std::string_view action) {
 Bus connect(bool user) {
   sd_bus* bus = nullptr;
   if (user) {
+    // A system service has no such variable, even if its user's systemd runs.
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): there is no other thread
+    ::setenv("XDG_RUNTIME_DIR", fmt::format("/run/user/{}", ::geteuid()).c_str(), 0);
     check_bus(sd_bus_open_user(&bus),
-              "connect to the user's bus, which needs a login session and XDG_RUNTIME_DIR");
+              "connect to the user's bus, which needs a login or `loginctl enable-linger`");
   } else if (sd_bus_open_system(&bus) < 0) {
     // A host without a D-Bus daemon still has systemd's own socket.
     check_bus(sd_bus_new(&bus), "make a connection");

@@ -4,6 +4,8 @@
 
 watcher='' log='' cancelled=''
 runwax=(runwax)
+# podman would tell systemd that the container is the main process of the runner's service.
+unset NOTIFY_SOCKET
 # The log's pipe need never close: bash keeps a copy of it while it exits from a redirected function.
 end_of_log=end-$SRANDOM-$SRANDOM-$SRANDOM
 
