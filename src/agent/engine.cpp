@@ -20,7 +20,7 @@ namespace {
 constexpr std::string_view kEngineVariables =
     "PATH HOME USER LOGNAME LANG LC_* TERM TMPDIR XDG_* DBUS_SESSION_BUS_ADDRESS CONTAINERS_* "
     "STORAGE_DRIVER STORAGE_OPTS DOCKER_HOST DOCKER_CONTEXT DOCKER_CONFIG DOCKER_CERT_PATH "
-    "DOCKER_TLS_VERIFY";
+    "DOCKER_TLS_VERIFY PODMAN_IGNORE_CGROUPSV1_WARNING";
 constexpr int kFirstDockerWithAnnotations = 24;
 constexpr size_t kMostBytesOfLine = 300;
 

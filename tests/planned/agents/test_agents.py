@@ -92,6 +92,12 @@ def test_an_agent_fixes_a_failing_test(desk, login, scratch):
 
 
 @with_logins(*AGENTS)
+@pytest.mark.parametrize("desk", ["rootless_podman5"], indirect=True)
+def test_an_agent_fixes_a_failing_test_under_podman_5(desk, login, scratch):
+    test_an_agent_fixes_a_failing_test(desk, login, scratch)
+
+
+@with_logins(*AGENTS)
 @pytest.mark.parametrize("desk", ["podman"], indirect=True)
 def test_a_budget_ends_an_agent_that_goes_on_and_on(desk, login):
     desk.model.commands = [f"echo {number}" for number in range(100)]

@@ -7,9 +7,11 @@ from planned.launcher.rig import Launcher
 
 
 @pytest.fixture
-def launcher(rootless_podman, runtime_path, scratch):
-    with contextlib.closing(Runtime(runtime_path, scratch / "site", rootless_podman.user)) as made:
-        yield Launcher(made, rootless_podman)
+def launcher(request, runtime_path, scratch):
+    """A test can name another of podman's fixtures as its parameter."""
+    podman = request.getfixturevalue(getattr(request, "param", "rootless_podman"))
+    with contextlib.closing(Runtime(runtime_path, scratch / "site", podman.user)) as made:
+        yield Launcher(made, podman)
 
 
 @pytest.fixture

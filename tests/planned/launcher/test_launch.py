@@ -13,6 +13,9 @@ from planned.launcher.rig import KEY, toy_preset
 from planned.receipts.outside import Outside
 from planned.workspace import commit_all, install
 
+ALSO_PODMAN_5 = pytest.mark.parametrize("launcher", ["rootless_podman", "rootless_podman5"],
+                                        indirect=True)
+
 
 def closing_lines(result):
     return result.stderr[result.stderr.rindex("\nrun "):]
@@ -22,6 +25,7 @@ def run_of(result):
     return re.match(r"\nrun (\w+):", closing_lines(result))[1]
 
 
+@ALSO_PODMAN_5
 def test_a_task_is_done_continued_and_taken_by_the_commands_that_it_prints(launcher):
     commit_all(launcher.project)
     launcher.runtime.user.own(launcher.project)
@@ -124,8 +128,9 @@ def test_work_that_cannot_be_taken_as_it_is_is_no_success(launcher):
 def test_the_engine_gets_none_of_the_users_variables(launcher):
     launcher.add_engine("podman", '[ "$3" != run ] || env; echo 4')
     result = launcher.call("agent", "--image=any", "--", "true", check=False,
-                           env={"AWS_SECRET_ACCESS_KEY": "private"})
-    assert "XDG_RUNTIME_DIR=" in result.stdout
+                           env={"AWS_SECRET_ACCESS_KEY": "private",
+                                "PODMAN_IGNORE_CGROUPSV1_WARNING": "1"})
+    assert "XDG_RUNTIME_DIR=" in result.stdout and "PODMAN_IGNORE" in result.stdout
     assert "private" not in result.stdout and KEY not in result.stdout
     assert result.code == 1 and "started no run" in result.stderr
 
@@ -177,6 +182,7 @@ def test_a_signal_ends_the_agent_and_its_work_is_kept(launcher, victim):
     assert launcher.podman.call("ps", "--all", "--quiet").stdout == ""
 
 
+@ALSO_PODMAN_5
 def test_a_person_talks_with_the_agent_in_a_terminal(launcher, scratch):
     launcher.call("login", "toy")
     user, options = launcher.runtime.user, launcher.options({})
