@@ -14,6 +14,7 @@ from harness import Buildah, Bundle, Containerd, Docker, Podman, Podman5, Runtim
 from harness import new_user, session
 from harness.process import PATH, Unavailable
 from harness.runtime import identify
+from harness.service_manager import ServiceManager
 
 _PACKAGED_SCHEMAS = "/usr/share/gocode/src/github.com/opencontainers/runtime-spec/schema"
 
@@ -60,7 +61,7 @@ def pytest_report_header(config: pytest.Config) -> str:
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
     for item in items:
-        if {"shared_engine", "engine"} & set(item.fixturenames):
+        if {"shared_engine", "engine", "launcher"} & set(item.fixturenames):
             item.add_marker("engine")
 
 
@@ -104,6 +105,12 @@ def new_bundle(scratch: Path) -> Callable[[], Bundle]:
 @pytest.fixture
 def bundle(new_bundle: Callable[[], Bundle]) -> Bundle:
     return new_bundle()
+
+
+@pytest.fixture
+def manager(scratch: Path) -> Iterator[ServiceManager]:
+    with contextlib.closing(ServiceManager(scratch / "notify")) as made:
+        yield made
 
 
 @pytest.fixture

@@ -28,6 +28,7 @@ int run_verb(const Globals& globals, Arguments& arguments) {
       notify.wait(container);
       return 0;
     }
+    notify.speak_for_run(::getpid());
     exit_code = foreground->wait(container.pid(), std::move(terminal), &notify);
   } catch (const sys::Error&) {
     if (!keep) {

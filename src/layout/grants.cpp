@@ -3,6 +3,7 @@
 #include <malloc.h>
 
 #include "layer.hpp"
+#include "live_view.hpp"
 #include "mender.hpp"
 #include "runwax/changes/protected.hpp"
 #include "runwax/git/borrowed.hpp"
@@ -32,22 +33,11 @@ std::string label_of(const plan::Grant& grant) {
   return "grant " + sys::quoted(grant.alias);
 }
 
-void place_live(const plan::Grant& grant, const std::string& target, int source, bool writable,
-                Layout& layout) {
-  layout.place({.target = target,
-                .kind = Placement::Kind::kLive,
-                .writable = writable,
-                .executable = grant.exec,
-                .mount = sys::with_context(label_of(grant), [&] {
-                  return sys::clone_mount(source, sys::Depth::kRecursive);
-                })});
-}
-
 // Gives the paths in the view that are read-only.
-receipt::Names place_direct(const plan::Grant& grant, Layout& layout) {
+receipt::Names place_direct(const plan::Grant& grant, LiveView view) {
   const int source = grant.source.get();
   const std::vector<views::Shield> shields = views::survey_direct_source(source, label_of(grant));
-  place_live(grant, grant.target, source, /*writable=*/true, layout);
+  view.place(grant.target, source, /*writable=*/true);
   receipt::Names read_only;
   for (const views::Shield& shield : shields) {
     const sys::Fd place = views::try_open_beneath(source, shield.path, O_PATH);
@@ -56,7 +46,7 @@ receipt::Names place_direct(const plan::Grant& grant, Layout& layout) {
     }
     // Another mount beneath the source stays read-only, as in any live view.
     const bool writable = !shield.read_only && sys::mount_id(place.get()) == sys::mount_id(source);
-    place_live(grant, sys::join_path(grant.target, shield.path), place.get(), writable, layout);
+    view.place(sys::join_path(grant.target, shield.path), place.get(), writable);
     if (shield.read_only) {
       read_only.push_back(shield.path);
     }
@@ -138,9 +128,9 @@ Grants::Grants(const plan::AcceptedPlan& plan, const site::Site& site, const std
       view.generation = grant.enrolment->generation;
     }
     if (grant.access == Access::kDirect) {
-      view.read_only = place_direct(grant, layout);
+      view.read_only = place_direct(grant, {plan, grant, layout});
     } else if (grant.access == Access::kRead) {
-      place_live(grant, grant.target, grant.source.get(), /*writable=*/false, layout);
+      LiveView(plan, grant, layout).place(grant.target, grant.source.get(), /*writable=*/false);
     } else {
       place_copy(grant, earlier, layout, view);
       ::malloc_trim(0);  // or each process that is forked from here keeps the listings

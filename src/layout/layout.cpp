@@ -7,6 +7,7 @@
 #include <set>
 
 #include "account.hpp"
+#include "fips.hpp"
 #include "layer.hpp"
 #include "runwax/refusal/codes.hpp"
 #include "runwax/refusal/refusal.hpp"
@@ -123,7 +124,8 @@ Layout::Layout(const plan::AcceptedPlan& plan, const site::PrivateDirectory& dat
       ids_(container_ids(plan.config)),
       user_(owner_of(plan.process().user.uid, plan.process().user.gid)),
       admit_(std::move(admit)),
-      disk_(plan, data, run_id, tmpfs_sizes(plan), plan.config.mount_label) {
+      disk_(plan, data, run_id, tmpfs_sizes(plan), plan.config.mount_label),
+      notes_(plan.substitutes.notes) {
   place({.target = "/",
          .kind = Kind::kImage,
          .writable = plan.rootfs_mode == policy::RootfsMode::kScratch,
@@ -133,6 +135,7 @@ Layout::Layout(const plan::AcceptedPlan& plan, const site::PrivateDirectory& dat
   add_private_directories();
   add_usual_places();
   add_own_files();
+  place_fips_policy(plan, *this);
   engines_names_ = place_account(plan, *this);
 }
 
@@ -279,6 +282,7 @@ void Layout::add_own_files() {
   }
   if (plan_.substitutes.secrets_directory) {
     const DiskDirectory space = make_disk_directory(add_sealed_filesystem(), "secrets");
+    add_fips_marker(plan_, space.directory.get());
     place({.target = "/run/secrets",
            .kind = Kind::kOwnFile,
            .filesystem = space.filesystem,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "fips.hpp"
 #include "runwax/policy/reading.hpp"
 #include "runwax/sys/file.hpp"
 
@@ -51,6 +52,7 @@ void place_secrets(const Secrets& secrets, Layout& layout) {
       sys::check(::fchmodat(directory, name, S_IRUSR, 0), "set the mode of secret {}", name);
     }
   }
+  add_fips_marker(layout.plan(), directory);
   sys::check(::fchmod(directory, 0755), "set the mode of /run/secrets");
   layout.place({.target = "/run/secrets",
                 .kind = Placement::Kind::kOwnFile,

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "podman_ports.hpp"
 #include "runwax/plan/annotations.hpp"
 #include "runwax/plan/config_rules.hpp"
 #include "runwax/plan/pod.hpp"
@@ -163,7 +164,7 @@ std::optional<std::string> advise_on_resolver(std::string_view text,
   return std::nullopt;
 }
 
-void require_default_docker_network(const spec::Config& config) {
+void require_default_network(const spec::Config& config) {
   const json::Value settings = read_dockers_record(config, "hostconfig.json");
   for (const char* key : {"Dns", "DnsSearch", "DnsOptions"}) {
     if (!settings[key].items().empty()) {
@@ -172,9 +173,10 @@ void require_default_docker_network(const spec::Config& config) {
                     "leave out --dns, --dns-search and --dns-option");
     }
   }
-  if (!settings["PortBindings"].items().empty() || settings["PublishAllPorts"].text() == "true") {
+  if (!settings["PortBindings"].items().empty() || settings["PublishAllPorts"].text() == "true" ||
+      podman_publishes_ports(config)) {
     throw Refusal(code::kSettingDenied,
-                  "--publish leads to Docker's network, which a run does not get",
+                  "--publish leads to the engine's network, which a run does not get",
                   "leave it out, and use the annotation io.runwax.plan.publish=PORT");
   }
 }

@@ -1,6 +1,7 @@
 plan_lib = static_library(
   'plan',
   'accepted_plan.cpp',
+  'added_mounts.cpp',
   'advice.cpp',
   'agent.cpp',
   'annotations.cpp',
@@ -19,6 +20,7 @@ plan_lib = static_library(
   'plan.cpp',
   'pod.cpp',
   'podman_image.cpp',
+  'podman_ports.cpp',
   'process.cpp',
   'publish.cpp',
   'sources.cpp',

@@ -1,5 +1,6 @@
 #include <sys/mount.h>
 
+#include "added_mounts.hpp"
 #include "runwax/plan/config_rules.hpp"
 #include "runwax/plan/pod.hpp"
 #include "runwax/plan/rewritten.hpp"
@@ -15,7 +16,6 @@ namespace {
 
 constexpr std::string_view kOwnFiles =
     "/etc/hosts /etc/hostname /etc/resolv.conf /etc/localtime /run/.containerenv";
-constexpr std::string_view kInitPaths = "/run/podman-init /dev/init /sbin/docker-init";
 constexpr std::string_view kTokenPaths =
     "/var/run/secrets/kubernetes.io/serviceaccount /run/secrets/kubernetes.io/serviceaccount";
 
@@ -47,8 +47,9 @@ void read_engine_file(const spec::Mount& mount, const Fence& fence, AcceptedPlan
   if (mount.destination == "/etc/localtime") {
     own.zone = read_zone_file(mount, plan.config, fence);
   } else if (!file && has_known_engine(plan.config)) {
-    throw refuse_mount(code::kMountDenied, mount, "comes from the host, and a run has its own",
-                       "leave out that -v; --hostname and --add-host have their effect");
+    throw refuse_mount(
+        code::kMountDenied, mount, "comes from the host, and a run has its own",
+        way_to_leave_out(plan.config) + "; --hostname and --add-host have their effect");
   } else if (mount.destination == "/etc/hosts") {
     own.engines_hosts = file;
   } else if (mount.destination == "/etc/resolv.conf" && file &&
@@ -144,20 +145,16 @@ PrivateMount private_mount(const spec::Mount& mount) {
   return made;
 }
 
-Refusal refuse_stray(const spec::Mount& mount, std::string_view setting) {
-  if (sys::contains(sys::words(kInitPaths), mount.destination)) {
-    return {code::kInitDenied, "--init would run a program from the host",
-            "leave it out: runwax already reaps orphans and forwards signals"};
-  }
+Refusal refuse_stray(const spec::Mount& mount, const spec::Config& config) {
   if (!mount.is_bind()) {
     return refuse_mount(code::kMountDenied, mount,
                         fmt::format("is a filesystem of type {}", sys::quoted(mount.type)),
                         "leave it out, or use a tmpfs or a grant");
   }
   return refuse_mount(code::kMountDenied, mount, "comes from the host and is no grant",
-                      fmt::format("leave out that {}, or ask for a path of the policy with that "
-                                  "target by the annotation io.runwax.grant.ALIAS=ACCESS",
-                                  setting));
+                      way_to_leave_out(config) +
+                          ", or ask for a path of the policy with that "
+                          "target by the annotation io.runwax.grant.ALIAS=ACCESS");
 }
 
 class MountJudge {
@@ -168,6 +165,9 @@ class MountJudge {
   void judge(const spec::Mount& mount) {
     const bool is_private =
         is_anonymous_volume(mount) || (!mount.is_bind() && mount.type == "tmpfs");
+    if (substitute_added_mount(mount, plan_)) {
+      return;
+    }
     if (Grant* grant = grant_over(mount.destination)) {
       judge_in_grant(mount, is_private, *grant);
     } else if (kernel_.take(mount) || substitute(mount, pod_, fence_, plan_)) {
@@ -175,7 +175,7 @@ class MountJudge {
     } else if (is_private) {
       directories_.insert_or_assign(mount.destination, private_mount(mount));
     } else {
-      throw refuse_stray(mount, mount_setting());
+      throw refuse_added_mount(mount, plan_.config).value_or(refuse_stray(mount, plan_.config));
     }
   }
 
@@ -211,8 +211,6 @@ class MountJudge {
   }
 
  private:
-  std::string_view mount_setting() const { return pod_ ? "volumeMount" : "-v"; }
-
   // Not if it is a name of the egress too, for which the relay would then never be asked.
   void list_hostname() {
     const std::string name = sys::lower_case(plan_.config.hostname);
@@ -249,8 +247,9 @@ class MountJudge {
   void judge_in_grant(const spec::Mount& mount, bool is_private, Grant& grant) {
     const std::string named = "grant " + sys::quoted(grant.alias);
     if (mount.destination != grant.target) {
-      throw refuse_mount(code::kGrantOverlap, mount, "would cover a part of " + named,
-                         "leave it out (an image's VOLUME, by --image-volume=ignore)");
+      throw refuse_added_mount(mount, plan_.config)
+          .value_or(refuse_mount(code::kGrantOverlap, mount, "would cover a part of " + named,
+                                 "leave it out (an image's VOLUME, by --image-volume=ignore)"));
     }
     // The view takes the place of an image's VOLUME, and of the files that engines add.
     if (is_private || (grant.origin != policy::Origin::kWithin &&
@@ -260,8 +259,7 @@ class MountJudge {
     if (grant.origin != policy::Origin::kWithin && grant.origin != policy::Origin::kEnrolled) {
       throw refuse_mount(
           code::kMountDenied, mount, "is at the target of " + named,
-          fmt::format("leave out that {}: the policy says where this grant comes from",
-                      mount_setting()));
+          way_to_leave_out(plan_.config) + ": the policy says where this grant comes from");
     }
     if (sys::contains(mounted_, grant.alias)) {
       throw refuse_mount(code::kGrantOverlap, mount, "is the second one for " + named, "keep one");
@@ -271,11 +269,13 @@ class MountJudge {
   }
 
   void take_source(const spec::Mount& mount, const std::string& named, Grant& grant) {
-    if (!mount.is_bind() || mount.options.id_map != spec::IdMapDepth::kNone ||
-        !mount.id_mappings.empty()) {
+    if (!mount.is_bind()) {
       throw refuse_mount(code::kGrantSource, mount,
-                         "is no plain bind mount, as " + named + " needs",
-                         "leave out :O and idmap");
+                         "is no plain bind mount, as " + named + " needs", "leave out :O");
+    }
+    // A copy needs no map, since all of it belongs to the workload's user.
+    if (mount.options.id_map != spec::IdMapDepth::kNone) {
+      plan_.id_mapped.emplace(grant.alias, mount);
     }
     if (grant.access == policy::Access::kDirect && mount.is_read_only()) {
       throw refuse_mount(code::kGrantDenied, mount, "is read-only, and " + named + " is direct",
@@ -304,7 +304,7 @@ Refusal refuse_mount(std::string_view code, const spec::Mount& mount, std::strin
 }
 
 void judge_mounts(AcceptedPlan& plan, const Fence& fence, Problems& problems) {
-  problems.attempt([&] { require_default_docker_network(plan.config); });
+  problems.attempt([&] { require_default_network(plan.config); });
   MountJudge judge(plan, fence);
   for (const spec::Mount& mount : plan.config.mounts) {
     problems.attempt([&] { judge.judge(mount); });

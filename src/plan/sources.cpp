@@ -260,7 +260,7 @@ void open_within(Grant& grant, const std::string& path, const std::optional<std:
     const std::string fault = "is not the directory that was enrolled";
     throw Refusal(code::kEnrolment,
                   fmt::format("{}, {}, {}", source_of(grant), grant.source_path, fault),
-                  "leave out the -v, or enrol this directory", source_of(grant) + " " + fault);
+                  "leave out that mount, or enrol this directory", source_of(grant) + " " + fault);
   }
   if (pod_uid && !is_volume_of_pod(grant.source_path, *pod_uid)) {
     throw Refusal(code::kGrantOutside, source_of(grant) + " is not a volume of this pod",

@@ -47,11 +47,6 @@ std::optional<std::string> name_of_caller(const json::Document& document) {
 
 void require_plain_options(const runtime::CreateOptions& options) {
   require_no_extra_descriptors(options.process);
-  if (!options.notify_socket.empty()) {
-    throw Refusal(code::kSettingDenied,
-                  "NOTIFY_SOCKET would let the workload write to the host's service manager",
-                  "unset it, or give podman --sdnotify=conmon");
-  }
   if (options.no_cgroup) {
     throw Refusal(
         code::kSettingDenied,
@@ -63,6 +58,14 @@ void require_plain_options(const runtime::CreateOptions& options) {
                   "--no-pivot and --no-new-keyring leave the host's mounts or keys in reach",
                   "leave them out of the engine's settings");
   }
+}
+
+runtime::CreateOptions with_engines_notify_socket(runtime::CreateOptions options,
+                                                  const plan::AcceptedPlan& plan) {
+  if (!plan.substitutes.notify_socket.empty()) {
+    options.notify_socket = plan.substitutes.notify_socket;
+  }
+  return options;
 }
 
 // Whether the control is there. Refuses the run if it is not, and must be.
@@ -126,7 +129,7 @@ std::vector<std::string> notes_of(const FilledLayout& filled) {
 
 runtime::Created create_planned(CreateCall& request, const site::Site& site,
                                 const plan::AcceptedPlan& plan) {
-  const runtime::CreateOptions& options = request.options;
+  const runtime::CreateOptions options = with_engines_notify_socket(request.options, plan);
   supervisor::Broker broker(plan);
   receipt::Signer signer;
   receipt::follow_policy(site, signer, receipt::signer_named_by(site));

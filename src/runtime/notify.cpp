@@ -7,6 +7,7 @@
 
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
+#include "runwax/sys/log.hpp"
 #include "runwax/sys/process.hpp"
 #include "runwax/sys/selinux.hpp"
 #include "runwax/sys/socket.hpp"
@@ -29,6 +30,9 @@ void wait_until_heard(int host) {
 }  // namespace
 
 void offer_notify_socket(const state::Entry& entry, spec::Config& config) {
+  if (sys::try_stat(entry.fd(), kSupervisorLock)) {
+    return;
+  }
   const std::string directory = entry.path() + "/notify";
   sys::check(::mkdir(directory.c_str(), 0755), "make {}", directory);
   sys::check(::chmod(directory.c_str(), 0755), "open up {}", directory);
@@ -44,14 +48,33 @@ void offer_notify_socket(const state::Entry& entry, spec::Config& config) {
 }
 
 NotifyRelay::NotifyRelay(const Container& container)
-    : host_socket_(container.record().notify_socket) {
-  if (host_socket_.empty()) {
+    : host_socket_(container.record().notify_socket), is_planned_(container.record().supervised) {
+  if (host_socket_.empty() || is_planned_) {
     return;
   }
   const std::string path = container.entry().path() + "/notify/notify.sock";
   sys::remove_tree(AT_FDCWD, path);
   socket_ = sys::bind_socket(path, SOCK_DGRAM);
   sys::check(::chmod(path.c_str(), 0777), "open up {}", path);
+}
+
+void NotifyRelay::tell_host(pid_t main) const {
+  const sys::Fd host = sys::connect_socket(host_socket_, SOCK_DGRAM);
+  sys::write_all(host.get(), "READY=1\n");
+  sys::write_all(host.get(), fmt::format("MAINPID={}\n", main));
+  wait_until_heard(host.get());
+}
+
+void NotifyRelay::speak_for_run(pid_t main) const {
+  if (host_socket_.empty() || !is_planned_) {
+    return;
+  }
+  try {
+    tell_host(main);
+  } catch (const sys::Error& error) {
+    // The run is under way, and a short one may have ended, with the conmon that listened for it.
+    sys::log_warning(fmt::format("NOTIFY_SOCKET: {}", error.what()));
+  }
 }
 
 void NotifyRelay::relay(pid_t main) {
@@ -63,14 +86,12 @@ void NotifyRelay::relay(pid_t main) {
   if (!sys::contains(lines, "READY=1")) {
     return;
   }
-  const sys::Fd host = sys::connect_socket(host_socket_, SOCK_DGRAM);
-  sys::write_all(host.get(), "READY=1\n");
-  sys::write_all(host.get(), fmt::format("MAINPID={}\n", main));
-  wait_until_heard(host.get());
+  tell_host(main);
   socket_.reset();
 }
 
 void NotifyRelay::wait(const Container& container) {
+  speak_for_run(container.pid());
   if (!socket_) {
     return;
   }

@@ -48,6 +48,14 @@ ProcessDigest::ProcessDigest(const plan::AcceptedPlan& plan, const spec::StringP
   if (!plan.substitutes.zone.empty()) {
     words_.push_back("zone " + digest::of_bytes(plan.substitutes.zone).text());
   }
+  const plan::FipsMounts& fips = plan.substitutes.fips;
+  for (const auto& [is_there, name] : {std::pair{fips.back_ends, "back-ends"},
+                                       {fips.config, "config"},
+                                       {fips.marker, plan::kFipsMarker}}) {
+    if (is_there) {
+      words_.push_back(fmt::format("fips {}", name));
+    }
+  }
   for (const std::string& variable : process.env) {
     words_.push_back("variable " + as_asked_for(variable, plan));
   }

@@ -44,12 +44,13 @@ def _start_daemon(words: list[Word], log: Path, answers: Callable[[], bool],
 class Containerd:
     """containerd, driven through ctr. Keyword options are those of `execute` and Popen."""
 
-    def __init__(self, runtime: Path, cri: str = "") -> None:
-        """With settings for the CRI, that runs too, in a network namespace of its own."""
+    def __init__(self, runtime: Path, cri: str = "", path: str = PATH) -> None:
+        """With settings for the CRI, that runs too, in a network namespace of its own. `path`
+        leads to containerd's programs."""
         self.runtime = runtime
         self.directory = session.new_directory("ctd")
         self.socket = self.directory / "socket"
-        self._command: list[Word] = [require("ctr"), "--address", self.socket]
+        self._command: list[Word] = [require("ctr", path), "--address", self.socket]
         config = self.directory / "config.toml"
         disabled = ["io.containerd.internal.v1.opt"]
         if not cri:
@@ -59,10 +60,10 @@ class Containerd:
         (self.directory / "bin").mkdir()
         self.name_runtime()
         self._daemon = _start_daemon(
-            [*(_OWN_NETWORK if cri else []), require("containerd"), "--config", config],
+            [*(_OWN_NETWORK if cri else []), require("containerd", path), "--config", config],
             self.directory / "containerd.log",
             lambda: self.socket.exists() and self.call("version", check=False).code == 0,
-            path=f"{self.directory}/bin:{PATH}")
+            path=f"{self.directory}/bin:{path}")
 
     def name_runtime(self, *flags: Word, first: str = "") -> None:
         """Makes `runwax`, which the files of contrib name, the runtime with these global flags.

@@ -1,5 +1,6 @@
 """containerd's CRI with the handler of contrib/containerd, called as a kubelet calls it."""
 
+import os
 import socket
 import uuid
 from collections.abc import Mapping
@@ -16,13 +17,15 @@ from harness.bundle import make_rootfs
 from harness.containerd import CONTRIB, Containerd
 from harness.node import image_archive, write_pod_network
 from harness.podman import IMAGE, require
-from harness.process import TIMEOUT, Result, wait_until
+from harness.process import PATH, TIMEOUT, Result, execute, wait_until
 
 # A protocol buffer, by the field numbers of the CRI's api.proto. A list is a repeated field.
 Message = dict[int, Any]
 
 _PLUGINS = "/usr/lib/cni:/opt/cni/bin"
 _OWN_PID_NAMESPACE: Message = {2: 1}
+# RUNWAX_TEST_CONTAINERD may name a directory with the programs of a later containerd.
+_PATH = f"{os.environ.get('RUNWAX_TEST_CONTAINERD', '/usr/bin')}:{PATH}"
 _EXITED = 2
 
 _SETTINGS = """\
@@ -108,7 +111,8 @@ class Cri:
                                     networks=self.directory / "networks")
         handler = (CONTRIB / "containerd/runwax.toml").read_text()
         self.containerd = Containerd(runtime, cri=settings + handler.replace(
-            "SystemdCgroup = true", "SystemdCgroup = false"))
+            "SystemdCgroup = true", "SystemdCgroup = false"), path=_PATH)
+        self.has_user_namespaces = "/v2 " in execute(require("containerd", _PATH), "-v").stdout
         self._sandboxes: list[str] = []
         self.containerd.call("--namespace=k8s.io", "image", "import",
                              image_archive(make_rootfs(self.directory / "busybox"), IMAGE))
@@ -124,17 +128,20 @@ class Cri:
         path = f"/runtime.v1.{method}"
         return _decode(_call_grpc(self.containerd.socket, path, _encode(request)))
 
-    def pod(self, kubelet: Path, annotations: Mapping[str, str]) -> "Pod":
-        """Starts a sandbox. `kubelet` stands for /var/lib/kubelet."""
+    def pod(self, kubelet: Path, annotations: Mapping[str, str], first_id: int = 0) -> "Pod":
+        """Starts a sandbox. `kubelet` stands for /var/lib/kubelet. With the first of its ids on
+        the host, the pod has `hostUsers: false`."""
+        id_map = [{1: first_id, 3: 65536}] if first_id else []
+        namespaces = _OWN_PID_NAMESPACE | ({5: {2: id_map, 3: id_map}} if id_map else {})
         uid = str(uuid.uuid4())
         directory = kubelet / "pods" / uid
         config = {1: {1: "pod", 2: uid, 3: "default"}, 2: "pod", 3: directory / "logs",
                   7: [{1: key, 2: value} for key, value in annotations.items()],
-                  8: {1: f"/kubepods/besteffort/pod{uid}", 2: {1: _OWN_PID_NAMESPACE}}}
+                  8: {1: f"/kubepods/besteffort/pod{uid}", 2: {1: namespaces}}}
         (directory / "logs").mkdir(parents=True)
         id = self.call("RuntimeService/RunPodSandbox", {1: config, 2: "runwax"})[1].decode()
         self._sandboxes.append(id)
-        return Pod(self, id, config, directory)
+        return Pod(self, id, config, directory, namespaces, id_map)
 
     def remove_pods(self) -> None:
         while self._sandboxes:
@@ -152,6 +159,8 @@ class Pod:
     id: str
     config: Message
     directory: Path
+    namespaces: Message
+    id_map: list[Message]
     containers: dict[str, str] = field(default_factory=dict)  # ids by name
 
     def volume(self, name: str, kind: str = "empty-dir") -> Path:
@@ -159,16 +168,23 @@ class Pod:
         path.mkdir(parents=True)
         return path
 
-    def run(self, name: str, script: str, mounts: Mapping[str, Path]) -> Result:
-        """Runs a container to its end. One that does not start has the code 128."""
+    def start(self, name: str, script: str, mounts: Mapping[str, Path],
+              resources: Message | None = None) -> str:
+        """Gives the container's id."""
         config = {1: {1: name}, 2: {1: IMAGE}, 3: ["sh", "-c", script], 11: name,
-                  7: [{1: target, 2: source} for target, source in mounts.items()],
-                  15: {2: {3: _OWN_PID_NAMESPACE}}}
+                  7: [{1: target, 2: source, 6: self.id_map, 7: self.id_map}
+                      for target, source in mounts.items()],
+                  15: {1: [resources] if resources else [], 2: {3: self.namespaces}}}
         created = self.cri.call("RuntimeService/CreateContainer",
                                 {1: self.id, 2: config, 3: self.config})
-        self.containers[name] = id = created[1].decode()
+        self.containers[name] = created[1].decode()
+        self.cri.call("RuntimeService/StartContainer", {1: self.containers[name]})
+        return self.containers[name]
+
+    def run(self, name: str, script: str, mounts: Mapping[str, Path]) -> Result:
+        """Runs a container to its end. One that does not start has the code 128."""
         try:
-            self.cri.call("RuntimeService/StartContainer", {1: id})
+            id = self.start(name, script, mounts)
         except CriError as error:
             return Result(script, 128, "", str(error))
 

@@ -72,8 +72,8 @@ class _Tool:
         return {"cwd": self.directory} | caller | options | {
             "env": caller["env"] | options.get("env", {})}
 
-    def call(self, *words: Word, **options: Any) -> Result:
-        return execute(*self._command, *words, **self._options(options))
+    def call(self, *words: Word, wrapper: Sequence[Word] = (), **options: Any) -> Result:
+        return execute(*wrapper, *self._command, *words, **self._options(options))
 
     def spawn(self, *words: Word, **options: Any) -> "subprocess.Popen[str]":
         return process.spawn([*self._command, *words], **self._options(options))
@@ -104,7 +104,8 @@ class Podman(_Tool):
             execute("mkdir", "-p", self.user.runtime_dir / "libpod/tmp", **self.user.popen_options)
         # Its own settings would give each container a network.
         self._command[:1] = ["env", "CONTAINERS_CONF=/etc/containers/containers.conf",
-                             "PODMAN_IGNORE_CGROUPSV1_WARNING=1", later / "bin/podman",
+                             "PODMAN_IGNORE_CGROUPSV1_WARNING=1", f"PATH={PATH}:{later}/bin",
+                             later / "bin/podman",
                              "--network-config-dir", self.directory / "networks"]
 
     def import_image(self, rootfs: Path, name: str, *changes: str) -> str:

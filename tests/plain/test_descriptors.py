@@ -2,10 +2,7 @@
 
 import os
 import select
-import socket
 import stat
-import threading
-from types import SimpleNamespace
 
 import pytest
 
@@ -25,25 +22,6 @@ def opening(scratch):
         return ["sh", "-c", f'{exports} exec "$@" {redirections}', "sh"]
 
     return wrapper
-
-
-@pytest.fixture
-def manager(scratch):
-    """Stands for systemd: `env` names its socket, and `lines` collects the notifications."""
-    path, lines = str(scratch / "notify"), []
-
-    def collect():
-        # Descriptors that come with a message are dropped, which answers a barrier.
-        while message := listener.recv(4096):
-            lines.extend(message.decode().split())
-
-    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as listener:
-        listener.bind(path)
-        collector = threading.Thread(target=collect)
-        collector.start()
-        yield SimpleNamespace(env={"NOTIFY_SOCKET": path}, lines=lines)
-        listener.sendto(b"", path)
-        collector.join()
 
 
 @pytest.mark.parametrize("preserved", [0, 2])

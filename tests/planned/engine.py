@@ -49,9 +49,10 @@ class Engine:
     def sh(self, script: str, *flags: Word, image: str = IMAGE, **options: Any) -> Result:
         return self.run(*flags, image, "sh", "-c", script, **options)
 
-    def start(self, *words: Word, annotations: Annotations | None = None) -> str:
+    def start(self, *words: Word, annotations: Annotations | None = None, **options: Any) -> str:
         """`podman run --detach WORDS`. Gives the container's id."""
-        return self.podman.call(*self._words(["--detach", *words], annotations)).stdout.strip()
+        started = self.podman.call(*self._words(["--detach", *words], annotations), **options)
+        return started.stdout.strip()
 
     def init(self, *words: Word, annotations: Annotations | None = None) -> str:
         """Makes a container as far as the runtime's `create`. Gives its id."""

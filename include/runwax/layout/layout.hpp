@@ -49,6 +49,7 @@ class Layout {
   Layout(const plan::AcceptedPlan& plan, const site::PrivateDirectory& data,
          const std::string& run_id, views::Admit admit);
 
+  [[nodiscard]] const plan::AcceptedPlan& plan() const { return plan_; }
   // The workload's user, by the caller's ids.
   [[nodiscard]] views::Owner user() const { return user_; }
   // Whether an id of the container stands for the host's root.

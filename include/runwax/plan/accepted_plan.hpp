@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -30,6 +31,18 @@ struct PrivateMount {
   std::optional<gid_t> gid;
 };
 
+inline constexpr const char* kCryptoConfig = "/etc/crypto-policies/config";
+inline constexpr const char* kCryptoBackEnds = "/etc/crypto-policies/back-ends";
+inline constexpr const char* kFipsBackEnds = "/usr/share/crypto-policies/back-ends/FIPS";
+inline constexpr const char* kFipsMarker = "system-fips";
+
+// What the engine asks for on a host in FIPS mode.
+struct FipsMounts {
+  bool config = false;     // kCryptoConfig names that policy
+  bool back_ends = false;  // the image's kFipsBackEnds lies at kCryptoBackEnds
+  bool marker = false;     // /run/secrets has the empty file kFipsMarker
+};
+
 // What stands in for the mounts that the engine asked for. None of its sources is mounted.
 struct Substitutes {
   // Parents first. /tmp and the home directory are here only if the engine named them. None lies
@@ -43,8 +56,11 @@ struct Substitutes {
   std::string zone;                            // the content of /etc/localtime
   bool shm = false;                            // /dev/shm
   bool secrets_directory = false;              // /run/secrets
-  // For the receipt: "termination-log", "service-account-token", "passwd" and "group".
+  FipsMounts fips;
+  std::string notify_socket;  // conmon's, which `start` tells that the run is ready
+  // For the receipt, which docs/receipts.md lists.
   std::vector<std::string> withheld;
+  std::vector<std::string> notes;  // for the user
 };
 
 struct Home {
@@ -64,6 +80,8 @@ class AcceptedPlan : public Plan {
   spec::Config config;
   sys::Fd rootfs;  // O_PATH, checked
   Substitutes substitutes;
+  // By the alias of a grant, the engine's mount of it if that has an id map.
+  std::map<std::string, spec::Mount> id_mapped;
   Home home;
   VariableNames variables;
   ProcessRules process_rules;

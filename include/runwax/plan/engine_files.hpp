@@ -40,8 +40,8 @@ HostLines added_host_lines(EngineFile::Keeper keeper, std::string_view text,
 // since podman has defaults of its own.
 std::optional<std::string> advise_on_resolver(std::string_view text,
                                               std::string_view resolvers_of_host);
-// Refuses Docker's --dns, its like, and --publish.
-void require_default_docker_network(const spec::Config& config);
+// Refuses --publish, and Docker's --dns and its like.
+void require_default_network(const spec::Config& config);
 
 // The zone file that the mount at /etc/localtime offers, or a refusal.
 std::string read_zone_file(const spec::Mount& mount, const spec::Config& config,

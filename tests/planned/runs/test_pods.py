@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness import cgroups
 from harness.cri import Cri
 from planned.policy_site import plan
 
@@ -52,6 +53,34 @@ def test_a_plain_container_fills_the_workspace_of_a_planned_one(cri, site):
     assert end["outcome"]["exit_code"] == 3
     for name in ("job-42", pod.containers["agent"]):
         assert site.runtime.call("diff", name).lines[-2:] == [" old", "+new"]
+
+
+@pytest.mark.parametrize("access", ["sealed", "scratch", "retain", "read", "direct"])
+def test_a_pod_with_its_own_users_has_its_volume_as_a_grant(cri, site, access):
+    if not cri.has_user_namespaces:
+        pytest.skip("it takes containerd 2: name its directory in RUNWAX_TEST_CONTAINERD")
+    site.policy["paths"]["workspace"]["access"] = [access]
+    site.save()
+    pod = cri.pod(site.within, plan(plan_container="agent", grant_workspace=access), 200000)
+    mounts = kubelets_mounts(pod)
+    pod.run("checkout", "umask 077; echo old >/workspace/file", mounts).check()
+    script = "cd /workspace; stat -c %u file /dev/null; echo new >>file; cat file"
+    changed = ["old"] if access in ("sealed", "read") else ["old", "new"]
+    assert pod.run("agent", script, mounts).check().lines == ["0", "65534", *changed]
+    file = mounts["/workspace"] / "file"
+    assert (file.stat().st_uid, "new" in file.read_text()) == (0, access == "direct")
+    if access == "retain":
+        assert site.runtime.call("diff", "last").lines[-2:] == [" old", "+new"]
+
+
+def test_a_resize_of_the_cpu_keeps_the_plans_limits(cri, site):
+    pod = cri.pod(site.within, plan(limit_memory="64MiB", limit_pids="9"))
+    resources = {1: 100000, 2: 100000, 4: 1 << 30}  # period, quota and memory
+    container = pod.start("agent", "sleep 3600", {}, resources)
+    cri.call("RuntimeService/UpdateContainerResources", {1: container, 2: resources | {2: 50000}})
+    tasks = map(str.split, cri.containerd.call("--namespace=k8s.io", "task", "list").lines)
+    [pid] = [int(row[1]) for row in tasks if row[0] == container]
+    assert cgroups.limits(pid) == {"cpus": 0.5, "memory": 64 << 20, "swap": 0, "pids": 10}
 
 
 def test_require_plan_spares_the_sandbox_alone(cri, site):

@@ -209,7 +209,6 @@ def test_a_program_that_is_missing_or_broken_is_a_refusal(site, job):
 def test_other_ways_for_the_host_to_reach_in_are_refused(site, job):
     for flag in ("--no-pivot", "--no-new-keyring"):
         assert "refused [setting-denied]" in site.runtime.refuse(job, flag)
-    assert "refused [setting-denied]" in site.runtime.refuse(job, env={"NOTIFY_SOCKET": "/absent"})
 
 
 def test_a_terminal_can_be_opened_again_after_its_last_close(site, job):
