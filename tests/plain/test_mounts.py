@@ -411,7 +411,8 @@ class TestCgroupMount:
 @pytest.mark.runwax_only("runc lets the kernel drop the last ones")
 def test_options_that_the_kernel_would_cut_short_are_refused(runtime, bundle):
     page = os.sysconf("SC_PAGESIZE")
-    options = ["size=2m"] * (page // 8 - 1) + ["size=1m"]
+    # With their commas, 512 of them fill a page of any size.
+    options = ["size=" + size.zfill(page // 512 - len("size=,")) for size in ["2m"] * 511 + ["1m"]]
     bundle.mount("tmpfs", "/data", *options)
     assert "size=1024k" in runtime.run(bundle.args("grep", "/data", "/proc/mounts")).stdout
     (bundle.rootfs / "data").rmdir()
