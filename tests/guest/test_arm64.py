@@ -67,7 +67,7 @@ def test_another_architecture_judges_that_run_as_its_own(workspace, scratch):
     assert start["plan"] == own_start["plan"]
     # The view's .git has settings of the host's user, such as a name.
     [grant], [own_grant] = start["grants"], own_start["grants"]
-    assert grant | {"git_digest": None} == own_grant | {"git_digest": None}
+    assert grant | {key: own_grant[key] for key in ("git_digest", "bytes")} == own_grant
     assert start["command"] == own_start["command"]
     assert start["executable"]["digest"] != own_start["executable"]["digest"]
     assert end["changes"] == own_end["changes"]
