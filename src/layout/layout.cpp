@@ -7,6 +7,7 @@
 #include <set>
 
 #include "account.hpp"
+#include "borrowed_programs.hpp"
 #include "fips.hpp"
 #include "layer.hpp"
 #include "runwax/refusal/codes.hpp"
@@ -326,6 +327,7 @@ void Layout::cut_mounts() {
     }
   };
   const std::string& label = plan_.config.mount_label;
+  BorrowedPrograms programs(plan_);
   const auto cut = [&](Placement& placement) {
     if (placement.is_usual && placement.mount) {
       const DiskDirectory space = disk_.make_shared_directory();
@@ -335,9 +337,13 @@ void Layout::cut_mounts() {
       const DiskDirectory space = disk_.make_shared_directory();
       attach(space.filesystem);
       const auto owner = placement.kind == Kind::kBorrowed ? std::optional(user_) : std::nullopt;
-      placement.mount = sys::with_context(*purpose, [&] {
-        return make_private_layer(space.directory.get(), placement.mount.get(), label, owner,
-                                  placement.covered, placement.mended);
+      const sys::Fd lower = std::move(placement.mount);
+      sys::with_context(*purpose, [&] {
+        placement.mount = make_private_layer(space.directory.get(), lower.get(), label, owner,
+                                             placement.covered, placement.mended);
+        if (auto note = programs.copy_up(placement, lower.get())) {
+          notes_.push_back(std::move(*note));
+        }
       });
     } else if (!placement.mount) {
       attach(placement.filesystem);

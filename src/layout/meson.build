@@ -1,6 +1,7 @@
 layout_lib = static_library(
   'layout',
   'account.cpp',
+  'borrowed_programs.cpp',
   'disk.cpp',
   'fips.cpp',
   'grants.cpp',

@@ -6,6 +6,7 @@ from `audit.denials()`.
 
 import contextlib
 import json
+import shutil
 import socket
 from pathlib import Path
 
@@ -206,6 +207,27 @@ def test_a_run_continues_another_that_had_other_categories(rootless_runtime, bun
     bundle.linux["mountLabel"] = MOUNTED.replace("c1,c2", "c3,c4")
     seen = checkout.sh("cat file; git log --format=%s", plan_continues="last")
     assert seen.lines == ["fixed", "fix", "more"]
+
+
+def test_the_programs_of_a_borrowed_directory_can_be_loaded(any_runtime, bundle, audit):
+    checkout = Checkout(any_runtime, bundle)
+    checkout.rule["borrow"] = ["node_modules"]
+    checkout.commit({".gitignore": "node_modules\n", "node_modules/bin/text": ""})
+    program = Path(shutil.copy("/bin/busybox", checkout.project / "node_modules/bin"))
+    before = program.stat()
+    confine(bundle)
+    script = "node_modules/bin/busybox echo ran"
+    ran = checkout.sh(script)
+    assert (ran.lines, ran.stderr, audit.denials()) == (["ran"], "", [])
+    assert program.stat().st_mtime_ns == before.st_mtime_ns and ":tmp_t:" in label_of(program)
+
+    checkout.template["limits"] = {"disk": "4MiB"}  # too little for a copy
+    denied = checkout.sh(script, check=False)
+    assert denied.lines == [] and "chcon -R -t container_file_t" in denied.stderr
+    assert audit.denials()
+    execute("chcon", "-R", "-t", "container_file_t", checkout.project / "node_modules")
+    ran = checkout.sh(script)
+    assert (ran.lines, ran.stderr) == (["ran"], "")
 
 
 def test_a_scratch_root_has_the_label(any_runtime, bundle):

@@ -20,4 +20,8 @@ void set_label(const std::string& path, const std::string& label);
 // All that lies beneath the directory, which nobody else may be changing.
 void set_labels_beneath(int directory, const std::string& label);
 
+// Whether the policy lets a process of that label read files that have the directory's. False if
+// the kernel does not say.
+bool may_read_files_like(const std::string& process_label, int directory);
+
 }  // namespace runwax::sys
