@@ -12,10 +12,11 @@ namespace {
 
 constexpr std::string_view kPrivateLabel = "PRIVATE KEY";
 // RFC 8410 leaves DER one way to write the key: a SEQUENCE with the version, the algorithm and the
-// seed. Attributes may follow.
+// seed. Attributes may follow and, in the second version (RFC 5958), the public key.
 constexpr std::string_view kSequenceOfKey = "\x30\x2e";
-constexpr std::string_view kBeforeSeed{"\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20",
-                                       14};
+constexpr std::string_view kFirstVersion{"\x02\x01\x00", 3};
+constexpr std::string_view kSecondVersion = "\x02\x01\x01";
+constexpr std::string_view kBeforeSeed = "\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
 
 const uint8_t* unsigned_bytes(std::string_view text) {
   return reinterpret_cast<const uint8_t*>(text.data());
@@ -39,7 +40,9 @@ SigningKey SigningKey::read(std::string_view name, int fd) {
   const std::string pem =
       sys::with_context(name, [&] { return sys::read_all(fd, receipt::kMaxKeyFileBytes); });
   const std::string der = receipt::read_pem(name, pem, kPrivateLabel, kRemedy);
-  const std::string_view fields = site::inside_sequence(der).value_or("");
+  std::string_view fields = site::inside_sequence(der).value_or("");
+  const bool has_version = fields.starts_with(kFirstVersion) || fields.starts_with(kSecondVersion);
+  fields.remove_prefix(has_version ? kFirstVersion.size() : fields.size());
   if (!fields.starts_with(kBeforeSeed) || fields.size() < kBeforeSeed.size() + ED25519_KEY_SIZE) {
     sys::fail("{} is not an Ed25519 key; {}", name, kRemedy);
   }
@@ -47,8 +50,8 @@ SigningKey SigningKey::read(std::string_view name, int fd) {
 }
 
 std::string SigningKey::pem() const {
-  return receipt::write_pem(kPrivateLabel,
-                            std::string(kSequenceOfKey).append(kBeforeSeed).append(seed_));
+  return receipt::write_pem(
+      kPrivateLabel, std::string(kSequenceOfKey).append(kFirstVersion).append(kBeforeSeed) + seed_);
 }
 
 receipt::PublicKey SigningKey::public_key() const {

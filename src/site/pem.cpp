@@ -1,12 +1,25 @@
 #include "runwax/site/pem.hpp"
 
+#include <fmt/core.h>
 #include <nettle/asn1.h>
 #include <nettle/base64.h>
 
-#include "runwax/sys/error.hpp"
+#include <cctype>
+
 #include "runwax/sys/text.hpp"
 
 namespace runwax::site {
+namespace {
+
+// Beside blanks, OpenSSL forgives the NUL that ends a C string, and a web page's no-break space.
+std::string_view without_stray_end(std::string_view line) {
+  while (!line.empty() && std::isgraph(static_cast<unsigned char>(line.back())) == 0) {
+    line.remove_suffix(1);
+  }
+  return line;
+}
+
+}  // namespace
 
 std::optional<std::string> from_base64_lines(std::string_view text) {
   size_t size = BASE64_DECODE_LENGTH(text.size());
@@ -29,19 +42,18 @@ std::vector<PemBlock> read_pem_blocks(std::string_view text) {
   std::optional<std::string> body;  // while inside a block
   for (const std::string_view whole : sys::split(text, '\n')) {
     // Files that were joined may each have begun with a mark.
-    const std::string_view start = sys::without_byte_order_mark(whole);
-    const std::string_view line = sys::trim(start);
-    if (start.starts_with(kBegin) && line.substr(kBegin.size() - 1).ends_with(kDashes)) {
+    const std::string_view line = without_stray_end(sys::without_byte_order_mark(whole));
+    if (line.starts_with(kBegin) && line.ends_with(kDashes)) {
       blocks.push_back(
           {std::string(line.substr(kBegin.size(), line.size() - kBegin.size() - kDashes.size()))});
       body.emplace();
-    } else if (body && start.starts_with("-----END ")) {
+    } else if (body && line.starts_with("-----END ")) {
       if (line == fmt::format("-----END {}-----", blocks.back().label)) {
         blocks.back().der = from_base64_lines(*body);
       }
       body.reset();
-    } else if (body) {
-      *body += line;
+    } else if (body && (!body->empty() || line.find(':') == std::string_view::npos)) {
+      *body += line;  // but for the headers, such as "role: root", that may come first
     }
   }
   return blocks;

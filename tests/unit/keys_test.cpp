@@ -138,6 +138,30 @@ TEST_CASE("a private key is read and written as OpenSSL has it, and signs alike"
   CHECK_FAILS(read_private_pem(pem.substr(0, pem.rfind("-----END"))), "not a PEM file");
 }
 
+TEST_CASE("a private key may bring its public half along, as RFC 5958 has it") {
+  const Oracle oracle(false);
+  std::string der = oracle.private_der() + std::string("\x81\x21\0", 3) + std::string(32, 'p');
+  der[1] = static_cast<char>(der.size() - 2);
+  der[4] = 1;
+  CHECK(read_private_pem(write_pem("PRIVATE KEY", der)).public_key() == oracle.public_key());
+  der[4] = 2;
+  CHECK_FAILS(read_private_pem(write_pem("PRIVATE KEY", der)), "not an Ed25519 key");
+}
+
+TEST_CASE("a key's PEM may have headers, and stray bytes at the ends of its lines") {
+  const PublicKey key = Oracle(true).public_key();
+  const auto pem_with = [&](const std::string& headers, const std::string& line_end) {
+    return fmt::format("-----BEGIN PUBLIC KEY-----{0}\n{1}{2}{0}\n-----END PUBLIC KEY-----{0}",
+                       line_end, headers, key.text());
+  };
+  for (const std::string& line_end : {std::string(1, '\0'), {"\x1a"}, {"\xc2\xa0"}, {" \r"}}) {
+    CHECK(PublicKey::from_pem("key", pem_with("", line_end)) == key);
+  }
+  CHECK(PublicKey::from_pem("key", pem_with("role: root\n\n", "")) == key);
+  CHECK_FAILS(PublicKey::from_pem("key", pem_with("", "*")), "not a PEM file");
+  CHECK_FAILS(PublicKey::from_pem("key", pem_with("AAAA\nrole: root\n", "")), "not a PEM file");
+}
+
 TEST_CASE("PEM blocks are found among other text, and a damaged one hides no other") {
   const auto blocks = site::read_pem_blocks(
       "# -----BEGIN A-----\n-----BEGIN B----- \r\nZm9v \r\nYg==\r\n-----END B-----\r\n"
