@@ -1,15 +1,11 @@
 #include "job_key.hpp"
 
-#include <sys/prctl.h>
-
-#include <csignal>
 #include <cstdlib>
 
 #include "runwax/receipt/journal.hpp"
 #include "runwax/receipt/key_files.hpp"
-#include "runwax/sys/process.hpp"
+#include "runwax/sys/process_group.hpp"
 #include "runwax/sys/text.hpp"
-#include "runwax/sys/time.hpp"
 #include "runwax/sys/wording.hpp"
 
 namespace runwax::cli {
@@ -20,7 +16,6 @@ constexpr std::chrono::seconds kTimeForToken{30};
 constexpr std::chrono::hours kOldestKeptKey{1};
 // The job that made it may be followed by a long queue.
 constexpr std::chrono::hours kOldestGivenKey{24};
-constexpr int kExitNotFound = 127;
 constexpr std::string_view kOutputIsWithheld =
     "what it wrote is not shown, since that may hold a credential";
 
@@ -37,66 +32,40 @@ bool is_older_than(const std::optional<struct stat>& file, std::chrono::hours ag
              std::chrono::system_clock::now();
 }
 
-// A shell's trace or `curl -v` would put the request's token on stderr.
-pid_t start_token_command(const std::string& command, const std::string& audience, int output) {
-  const sys::Fd nothing = sys::open_file(AT_FDCWD, "/dev/null", O_RDWR);
-  const std::vector<std::string> words{"sh", "-c", command};
-  const pid_t pid = sys::fork_child([&] {
-    ::setpgid(0, 0);
-    ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-    sys::reset_signals();
-    sys::install_fd(nothing.get(), STDIN_FILENO);
-    sys::install_fd(output, STDOUT_FILENO);
-    sys::install_fd(nothing.get(), STDERR_FILENO);
-    sys::close_all_except(STDERR_FILENO + 1, {});
-    ::setenv("RUNWAX_AUDIENCE", audience.c_str(), 1);  // NOLINT(concurrency-mt-unsafe): one thread
-    ::execv("/bin/sh", sys::c_strings(words).data());
-    return kExitNotFound;
-  });
-  ::setpgid(pid, pid);  // the group must exist whichever of the two runs first
-  return pid;
-}
-
-// Until the shell ends, since a daemon that it started may hold the pipe. Gives the fault, if any.
-std::string read_until_end(pid_t pid, sys::Fd pipe, std::string& output) {
-  const sys::Fd process = sys::open_pidfd(pid);
-  const auto deadline = sys::Clock::now() + kTimeForToken;
-  std::string buffer(oidc::kMaxJobTokenBytes, '\0');
-  while (output.size() <= oidc::kMaxJobTokenBytes) {
-    const int ready = sys::first_readable({pipe.get(), process.get()}, deadline);
-    if (ready < 0) {
-      return fmt::format("did not end in {} s", kTimeForToken.count());
-    }
-    if (!pipe || !sys::wait_readable(pipe.get(), std::chrono::milliseconds(0))) {
-      return "";
-    }
-    if (const ssize_t count = ::read(pipe.get(), buffer.data(), buffer.size()); count > 0) {
-      output.append(buffer, 0, static_cast<size_t>(count));
-    } else {
-      pipe.reset();
-    }
+// Empty if it gave what may be a token.
+std::string find_fault_of_command(const sys::GroupResult& result) {
+  if (result.output.size > oidc::kMaxJobTokenBytes) {
+    return fmt::format("printed more than the limit of {} bytes", oidc::kMaxJobTokenBytes);
   }
-  return fmt::format("printed more than the limit of {} bytes", oidc::kMaxJobTokenBytes);
+  if (!result.status) {
+    return fmt::format("did not end in {} s", kTimeForToken.count());
+  }
+  if (!result.status->success()) {
+    return fmt::format(
+        "failed ({}{})", result.status->describe(),
+        result.status->code() == sys::kExitNotExecuted ? ": a program was not found" : "");
+  }
+  return sys::trim(result.output.end).empty() ? "printed nothing" : "";
 }
 
 std::string run_token_command(const std::string& command, const std::string& audience) {
-  sys::Pipe pipe = sys::make_pipe();
-  const pid_t pid = start_token_command(command, audience, pipe.write.get());
-  pipe.write.reset();
-  std::string output;
-  std::string fault = read_until_end(pid, std::move(pipe.read), output);
-  ::kill(-pid, SIGKILL);
-  if (const sys::ExitStatus status = sys::wait_for_child(pid); fault.empty() && !status.success()) {
-    fault = fmt::format("failed ({}{})", status.describe(),
-                        status.code() == kExitNotFound ? ": a program was not found" : "");
-  }
-  if (fault.empty() && sys::trim(output).empty()) {
-    fault = "printed nothing";
-  }
-  if (!fault.empty()) {
+  const sys::Fd nothing = sys::open_file(AT_FDCWD, "/dev/null", O_RDWR);
+  const auto prepare = [&] {
+    // A shell's trace or `curl -v` would put the request's token on stderr.
+    sys::install_fd(nothing.get(), STDERR_FILENO);
+    ::setenv("RUNWAX_AUDIENCE", audience.c_str(), 1);  // NOLINT(concurrency-mt-unsafe): one thread
+  };
+  const sys::GroupResult result = sys::run_in_group({.path = "/bin/sh",
+                                                     .arguments = {"sh", "-c", command},
+                                                     .input = nothing.get(),
+                                                     .prepare = prepare,
+                                                     .kept_bytes = oidc::kMaxJobTokenBytes,
+                                                     .time = kTimeForToken,
+                                                     .most_output = oidc::kMaxJobTokenBytes});
+  if (const std::string fault = find_fault_of_command(result); !fault.empty()) {
     sys::fail("the command {}; {}. To keep its stderr, add 2>FILE to it", fault, kOutputIsWithheld);
   }
-  return output;
+  return result.output.end;
 }
 
 // GitHub's reply is {"value": TOKEN}.
@@ -145,8 +114,7 @@ oidc::JobToken fetch_job_token(const site::PrivateDirectory& config, const recei
   oidc::JobToken token = sys::with_context("--oidc-token-from", [&] {
     auto given =
         oidc::JobToken::parse(token_in_output(run_token_command(command, oidc::audience_of(key))));
-    given.require_audience(key);
-    given.require_valid_at(sys::format_time(std::chrono::system_clock::now()));
+    given.require_fit_for(key);
     return given;
   });
   const sys::Fd lock = receipt::lock_key_files(config);

@@ -101,6 +101,11 @@ void JobToken::require_valid_at(const std::string& time, std::chrono::seconds gr
   }
 }
 
+void JobToken::require_fit_for(const receipt::PublicKey& key) const {
+  require_audience(key);
+  require_valid_at(sys::format_time(std::chrono::system_clock::now()));
+}
+
 std::string JobToken::find_other_claim(const JobToken& other) const {
   for (const json::Value* side : {&claims, &other.claims}) {
     for (const std::string& name : side->keys()) {
@@ -134,8 +139,7 @@ std::optional<std::string> vouch_for_start(const site::PrivateDirectory& config)
   }
   const receipt::PublicKey key = receipt::load_public_key(config);
   try {
-    token->require_audience(key);
-    token->require_valid_at(sys::format_time(std::chrono::system_clock::now()));
+    token->require_fit_for(key);
   } catch (const sys::Error& error) {
     throw Refusal(code::kTokenInvalid,
                   fmt::format("the key is that of a CI job, and {}", error.what()),

@@ -32,6 +32,7 @@ sys_lib = static_library(
   'passwd.cpp',
   'path.cpp',
   'process.cpp',
+  'process_group.cpp',
   'procfs.cpp',
   'root.cpp',
   'selinux.cpp',

@@ -28,6 +28,8 @@ struct JobToken {
   void require_audience(const receipt::PublicKey& key) const;
   // `time` is as a receipt has it. `grace` is added to its end.
   void require_valid_at(const std::string& time, std::chrono::seconds grace = {}) const;
+  // Both, for a run that begins now.
+  void require_fit_for(const receipt::PublicKey& key) const;
   // The first claim in which they differ, beside those that are new in each token. Empty if none.
   [[nodiscard]] std::string find_other_claim(const JobToken& other) const;
 
