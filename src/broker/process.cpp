@@ -34,17 +34,6 @@ Result receive(cell::Helper& helper) {
 
 }  // namespace
 
-Spending Spending::of(const std::vector<receipt::ModelUse>& models) {
-  Spending all;
-  for (const receipt::ModelUse& one : models) {
-    for (const uint64_t tokens : {one.input_tokens, one.output_tokens}) {
-      all.tokens += std::min(tokens, UINT64_MAX - all.tokens);
-    }
-    all.unknown += one.unknown.value_or(0);
-  }
-  return all;
-}
-
 Process::Process(const Setup& setup) : helper_({}, become_broker), process_(helper_.release()) {
   helper_.send(setup);
 }

@@ -4,7 +4,6 @@
 #include "runwax/broker/echo.hpp"
 #include "runwax/broker/process.hpp"
 #include "runwax/policy/roots.hpp"
-#include "runwax/sys/procfs.hpp"
 #include "runwax/sys/wording.hpp"
 #include "server.hpp"
 

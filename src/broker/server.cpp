@@ -1,19 +1,15 @@
 #include "server.hpp"
 
 #include <malloc.h>
-#include <sys/epoll.h>
 
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/socket.hpp"
-#include "runwax/sys/time.hpp"
-#include "runwax/sys/waiting.hpp"
 
 namespace runwax::broker {
 namespace {
 
 enum Token : uint64_t { kOrders, kHandoffs, kTrim, kLaterTrim, kFirstConnection };
 
-constexpr int kBatch = 64;
 constexpr size_t kMaxHandoffBytes = 1024;
 constexpr std::chrono::milliseconds kLongestTurn{50};
 constexpr std::chrono::milliseconds kPauseWhileDraining{5};
@@ -27,34 +23,25 @@ constexpr std::chrono::seconds kPauseBeforeLaterTrim{3};
 
 Server::Server(Books& books, TlsContexts& tls, std::span<sys::Fd> descriptors)
     : bench_{books, tls, egress::TrafficClock(std::move(descriptors[Begin::kTrafficClock]))},
-      epoll_(sys::check(::epoll_create1(EPOLL_CLOEXEC), "epoll")),
       handoffs_(std::move(descriptors[Begin::kHandoffs])),
       bell_(std::move(descriptors[Begin::kBell])),
       spending_news_(std::move(descriptors[Begin::kSpendingNews])),
       shares_(egress::connections_that_fit()),
       next_id_(kFirstConnection) {
-  watch(handoffs_.get(), EPOLLIN, kHandoffs);
-}
-
-void Server::watch(int fd, uint32_t events, uint64_t token) const {
-  epoll_event event{events, {.u64 = token}};
-  sys::check(::epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event), "watch a descriptor");
+  poller_.watch(handoffs_.get(), kHandoffs);
 }
 
 void Server::serve_until_readable(int fd) {
-  watch(fd, EPOLLIN, kOrders);
+  poller_.watch(fd, kOrders);
   while (turn(std::nullopt)) {
   }
-  sys::check(::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr), "stop serving");
+  poller_.forget(fd);
 }
 
 bool Server::turn(std::optional<Clock::time_point> until) {
-  until = sys::sooner(until, alarms_.next());
-  std::array<epoll_event, kBatch> events{};
-  const int count = sys::retry(
-      [&] { return ::epoll_wait(epoll_.get(), events.data(), kBatch, sys::poll_timeout(until)); });
+  const auto events = poller_.wait(sys::sooner(until, alarms_.next()));
   std::vector<uint64_t> due = alarms_.take_due();
-  for (const epoll_event& event : std::span(events).first(sys::check(count, "wait for sockets"))) {
+  for (const epoll_event& event : events) {
     if (const uint64_t token = event.data.u64; !sys::contains(due, token)) {
       due.push_back(token);
     }
@@ -115,7 +102,7 @@ bool Server::take_handoff() {
   auto connection = std::make_unique<Connection>(bench_, handoff, std::move(packet.fds.at(0)),
                                                  std::move(packet.fds.at(1)));
   for (const int socket : connection->sockets()) {
-    watch(socket, EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET, id);
+    poller_.watch(socket, id, egress::Poller::kEdges);
   }
   connections_[id] = {claimant, std::move(slot), std::move(connection)};
   return true;
@@ -157,7 +144,7 @@ void Server::tell_supervisor() {
     [[maybe_unused]] const ssize_t written = ::write(bell_.get(), "!", 1);
   }
   if (std::exchange(books.has_token_news, false) && books.has_budget && books.meter) {
-    const Spending spending = Spending::of(books.meter->use());
+    const auto spending = receipt::Spending::of(books.meter->use());
     [[maybe_unused]] const ssize_t written =
         ::write(spending_news_.get(), &spending, sizeof spending);
   }

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "connection.hpp"
+#include "runwax/egress/poller.hpp"
 #include "runwax/egress/shares.hpp"
 #include "runwax/egress/timetable.hpp"
 
@@ -31,7 +32,6 @@ class Server {
 
   // Waits once, and handles what came. False if the descriptor that ends serving is readable.
   bool turn(std::optional<Clock::time_point> until);
-  void watch(int fd, uint32_t events, uint64_t token) const;
   void handle(uint64_t token);
   // False if none was waiting.
   bool take_handoff();
@@ -40,7 +40,7 @@ class Server {
   void tell_supervisor();
 
   Workbench bench_;
-  sys::Fd epoll_;
+  egress::Poller poller_;
   sys::Fd handoffs_;
   sys::Fd bell_;
   sys::Fd spending_news_;

@@ -3,7 +3,6 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
-#include <sys/epoll.h>
 #include <sys/ioctl.h>
 
 #include <algorithm>
@@ -44,11 +43,6 @@ uint64_t queued_bytes(const sys::Fd& socket, unsigned long request) {
 
 }  // namespace
 
-void RelayContext::watch(int socket, uint64_t token) const {
-  epoll_event event{EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET, {.u64 = token}};
-  sys::check(::epoll_ctl(epoll.get(), EPOLL_CTL_ADD, socket, &event), "watch a socket");
-}
-
 const std::vector<policy::EgressRule>& RelayContext::brokered_places() const {
   static const std::vector<policy::EgressRule> none;
   return settings.broker ? settings.broker->places : none;
@@ -73,7 +67,7 @@ Connection::Connection(RelayContext& context, uint64_t id, Seat seat, sys::Fd in
       screen_(name_),
       outbound_(context.buffers, seat_.claimant, &screen_),
       inbound_(context.buffers, seat_.claimant) {
-  context_.watch(inside_.get(), id_);
+  context_.poller.watch(inside_.get(), id_, Poller::kEdges);
 }
 
 Connection::Connection(RelayContext& context, uint64_t id, Seat seat, sys::Fd outside,
@@ -90,7 +84,7 @@ Connection::Connection(RelayContext& context, uint64_t id, Seat seat, sys::Fd ou
       outbound_(context.buffers, seat_.claimant),
       inbound_(context.buffers, seat_.claimant) {
   tune_socket(outside_.get());
-  context_.watch(outside_.get(), id_);
+  context_.poller.watch(outside_.get(), id_, Poller::kEdges);
 }
 
 // The way out is made without waiting for the workload's first bytes, since with some protocols
@@ -196,7 +190,7 @@ void Connection::find_proxy() {
 
 void Connection::dial() {
   sys::Fd& far_end = rule_ != nullptr ? outside_ : inside_;
-  far_end = dial_->advance([&](int socket) { context_.watch(socket, id_); },
+  far_end = dial_->advance([&](int socket) { context_.poller.watch(socket, id_, Poller::kEdges); },
                            [&] { return context_.connections.take(seat_.claimant); });
   if (!far_end) {
     return;
@@ -215,9 +209,8 @@ void Connection::finish_way_out() {
   }
   stage_ = Stage::kHandingOff;
   // A close would not do it, since the sockets live on in the broker.
-  for (const int socket : {inside_.get(), outside_.get()}) {
-    sys::check(::epoll_ctl(context_.epoll.get(), EPOLL_CTL_DEL, socket, nullptr), "drop a socket");
-  }
+  context_.poller.forget(inside_.get());
+  context_.poller.forget(outside_.get());
 }
 
 void Connection::hand_off() {

@@ -14,6 +14,7 @@ egress_lib = static_library(
   'ledger.cpp',
   'lookups.cpp',
   'netlink.cpp',
+  'poller.cpp',
   'program.cpp',
   'relay.cpp',
   'screen.cpp',

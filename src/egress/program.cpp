@@ -82,10 +82,7 @@ void enter_network() {
 }
 
 void relay() {
-  // First, while no descriptor of our own can have that number.
-  TrafficClock clock = TrafficClock::is_page(kTrafficClockFd)
-                           ? TrafficClock(sys::Fd(kTrafficClockFd))
-                           : TrafficClock();
+  TrafficClock clock{sys::Fd(kTrafficClockFd)};
   auto settings = cell::read_order<Settings>();
   Allowlist allowlist(settings.rules);
   Entrance entrance = make_entrance(

@@ -2,13 +2,11 @@
 
 #include <arpa/nameser.h>
 #include <fcntl.h>
-#include <sys/epoll.h>
 
 #include <algorithm>
 
 #include "runwax/egress/dns.hpp"
 #include "runwax/sys/error.hpp"
-#include "runwax/sys/time.hpp"
 
 namespace runwax::egress {
 namespace {
@@ -31,48 +29,39 @@ constexpr std::chrono::milliseconds kShortagePause{100};
 // No event tells that a peer has taken the last bytes.
 constexpr std::chrono::milliseconds kPauseForAcknowledgement{5};
 
-void watch_readable(int epoll, int fd, Token token) {
-  epoll_event event{EPOLLIN, {.u64 = token}};
-  sys::check(::epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &event), "watch a descriptor");
-}
-
-void set_listening(int epoll, const Entrance& entrance, bool on) {
+void set_listening(const Poller& poller, const Entrance& entrance, bool on) {
   for (const Listener& listener : entrance.listeners) {
-    epoll_event event{on ? uint32_t{EPOLLIN} : 0, {.u64 = kListener}};
-    sys::check(::epoll_ctl(epoll, EPOLL_CTL_MOD, listener.socket.get(), &event),
-               "watch a listener");
+    poller.change(listener.socket.get(), kListener, on ? uint32_t{EPOLLIN} : 0);
   }
 }
 
 }  // namespace
 
 Server::Server(Settings settings, Allowlist allowlist, Entrance entrance, TrafficClock& clock)
-    : context_{std::move(settings), clock,
-               sys::Fd(sys::check(::epoll_create1(EPOLL_CLOEXEC), "epoll")),
-               Shares(connections_that_fit())},
+    : context_{std::move(settings), clock, Shares(connections_that_fit())},
       allowlist_(std::move(allowlist)),
       entrance_(std::move(entrance)),
       next_id_(kFirstConnection) {
-  const int epoll = context_.epoll.get();
+  const Poller& poller = context_.poller;
   for (const Listener& listener : entrance_.listeners) {
-    watch_readable(epoll, listener.socket.get(), kListener);
+    poller.watch(listener.socket.get(), kListener);
   }
   if (entrance_.resolver) {
-    watch_readable(epoll, entrance_.resolver.get(), kResolver);
-    watch_readable(epoll, dns_streams_.fd(), kDnsStreams);
-    watch_readable(epoll, entrance_.rebuffs.get(), kRebuffs);
+    poller.watch(entrance_.resolver.get(), kResolver);
+    poller.watch(dns_streams_.fd(), kDnsStreams);
+    poller.watch(entrance_.rebuffs.get(), kRebuffs);
   }
-  watch_readable(epoll, context_.lookups.fd(), kLookups);
+  poller.watch(context_.lookups.fd(), kLookups);
   if (const auto& broker = context_.settings.broker) {
     sys::check(::fcntl(broker->socket, F_SETFL, O_NONBLOCK), "prepare the socket to the broker");
   }
 }
 
 void Server::serve_until_readable(int fd) {
-  watch_readable(context_.epoll.get(), fd, kStop);
+  context_.poller.watch(fd, kStop);
   while (turn(std::nullopt)) {
   }
-  sys::check(::epoll_ctl(context_.epoll.get(), EPOLL_CTL_DEL, fd, nullptr), "stop serving");
+  context_.poller.forget(fd);
 }
 
 // What is still queued is counted first.
@@ -118,22 +107,14 @@ receipt::Traffic Server::finish() {
 }
 
 bool Server::turn(std::optional<Clock::time_point> until) {
-  if (const auto time = alarms_.next()) {
-    until = std::min(*time, until.value_or(*time));
-  }
-  std::array<epoll_event, kBatch> events{};
-  const auto wait = [&] {
-    return ::epoll_wait(context_.epoll.get(), events.data(), kBatch, sys::poll_timeout(until));
-  };
-  const auto count = static_cast<size_t>(sys::check(sys::retry(wait), "wait for sockets"));
   bool goes_on = true;
-  for (const epoll_event& event : std::span(events).first(count)) {
+  for (const epoll_event& event : context_.poller.wait(sys::sooner(until, alarms_.next()))) {
     goes_on = goes_on && event.data.u64 != kStop;
     handle(event.data.u64, event.events);
   }
   for (const uint64_t token : alarms_.take_due()) {
     if (token == kListener) {
-      set_listening(context_.epoll.get(), entrance_, true);
+      set_listening(context_.poller, entrance_, true);
     } else {
       advance(token);
     }
@@ -254,7 +235,7 @@ bool Server::accept_connections() {
       if (!peer) {
         // The connection stays queued, and would wake us again at once.
         if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM) {
-          set_listening(context_.epoll.get(), entrance_, false);
+          set_listening(context_.poller, entrance_, false);
           alarms_.set(kListener, Clock::now() + kShortagePause);
         }
         break;

@@ -42,11 +42,6 @@ TrafficClock::~TrafficClock() {
   ::munmap(ticks_, sizeof *ticks_);
 }
 
-bool TrafficClock::is_page(int fd) {
-  const int seals = ::fcntl(fd, F_GET_SEALS);
-  return seals >= 0 && (seals & F_SEAL_SHRINK) != 0;
-}
-
 void TrafficClock::note_traffic() {
   SharedTicks(*ticks_).store(Clock::now().time_since_epoch().count(), std::memory_order_relaxed);
 }

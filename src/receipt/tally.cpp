@@ -30,12 +30,7 @@ bool counts_tokens(const RequestRules& rules) {
 }
 
 Tally::Tally(const RequestRules& rules, const std::vector<ModelUse>& models, const Traffic& traffic)
-    : knows_places(traffic.complete) {
-  for (const ModelUse& use : models) {
-    tokens += use.tokens();
-    requests += use.requests;
-    unknown += json::or_default(use.unknown);
-  }
+    : Spending(of(models)), knows_places(traffic.complete) {
   for (const Traffic::Reached& place : traffic.reached) {
     if (!is_counted(rules, place)) {
       (may_serve_models(place.name) ? uncounted_model_hosts : other_places)

@@ -131,8 +131,8 @@ void Broker::drop_transcript(const site::PrivateDirectory& data, const std::stri
   }
 }
 
-broker::Spending Broker::spending() {
-  for (broker::Spending next; spending_news_;) {
+receipt::Spending Broker::spending() {
+  for (receipt::Spending next; spending_news_;) {
     const ssize_t size = ::read(spending_news_.get(), &next, sizeof next);
     if (size < 0) {
       break;

@@ -105,7 +105,8 @@ void Desk::attend(int link) {
 LiveAnswer Desk::obey(const messages::LiveOrder& order) {
   if (!order.allow && !order.extend) {
     const auto [traffic, models] = target_.egress.counts();
-    const auto tokens = models ? std::optional(broker::Spending::of(*models).tokens) : std::nullopt;
+    const auto tokens =
+        models ? std::optional(receipt::Spending::of(*models).tokens) : std::nullopt;
     return {.status =
                 messages::LiveStatus{target_.watch.gauges(tokens), traffic, allowed_, models}};
   }

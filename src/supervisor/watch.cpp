@@ -251,7 +251,7 @@ sys::Deadline Watch::check_disk(sys::Clock::time_point now) {
 }
 
 // A run that another limit has ended is expected to leave a reply unread.
-void Watch::check_tokens(const broker::Spending& spending) {
+void Watch::check_tokens(const receipt::Spending& spending) {
   const std::optional<uint64_t> limit = limits_["tokens"];
   if (!limit || !target_.plan.counts_tokens()) {
     return;
@@ -382,7 +382,7 @@ WatchResult Watch::conclude_tokens(const std::optional<std::vector<receipt::Mode
     return result_;
   }
   check_tokens(target_.broker.spending());
-  const broker::Spending last = broker::Spending::of(json::or_default(models));
+  const auto last = receipt::Spending::of(json::or_default(models));
   check_tokens({last.tokens, models ? 0U : 1U});
   // A reply that the run's end cut off has not ended the run, but may have passed the limit.
   if (last.unknown > 0 && !result_.breach) {

@@ -90,7 +90,7 @@ class Watch {
   sys::Deadline check_cpu(sys::Clock::time_point now);
   sys::Deadline check_memory(sys::Clock::time_point now);
   sys::Deadline check_disk(sys::Clock::time_point now);
-  void check_tokens(const broker::Spending& spending);
+  void check_tokens(const receipt::Spending& spending);
   void note_limit(policy::Limit limit);
   [[nodiscard]] policy::Lowered lowered_limits() const;
   void follow_engine();

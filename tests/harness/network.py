@@ -82,8 +82,11 @@ def spawn_relay(program: Path, inside: Namespace, etc: Sequence[Path] = (),
             _check(_libc.mount(None, b"/", None, _MS_REC | _MS_SLAVE, None))
         for file in etc:
             _check(_libc.mount(bytes(file), bytes("/etc" / Path(file.name)), None, _MS_BIND, None))
-        given = [inside.fd] if clock_page is None else [inside.fd, clock_page]
-        copies = [fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 5) for fd in given]
+        page = clock_page
+        if page is None:
+            page = os.memfd_create("clock")
+            os.ftruncate(page, 8)
+        copies = [fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 5) for fd in (inside.fd, page)]
         for number, copy in enumerate(copies, start=3):
             os.dup2(copy, number)
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "runwax/policy/secrets.hpp"
-#include "runwax/receipt/model_use.hpp"
+#include "runwax/receipt/spending.hpp"
 #include "runwax/receipt/traffic.hpp"
 #include "runwax/refusal/refusal.hpp"
 
@@ -42,7 +42,8 @@ struct Ready {
 struct Begin {
   static constexpr int kVersion = 1;
 
-  // The descriptors that come with it. The last is there only if tokens are counted.
+  // The descriptors that come with it. The last is there only if tokens are counted. Under a
+  // budget, a receipt::Spending is written to the pipe before it whenever that may have changed.
   enum Descriptor : uint8_t { kHandoffs, kTrafficClock, kBell, kSpendingNews, kTranscript };
 
   uint64_t room_for_transcript = 0;
@@ -54,14 +55,6 @@ struct Report {
   std::vector<receipt::ModelUse> models;
   uint64_t recorded = 0;  // requests in the transcript; these two come with the last report
   uint64_t omitted = 0;
-};
-
-// Under a budget, one is written to a pipe whenever it may have changed.
-struct Spending {
-  static Spending of(const std::vector<receipt::ModelUse>& models);
-
-  uint64_t tokens = 0;
-  uint64_t unknown = 0;  // requests
 };
 
 }  // namespace runwax::broker

@@ -6,6 +6,7 @@
 #include "runwax/egress/dial.hpp"
 #include "runwax/egress/flow.hpp"
 #include "runwax/egress/ledger.hpp"
+#include "runwax/egress/poller.hpp"
 #include "runwax/egress/settings.hpp"
 
 // One connection of the workload's, from its first bytes to its end. For runwax-egress.
@@ -13,14 +14,12 @@ namespace runwax::egress {
 
 // What all connections use.
 struct RelayContext {
-  // Each edge on the socket is reported with `token`.
-  void watch(int socket, uint64_t token) const;
   [[nodiscard]] const std::vector<policy::EgressRule>& brokered_places() const;
 
   Settings settings;
   TrafficClock& clock;
-  sys::Fd epoll;
   Shares connections;
+  Poller poller;
   Lookups lookups;
   Buffers buffers;
   Ledger ledger;

@@ -10,8 +10,8 @@
 // The program runwax-egress, from the supervisor's side. It is a process of its own so that hostile
 // bytes are never parsed beside the signing key, and so that no peer can delay a limit.
 //
-// It gets the network namespace as descriptor 3, and may get a traffic clock's page as 4. It reads
-// its settings, enters a cell, and serves until it is told to finish.
+// It gets the network namespace as descriptor 3, and a traffic clock's page as 4. It reads its
+// settings, enters a cell, and serves until it is told to finish.
 namespace runwax::egress {
 
 inline constexpr int kNamespaceFd = 3;

@@ -11,7 +11,6 @@
 // The event loop of runwax-egress.
 namespace runwax::egress {
 
-// One rule alone gets half of them.
 // The resolver and the relay, or the way to the published ports: one thread that never blocks on a
 // peer.
 class Server {

@@ -21,7 +21,6 @@ class TrafficClock {
   TrafficClock& operator=(const TrafficClock&) = delete;
   ~TrafficClock();
 
-  static bool is_page(int fd);
   [[nodiscard]] int page() const { return page_.get(); }
 
   // Any thread may call these.

@@ -1,11 +1,9 @@
 #pragma once
 
-#include <cstdint>
-#include <optional>
-#include <string>
 #include <vector>
 
 #include "runwax/receipt/events.hpp"
+#include "runwax/receipt/spending.hpp"
 
 // The sum of a run's tokens, and all that the sum may lack. `receipt show`, `runs`, `watch` and the
 // gate take it from here, so that none of them shows a part as the whole.
@@ -16,16 +14,13 @@ using RequestRules = json::IfSet<std::vector<policy::RequestRule>>;
 // Whether any has `api`.
 bool counts_tokens(const RequestRules& rules);
 
-struct Tally {
+struct Tally : Spending {
   Tally(const RequestRules& rules, const std::vector<ModelUse>& models, const Traffic& traffic);
 
   [[nodiscard]] bool is_complete() const {
     return unknown == 0 && uncounted_model_hosts.empty() && knows_places;
   }
 
-  uint64_t tokens = 0;
-  uint64_t requests = 0;
-  uint64_t unknown = 0;       // requests whose usage could not be read
   bool knows_places = false;  // false if the relay failed, and these two lists say nothing
   // The places that were reached under no rule with `api`: those that are known to serve models,
   // and the rest.

@@ -46,7 +46,7 @@ class Broker {
   // For the thread that holds the run to its budget; neither blocks. A broker that has died has
   // used an unknown number of tokens.
   [[nodiscard]] int spending_news() const { return spending_news_.get(); }
-  broker::Spending spending();
+  receipt::Spending spending();
 
  private:
   const plan::AcceptedPlan& plan_;
@@ -56,7 +56,7 @@ class Broker {
   sys::Fd handoffs_;
   sys::Fd transcript_;
   sys::Fd spending_news_;
-  broker::Spending spending_;
+  receipt::Spending spending_;
   std::optional<broker::Report> last_report_;
 };
 
