@@ -5,12 +5,12 @@
 #include <cstdlib>
 
 #include "runwax/agent/attend.hpp"
-#include "runwax/policy/reading.hpp"
 #include "runwax/policy/secrets.hpp"
 #include "runwax/sys/path.hpp"
 #include "runwax/sys/temporary.hpp"
 #include "runwax/sys/text.hpp"
 #include "runwax/sys/waiting.hpp"
+#include "runwax/sys/wording.hpp"
 
 namespace runwax::agent {
 namespace {

@@ -22,14 +22,8 @@ struct LoggedRun {
   std::string why_none;  // if there is no file
 };
 
-bool had_transcript(const VerifiedRun& run) {
-  const auto accepted = run.receipts.front().read<receipt::AcceptedRun>();
-  return std::ranges::any_of(json::or_default(accepted.plan.permissions.requests),
-                             [](const auto& rule) { return rule.api.has_value(); });
-}
-
 std::string why_no_transcript(const VerifiedRun& run) {
-  if (!had_transcript(run)) {
+  if (!receipt::counts_tokens(run.summary.request_rules)) {
     return "its plan has no egress rule with `api`";
   }
   return run.summary.dropped ? "it was dropped" : "it was pruned or removed";
@@ -46,8 +40,7 @@ LoggedRun open_logged_run(const site::Site& site, const VerifiedRun& run) {
   } else if (logged.signed_as && digest::of_file(logged.file.get()) != logged.signed_as->digest) {
     sys::fail(
         "the transcript of run {:.12} is not the one that its exit receipt names: it was changed "
-        "or "
-        "damaged",
+        "or damaged",
         run.summary.run);
   }
   return logged;
@@ -195,7 +188,7 @@ int log_verb(const Globals& globals, Arguments& arguments) {
     sys::fail("run {:.12} has no transcript: it was refused", run.summary.run);
   }
   const std::vector<LoggedRun> line = open_logged_line(site, run);
-  if (!line.back().file && had_transcript(run)) {
+  if (!line.back().file && receipt::counts_tokens(run.summary.request_rules)) {
     sys::fail("the transcript of run {:.12} is gone: {}", run.summary.run, line.back().why_none);
   }
   (options.as_json ? print_log_as_json : print_log_as_text)(line, options);

@@ -6,7 +6,6 @@
 #include "live_page.hpp"
 #include "runwax/cli/operator_verbs.hpp"
 #include "runwax/cli/receipts.hpp"
-#include "runwax/sys/time.hpp"
 
 namespace runwax::cli {
 namespace {

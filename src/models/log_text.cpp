@@ -4,7 +4,6 @@
 
 #include "log_forms.hpp"
 #include "runwax/models/log.hpp"
-#include "runwax/receipt/phrases.hpp"
 #include "runwax/sys/text.hpp"
 #include "runwax/sys/time.hpp"
 #include "runwax/sys/wording.hpp"

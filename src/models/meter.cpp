@@ -233,30 +233,23 @@ class MeteredCall final : public Call {
   bool is_unknown_ = false;
 };
 
-struct Meter::State {
-  explicit State(Setup setup) : books(std::move(setup)) {}
-
-  Books books;
-};
-
-Meter::Meter(Setup setup) : state_(std::make_unique<State>(std::move(setup))) {}
+Meter::Meter(Setup setup) : books_(std::make_unique<Books>(std::move(setup))) {}
 
 Meter::~Meter() = default;
 
 std::unique_ptr<Call> Meter::begin(const Request& request) {
   const Endpoint endpoint = endpoint_of(request);
-  return endpoint == Endpoint::kFree
-             ? nullptr
-             : std::make_unique<MeteredCall>(state_->books, request, endpoint);
+  return endpoint == Endpoint::kFree ? nullptr
+                                     : std::make_unique<MeteredCall>(*books_, request, endpoint);
 }
 
 bool Meter::has_stopped() const {
-  return state_->books.has_stopped;
+  return books_->has_stopped;
 }
 
 std::vector<receipt::ModelUse> Meter::use() const {
-  Accounts accounts = state_->books.settled;
-  for (const MeteredCall* call : state_->books.open) {
+  Accounts accounts = books_->settled;
+  for (const MeteredCall* call : books_->open) {
     if (call->has_shown_use()) {
       call->add_to(accounts, false);
     }
@@ -265,7 +258,7 @@ std::vector<receipt::ModelUse> Meter::use() const {
 }
 
 Written Meter::finish(std::chrono::milliseconds patience) {
-  return state_->books.recorder ? state_->books.recorder->finish(patience) : Written();
+  return books_->recorder ? books_->recorder->finish(patience) : Written();
 }
 
 }  // namespace runwax::models

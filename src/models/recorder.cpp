@@ -2,8 +2,6 @@
 
 #include <system_error>
 
-#include "runwax/sys/error.hpp"
-
 namespace runwax::models {
 namespace {
 

@@ -97,8 +97,7 @@ EgressRule EgressRule::parse(std::string_view text) {
   if (rule.kind == Kind::kAddress && !is_relayable(rule.host)) {
     sys::fail(
         "{} has an address that cannot be relayed: unspecified, multicast, reserved, the run's "
-        "name "
-        "server 127.64.0.1, or IPv6 that is link-local or maps IPv4",
+        "name server 127.64.0.1, or IPv6 that is link-local or maps IPv4",
         sys::quoted(text));
   }
   return rule;

@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 
 #include "runwax/sys/text.hpp"
+#include "wildcards.hpp"
 
 // libgit2's ignore rules would not serve: they read the worktree and the host's configuration by
 // path, and drop a `!name` whose counterpart is in another file, which git honours.
@@ -27,25 +28,12 @@ bool name_matches(const std::string& glob, const std::string& name) {
   return ::fnmatch(glob.c_str(), name.c_str(), 0) == 0;
 }
 
-// Only the latest `**` is ever retried, so the cost is the product of the lengths at most.
 bool path_matches(std::span<const std::string> globs, std::span<const std::string_view> names) {
-  size_t glob = 0;
-  size_t name = 0;
-  std::optional<std::pair<size_t, size_t>> retry;
-  while (name < names.size()) {
-    if (glob < globs.size() && globs[glob] == kAnyDirectories) {
-      retry = {++glob, name};
-    } else if (glob < globs.size() && name_matches(globs[glob], std::string(names[name]))) {
-      ++glob;
-      ++name;
-    } else if (retry) {
-      glob = retry->first;
-      name = ++retry->second;
-    } else {
-      return false;
-    }
-  }
-  return glob == globs.size();
+  return matches_wildcards(
+      globs, names, [](const std::string& glob) { return glob == kAnyDirectories; },
+      [](const std::string& glob, std::string_view name) {
+        return name_matches(glob, std::string(name));
+      });
 }
 
 }  // namespace

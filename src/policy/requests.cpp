@@ -5,6 +5,7 @@
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/text.hpp"
 #include "runwax/sys/wording.hpp"
+#include "wildcards.hpp"
 
 namespace runwax::policy {
 namespace {
@@ -55,28 +56,6 @@ bool has_one_meaning(std::string_view segment, bool is_last) {
   return (!names_nothing || (is_last && segment.empty())) &&
          segment.find_first_of("\\?#") == std::string_view::npos &&
          sys::printable(segment) == segment && !has_lookalike(segment);
-}
-
-// Going back to the last wildcard alone is enough, so the cost is at most the product of the sizes.
-template <typename Sequence, typename IsWildcard, typename Fits>
-bool matches_wildcards(const Sequence& pattern, const Sequence& text, const IsWildcard& is_wildcard,
-                       const Fits& fits) {
-  size_t wanted = 0;
-  std::optional<std::pair<size_t, size_t>> retry;
-  for (size_t place = 0; place < text.size();) {
-    if (wanted < pattern.size() && is_wildcard(pattern[wanted])) {
-      retry = {++wanted, place};
-    } else if (wanted < pattern.size() && fits(pattern[wanted], text[place])) {
-      ++wanted;
-      ++place;
-    } else if (retry) {
-      wanted = retry->first;
-      place = ++retry->second;
-    } else {
-      return false;
-    }
-  }
-  return std::all_of(pattern.begin() + static_cast<ptrdiff_t>(wanted), pattern.end(), is_wildcard);
 }
 
 // What follows a ";" is a parameter to some servers, so the pattern must fit without it too.

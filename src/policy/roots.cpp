@@ -5,7 +5,6 @@
 #include "runwax/refusal/refusal.hpp"
 #include "runwax/site/directories.hpp"
 #include "runwax/site/pem.hpp"
-#include "runwax/sys/text.hpp"
 
 namespace runwax::policy {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <nettle/eddsa.h>
 
+#include "key_fault.hpp"
 #include "p256.hpp"
 #include "runwax/receipt/base64.hpp"
 #include "runwax/site/pem.hpp"
-#include "runwax/sys/error.hpp"
 
 namespace runwax::receipt {
 namespace {
@@ -42,10 +42,10 @@ std::string read_pem(std::string_view name, std::string_view pem, std::string_vi
   std::vector<site::PemBlock> blocks = site::read_pem_blocks(pem);
   site::PemBlock first = blocks.empty() ? site::PemBlock{std::string(label)} : std::move(blocks[0]);
   if (first.label != label) {
-    sys::fail("{} holds \"{}\", not \"{}\"; {}", name, first.label, label, remedy);
+    throw KeyFault(fmt::format(R"({} holds "{}", not "{}")", name, first.label, label), remedy);
   }
   if (!first.der) {
-    sys::fail("{} is not a PEM file in UTF-8; {}", name, remedy);
+    throw KeyFault(fmt::format("{} is not a PEM file in UTF-8", name), remedy);
   }
   return std::move(*first.der);
 }
@@ -73,7 +73,9 @@ PublicKey PublicKey::from_pem(std::string_view name, std::string_view pem) {
   constexpr std::string_view kRemedy = "use the signing.pub of the host that signs";
   const auto key = from_der(read_pem(name, pem, kPublicLabel, kRemedy));
   if (!key || (is_p256(key->der_) && !p256::is_on_curve(point_in(key->der_)))) {
-    sys::fail("{} is not an Ed25519 key, nor an uncompressed ECDSA P-256 key; {}", name, kRemedy);
+    throw KeyFault(
+        fmt::format("{} is not an Ed25519 key, nor an uncompressed ECDSA P-256 key", name),
+        kRemedy);
   }
   return *key;
 }

@@ -2,8 +2,6 @@
 
 #include <sys/file.h>
 
-#include <algorithm>
-
 namespace runwax::receipt {
 namespace {
 

@@ -1,8 +1,8 @@
 #include "runwax/receipt/outside.hpp"
 
+#include "key_fault.hpp"
 #include "runwax/policy/signer.hpp"
 #include "runwax/receipt/journal.hpp"
-#include "runwax/sys/path.hpp"
 
 namespace runwax::receipt {
 namespace {
@@ -16,9 +16,9 @@ PublicKey read_named_key(const std::string& path) {
     return PublicKey::from_pem(path, pem);
   } catch (const sys::Error& error) {
     // The parser's own remedy is meant for those who verify.
-    const std::string_view words = error.what();
+    const auto* fault = dynamic_cast<const KeyFault*>(&error);
     throw Refusal(code::kKeyInvalid,
-                  fmt::format("the signer's public_key: {}", words.substr(0, words.rfind("; "))),
+                  "the signer's public_key: " + (fault != nullptr ? fault->cause : error.what()),
                   "write the key there as `openssl pkey -pubout` does, or correct the policy",
                   "the signer's public key is invalid");
   }

@@ -1,7 +1,5 @@
 #include "runwax/receipt/record.hpp"
 
-#include <sys/file.h>
-
 #include <algorithm>
 #include <set>
 
@@ -83,12 +81,6 @@ std::optional<Record> read_record(const site::PrivateDirectory& records,
   return record;
 }
 
-site::PrivateDirectory lock_records(const site::PrivateDirectory& data) {
-  site::PrivateDirectory records = data.subdirectory(kRecordsDirectory);
-  sys::lock_file(records.fd(), LOCK_EX, records.path());
-  return records;
-}
-
 }  // namespace
 
 bool Record::may_be_taken(const std::string& alias) const {
@@ -149,7 +141,7 @@ bool Records::may_name(const std::string& directory) const {
 }
 
 void Records::add(const std::string& run_id, const Record& record) const {
-  const site::PrivateDirectory records = lock_records(data_);
+  const site::PrivateDirectory records = data_.locked_subdirectory(kRecordsDirectory);
   const sys::Fd file = records.open_file(run_id, O_WRONLY | O_CREAT);
   if (sys::stat_fd(file.get()).st_size > 0) {
     return;
@@ -171,8 +163,9 @@ void Records::add(const std::string& run_id, const Record& record) const {
 
 void Records::note(const std::string& run_id, const std::string& line, bool is_so) const {
   add(run_id, {});
-  sys::write_all(lock_records(data_).open_file(run_id, O_WRONLY | O_APPEND).get(),
-                 (is_so ? "" : " ") + line + "\n");
+  sys::write_all(
+      data_.locked_subdirectory(kRecordsDirectory).open_file(run_id, O_WRONLY | O_APPEND).get(),
+      (is_so ? "" : " ") + line + "\n");
 }
 
 void Records::note_applied(const std::string& run_id, const std::string& alias,
@@ -211,7 +204,7 @@ void Records::remove(const std::vector<std::string>& run_ids) const {
   if (!data_.try_subdirectory(kRecordsDirectory)) {
     return;
   }
-  const site::PrivateDirectory records = lock_records(data_);
+  const site::PrivateDirectory records = data_.locked_subdirectory(kRecordsDirectory);
   for (const std::string& run_id : run_ids) {
     sys::remove_tree(records.fd(), run_id);
   }

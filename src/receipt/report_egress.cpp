@@ -1,7 +1,6 @@
 #include "report_page.hpp"
 #include "runwax/policy/brokering.hpp"
 #include "runwax/receipt/phrases.hpp"
-#include "runwax/sys/units.hpp"
 
 namespace runwax::receipt {
 namespace {

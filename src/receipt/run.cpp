@@ -41,9 +41,6 @@ std::string append_as_new_run(const site::Directories& directories,
 
 // Empty if `event` may come next.
 std::string_view find_disorder(Event event, const RunProgress& progress, bool supervised) {
-  if (event == Event::kLost || event == Event::kRotate || event == Event::kPrune) {
-    return "a run does not sign that event itself";
-  }
   if (progress.ended()) {
     return "it has ended";
   }

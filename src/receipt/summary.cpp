@@ -117,11 +117,9 @@ void RunSummary::complete(const site::PrivateDirectory& data) {
     std::ranges::transform(record.arguments, record.arguments.begin(), sys::shell_word);
     task = sys::join(record.arguments, " ");
   }
-  if (state == "unknown") {
-    if (Marker::is_held(data, run)) {
-      state = "running";
-      changes = read_saved(data, run);
-    }
+  if (state == "unknown" && Marker::is_held(data, run)) {
+    state = "running";
+    changes = read_saved(data, run);
   }
 }
 

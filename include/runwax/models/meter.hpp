@@ -54,6 +54,8 @@ struct Written {
 // Well within the time that the supervisor gives the broker to finish.
 inline constexpr std::chrono::seconds kPatience{20};
 
+struct Books;
+
 // For one thread. It must outlive its calls.
 class Meter {
  public:
@@ -88,8 +90,7 @@ class Meter {
   Written finish(std::chrono::milliseconds patience = kPatience);
 
  private:
-  struct State;
-  std::unique_ptr<State> state_;
+  std::unique_ptr<Books> books_;
 };
 
 }  // namespace runwax::models
