@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "host_checks.hpp"
+#include "runwax/refusal/missing_control.hpp"
 #include "runwax/sys/text.hpp"
 #include "runwax/views/disk_image.hpp"
 
@@ -25,17 +26,12 @@ std::vector<Refusal> MissingLimits::refusals(const policy::TemplateSettings& set
       std::ranges::any_of(grants, &plan::Grant::on_disk) && !views::can_make_image();
   std::vector<Refusal> all;
   for (const policy::LimitRow& row : policy::kLimits) {
-    const std::string control = fmt::format("limit.{}", row.name);
     const bool is_disk = row.name == "disk";
     if ((is_disk ? lacks_disk : sys::contains(names_, row.name)) && settings.limits[row] &&
-        !settings.is_optional(control)) {
-      all.emplace_back(
-          code::kControlMissing,
-          fmt::format("{} cannot be enforced: {}", control,
-                      is_disk ? "on disk it needs the host's root, loop devices and mkfs.ext4"
-                              : "this user's containers get no cgroup with that controller"),
-          fmt::format(R"(see `runwax doctor`, or add "{}" to the template's "optional_controls")",
-                      control));
+        !settings.is_optional(row.control())) {
+      all.push_back(missing_control(
+          row.control(), is_disk ? "on disk it needs the host's root, loop devices and mkfs.ext4"
+                                 : "this user's containers get no cgroup with that controller"));
     }
   }
   return all;

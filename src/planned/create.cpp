@@ -16,7 +16,7 @@
 #include "runwax/plan/pod.hpp"
 #include "runwax/planned/planned.hpp"
 #include "runwax/receipt/outside.hpp"
-#include "runwax/refusal/codes.hpp"
+#include "runwax/refusal/missing_control.hpp"
 #include "runwax/supervisor/supervisor.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/log.hpp"
@@ -72,10 +72,7 @@ runtime::CreateOptions with_engines_notify_socket(runtime::CreateOptions options
 bool admit_control(const plan::AcceptedPlan& plan, std::string_view control, bool available,
                    std::string_view lack) {
   if (!available && !plan.is_optional(control)) {
-    throw Refusal(code::kControlMissing, fmt::format("{} cannot be enforced: {}", control, lack),
-                  fmt::format("see `runwax doctor`, or add \"{}\" to the template's "
-                              "\"optional_controls\"",
-                              control));
+    throw missing_control(control, lack);
   }
   return available;
 }
