@@ -57,27 +57,17 @@ void add_submounts(HostMounts& mounts, const std::vector<std::string>& points,
   }
 }
 
-// In a user namespace these are the host's files.
-void add_devices(HostMounts& mounts, const spec::Config& config) {
-  for (const spec::Device& device : config.devices) {
-    const std::string by_number = fmt::format(
-        "/dev/{}/{}:{}", device.type == 'b' ? "block" : "char", device.major, device.minor);
-    mounts.try_emplace(device.path, sys::try_stat_target(by_number) ? by_number : device.path);
-  }
-  for (const spec::StandardDevice& device : spec::kStandardDevices) {
-    if (device.is_node) {
-      mounts.try_emplace(device.path, device.path);
-    }
-  }
-}
-
 }  // namespace
 
 void require_restorable(const spec::Config& config) {
   if (!config.makes_namespace(CLONE_NEWNS)) {
     refuse("linux.namespaces", "no mount namespace of its own");
   }
-  for (const int flag : {CLONE_NEWUSER, CLONE_NEWCGROUP, CLONE_NEWTIME}) {
+  // CRIU reads the checkpoint as that namespace's root, from whom its files are private.
+  if (config.has_namespace(CLONE_NEWUSER)) {
+    refuse("linux.namespaces", "a user namespace");
+  }
+  for (const int flag : {CLONE_NEWCGROUP, CLONE_NEWTIME}) {
     if (const spec::Namespace* entry = config.find_namespace(flag);
         entry != nullptr && !entry->path.empty()) {
       refuse("linux.namespaces", fmt::format("a joined {} namespace", entry->kind.name));
@@ -118,7 +108,7 @@ HostMounts host_mounts(const spec::Config& config, const cgroup::Cgroup& cgroup)
       }
     }
   }
-  add_devices(mounts, config);
+  mounts.try_emplace("/dev/null", "/dev/null");  // for the masked files
   return mounts;
 }
 

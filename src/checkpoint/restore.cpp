@@ -182,9 +182,8 @@ runtime::Created restore(runtime::CreateOptions create, json::Document document,
   const cgroup::JoinHandles handles = creation.make_cgroup();
   make_mount_points(settings);
   for (const auto& [key, source] : host_mounts(settings, creation.cgroup())) {
-    // CRIU would bind a symlink itself. The host need not have a device that is not bound.
-    const std::string real = sys::try_stat_target(source) ? sys::real_path(source) : source;
-    request.flags.push_back(fmt::format("--external=mnt[{}]:{}", key, real));
+    // CRIU would bind a symlink itself.
+    request.flags.push_back(fmt::format("--external=mnt[{}]:{}", key, sys::real_path(source)));
   }
   // All that CRIU makes is then within the limits from the start, and goes with the cgroup.
   request.place = [&](pid_t worker) {

@@ -65,9 +65,9 @@ def require_criu(*features: str) -> None:
     """Skips the test unless `criu` works, and has each of these features."""
     if problem := _problem():
         pytest.skip(f"{problem}: run contrib/install-packages criu, or use tests/guest/run")
-    ours = {"networks": saves_networks, "other users": saves_other_users}
     for feature in features:
-        if not (ours[feature]() if feature in ours else _works("criu", "--feature", feature)):
+        if not (saves_networks() if feature == "networks" else
+                _works("criu", "--feature", feature)):
             pytest.skip(f"CRIU cannot do {feature} here: use tests/guest/run")
 
 

@@ -314,13 +314,6 @@ def test_joined_namespaces_are_those_of_the_new_config(runtime, bundle, new_bund
         assert linux.namespace(restored.pid, name) == linux.namespace(new.pid, name), name
 
 
-def test_a_user_namespace(runtime, bundle):
-    require_criu("other users")
-    restored = Counter(runtime, bundle.without_mount("/sys").user_namespace()).round_trip()
-    assert linux.status(restored.pid)["Uid"].split()[0] == "100000"
-    assert restored.exec("sh", "-c", "id -u; head -c3 /dev/zero | wc -c").lines == ["0", "3"]
-
-
 @pytest.mark.runwax_only("runc leaves a restored network namespace as the kernel makes it")
 def test_the_network_is_set_up_again(runtime, bundle):
     require_criu("networks")
@@ -387,13 +380,13 @@ class TestConnections:
     @pytest.fixture
     def counter(self, runtime, bundle, holder):
         bundle.namespace("network", f"/proc/{holder.pid}/ns/net")
-        return Counter(runtime, bundle, "nc -l -p 80 -e cat >/dev/null 2>&1 &")
+        return Counter(runtime, bundle, "nc -l -p 8000 -e cat >/dev/null 2>&1 &")
 
     @pytest.fixture
     def client(self, counter, holder):
-        wait_until(lambda: ":80 " in holder.exec("netstat", "-ltn").stdout)
+        wait_until(lambda: ":8000 " in holder.exec("netstat", "-ltn").stdout)
         call = process.spawn(["nsenter", f"--net=/proc/{holder.pid}/ns/net", "busybox", "nc",
-                              "127.0.0.1", 80], stdin=subprocess.PIPE)
+                              "127.0.0.1", 8000], stdin=subprocess.PIPE)
         assert self.echo(call, "before") == "before\n"
         yield call
         call.kill()

@@ -9,6 +9,8 @@ from harness import linux, process, wait_until
 
 pytestmark = pytest.mark.runwax_only("runc leaves most of this to CRIU, or lets it pass")
 
+MAP = [{"containerID": 0, "hostID": 100000, "size": 1}]
+
 
 def refused(runtime, *words, **options):
     before = runtime.leftovers()
@@ -67,6 +69,7 @@ def test_a_user_is_told_that_it_takes_root(rootless_runtime, bundle, user):
 @pytest.mark.parametrize("key, edit", [
     ("no mount namespace", lambda bundle: bundle.without_namespace("mount")),
     ("joined cgroup namespace", lambda bundle: bundle.namespace("cgroup", "/proc/self/ns/cgroup")),
+    ("a user namespace", lambda bundle: bundle.user_namespace()),
     ("propagates", lambda bundle: bundle.bind(bundle.rootfs / "tmp", "/mnt", "rshared")),
     ("src-nofollow", lambda bundle: bundle.bind(bundle.rootfs / "tmp", "/mnt", "src-nofollow"))])
 def test_what_could_not_come_back_is_not_checkpointed(runtime, bundle, key, edit):
@@ -77,7 +80,7 @@ def test_what_could_not_come_back_is_not_checkpointed(runtime, bundle, key, edit
 
 
 @pytest.mark.parametrize("key, edit", [
-    ("id-mapped", lambda bundle: bundle.user_namespace().bind("/tmp", "/mnt", "idmap")),
+    ("id-mapped", lambda bundle: bundle.bind("/tmp", "/mnt", uidMappings=MAP, gidMappings=MAP)),
     ("netDevices", lambda bundle: bundle.linux.update(netDevices={"absent0": {}})),
     ("listenerPath", lambda bundle: bundle.linux.update(
         seccomp={"defaultAction": "SCMP_ACT_ALLOW", "listenerPath": "/absent"}))])
