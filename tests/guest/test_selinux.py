@@ -180,12 +180,12 @@ def test_a_runs_files_are_its_own_and_its_work_is_kept(request, bundle, audit, c
         "/workspace/node_modules/tool", "/workspace/node_modules/new", "/sealed/er/file", "/tmp",
         "/root/.profile", "/run", "/var/tmp/large", "/sized/new", "/dev", "/dev/pts", "/dev/shm",
         "/dev/mqueue", "/run/secrets/token", "/proc/1", "/sys/firmware"], audit)
-    stored = list(checkout.data.rglob("*.pack"))
-    assert stored and MOUNTED not in map(label_of, stored)
     container.kill("USR1")
     assert container.wait() == 0
     container.delete()
 
+    stored = list(checkout.data.rglob("*.pack"))
+    assert stored and MOUNTED not in map(label_of, stored)
     assert checkout.changed() == ["file", "new"]
     checkout.call("branch", "last", "work")
     assert checkout.host("git log -1 --format=%s work") == "fix\n"
