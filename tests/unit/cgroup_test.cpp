@@ -123,6 +123,19 @@ TEST_CASE("the eBPF filter and v1's exceptions both follow the last rule that ma
   CHECK(expressible > 250);
 }
 
+TEST_CASE("an allowed device's numbers stand for no other device") {
+  const auto program = cgroup::DevicePolicy::from_rules({{true, 'c', 4096 + 50, 1, "rwm"},
+                                                         {true, 'c', 50, (1 << 20) + 2, "rwm"},
+                                                         {true, 'c', 4095, (1 << 20) - 1, "rwm"},
+                                                         {true, 'c', 50, 3, "rwm"}})
+                           .program();
+  CHECK(run_device_filter(program, 'c', 50, 3, BPF_DEVCG_ACC_READ));
+  CHECK(run_device_filter(program, 'c', 4095, (1 << 20) - 1, BPF_DEVCG_ACC_READ));
+  CHECK_FALSE(run_device_filter(program, 'b', 50, 3, BPF_DEVCG_ACC_READ));
+  CHECK_FALSE(run_device_filter(program, 'c', 50, 1, BPF_DEVCG_ACC_READ));
+  CHECK_FALSE(run_device_filter(program, 'c', 51, 2, BPF_DEVCG_ACC_READ));
+}
+
 TEST_CASE("v2 gets swap less memory, and weights on its own scale") {
   CHECK(writes_of(cgroup::v2_settings(resources_from(R"({"memory": {"limit": 100, "swap": 150},
       "cpu": {"shares": 1024, "period": 5000}, "unified": {"io.max": "8:0 rbps=1\n8:1 rbps=2\n"}})"))) ==
