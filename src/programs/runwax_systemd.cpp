@@ -9,6 +9,7 @@
 #include "runwax/json/document.hpp"
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
+#include "runwax/sys/text.hpp"
 
 namespace runwax {
 namespace {
@@ -29,12 +30,21 @@ int check_bus(int result, std::string_view action) {
   return result;
 }
 
+// `create` may have made its caller the root of a user namespace.
+std::string usual_runtime_directory() {
+  const std::string map = sys::read_file(AT_FDCWD, "/proc/self/uid_map");
+  const auto first = sys::split(std::string_view(map).substr(0, map.find('\n')), ' ');
+  const bool is_mapped = ::geteuid() == 0 && first.size() == 3 && first[0] == "0";
+  return is_mapped ? fmt::format("/run/user/{}", first[1])
+                   : fmt::format("/run/user/{}", ::geteuid());
+}
+
 Bus connect(bool user) {
   sd_bus* bus = nullptr;
   if (user) {
     // A system service has no such variable, even if its user's systemd runs.
     // NOLINTNEXTLINE(concurrency-mt-unsafe): there is no other thread
-    ::setenv("XDG_RUNTIME_DIR", fmt::format("/run/user/{}", ::geteuid()).c_str(), 0);
+    ::setenv("XDG_RUNTIME_DIR", usual_runtime_directory().c_str(), 0);
     check_bus(sd_bus_open_user(&bus),
               "connect to the user's bus, which needs a login or `loginctl enable-linger`");
   } else if (sd_bus_open_system(&bus) < 0) {
