@@ -185,7 +185,14 @@ runtime::Created create_planned(CreateCall& request, const site::Site& site,
   };
   // It needs the container's terminal, if there is one, and that comes late.
   const bool is_early = !plan.process().terminal;
-  creation.build(std::move(additions), [&] { is_early ? start_supervisor() : void(); });
+  try {
+    creation.build(std::move(additions), [&] { is_early ? start_supervisor() : void(); });
+  } catch (const sys::Error&) {
+    if (supervisor) {
+      supervisor->call_off();
+    }
+    throw;
+  }
   guarded.guards_end.reset();
   if (!is_early) {
     start_supervisor();

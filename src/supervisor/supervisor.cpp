@@ -530,7 +530,7 @@ int supervise(Handover& handover, Handles& handles) {
 }  // namespace
 
 StartingSupervisor::StartingSupervisor(Handover handover)
-    : signer_(handover.signer), broker_(handover.broker) {
+    : directories_(handover.directories), signer_(handover.signer), broker_(handover.broker) {
   const state::Entry& entry = handover.container.entry();
   auto [ours, theirs] = sys::make_socket_pair();
   Handles handles{sys::open_file(entry.fd(), runtime::kSupervisorLock, O_RDWR),
@@ -562,10 +562,27 @@ void StartingSupervisor::put_in_charge() {
   link_.reset();
   if (!answer || answer->kind != Signal::kReady) {
     const sys::ExitStatus status = sys::wait_for_child(supervisor);
-    throw sys::Error(answer ? answer->text : "the supervisor died: " + status.describe());
+    if (!answer) {
+      refuse_for_death(status);
+    }
+    throw sys::Error(answer->text);
   }
   signer_.disown();
   broker_.disown();
+}
+
+void StartingSupervisor::call_off() {
+  ::shutdown(link_.get(), SHUT_WR);
+  if (const sys::ExitStatus status = sys::wait_for_child(std::exchange(pid_, 0)); status.signal()) {
+    refuse_for_death(status);
+  }
+}
+
+// It signs nothing for the run before it is in charge, but it may have left its marker.
+void StartingSupervisor::refuse_for_death(sys::ExitStatus status) const {
+  receipt::sign_lost(directories_);
+  throw Refusal(code::kSetupFailed, "the supervisor died: " + status.describe(),
+                "try again, or see `runwax doctor`", "the container could not be set up");
 }
 
 }  // namespace runwax::supervisor

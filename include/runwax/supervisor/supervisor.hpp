@@ -7,6 +7,7 @@
 #include "runwax/supervisor/egress.hpp"
 #include "runwax/supervisor/process_digest.hpp"
 #include "runwax/supervisor/streams.hpp"
+#include "runwax/sys/process.hpp"
 #include "runwax/sys/waiting.hpp"
 
 // The supervisor: the process that `create` leaves outside the container, to enforce the limits and
@@ -55,8 +56,14 @@ class StartingSupervisor {
   // Once the container is built. Fails if that process could sign no receipt; on return, the run's
   // receipts are its duty alone.
   void put_in_charge();
+  // If the container could not be built. Refuses the run if that process has died, since its death
+  // also ends the guard and so is the cause.
+  void call_off();
 
  private:
+  [[noreturn]] void refuse_for_death(sys::ExitStatus status) const;
+
+  const site::Directories& directories_;
   receipt::Signer& signer_;
   Broker& broker_;
   sys::Fd link_;
