@@ -14,6 +14,7 @@
 #include "runwax/sys/procfs.hpp"
 #include "runwax/sys/socket.hpp"
 #include "runwax/sys/text.hpp"
+#include "runwax/sys/wording.hpp"
 
 namespace runwax::checkpoint {
 namespace {
@@ -39,12 +40,23 @@ std::string find_criu(const std::string& given) {
   sys::fail("{} is not on PATH; install the package criu, or name the program with --criu", name);
 }
 
+// An image can set the annotation, and such a file can have CRIU run a program as root.
+void require_operators_file(const std::string& path, const std::string& config_dir) {
+  const std::string own = sys::join_path(config_dir, "criu");
+  if (const std::string directory = sys::parent_path(path);
+      (directory != "/etc/criu" && directory != own) || path != sys::clean_path(path)) {
+    sys::fail("annotations.org.criu.config: {} is no file in /etc/criu or {}; move it there",
+              sys::quoted(path), own);
+  }
+  sys::check(::access(path.c_str(), R_OK), "annotations.org.criu.config: {}", path);
+}
+
 // Operators keep their settings for containers in runc's file, which crun reads too.
-std::string settings_file(const spec::Config& config) {
+std::string settings_file(const spec::Config& config, const std::string& config_dir) {
   for (const auto& [key, value] : config.annotations) {
     if (key == "org.criu.config") {
       if (!value.empty()) {
-        sys::check(::access(value.c_str(), R_OK), "annotations.org.criu.config: {}", value);
+        require_operators_file(value, config_dir);
       }
       return value;
     }
@@ -96,7 +108,7 @@ Criu::Criu(Options options, const spec::Config& config)
     sys::fail("checkpoint and restore need root, and do not work in a rootless engine");
   }
   options_.program = find_criu(options_.program);
-  settings_ = settings_file(config);
+  settings_ = settings_file(config, options_.config_dir);
   library_.reset(::dlopen("libcriu.so.2", RTLD_NOW));
   if (!library_) {
     sys::fail("{}; install CRIU's library, which is in the package libcriu2, criu-libs or criu",

@@ -424,8 +424,10 @@ def test_the_program_of_the_global_flag_gets_the_other_flags(counter, runtime, s
 
 
 def test_the_annotation_names_settings_for_criu(runtime, bundle, scratch):
-    (scratch / "settings").write_text("file-locks\n")
-    bundle.annotate({"org.criu.config": str(scratch / "settings")})
+    (settings := scratch / "config/criu/locks.conf").parent.mkdir(parents=True)
+    settings.write_text("file-locks\n")
+    runtime.flags += ["--config", scratch / "config"] * (runtime.name == "runwax")
+    bundle.annotate({"org.criu.config": str(settings)})
     Counter(runtime, bundle, LOCK).round_trip()
 
 

@@ -48,12 +48,20 @@ def test_only_a_container_that_runs_is_checkpointed(runtime, bundle):
 @pytest.mark.parametrize("flags, env, message", [
     ([], {"PATH": "/nowhere"}, "install the package criu"),
     (["--criu", "/absent/criu"], {}, "--criu /absent/criu: no such file"),
-    (["--criu", "true"], {}, "org.criu.config: /absent/settings")])
+    (["--criu", "true"], {}, "org.criu.config: /etc/criu/absent")])
 def test_what_is_missing_is_named(runtime, bundle, flags, env, message):
-    container = runtime.start(bundle.idle().annotate({"org.criu.config": "/absent/settings"}))
+    container = runtime.start(bundle.idle().annotate({"org.criu.config": "/etc/criu/absent"}))
     assert message in refused(runtime, *flags, "checkpoint", container.id, env=env)
     assert message in refused(runtime, *flags, "restore", *runtime.bundle_words(bundle), env=env)
     assert container.status == "running"
+
+
+@pytest.mark.parametrize("way", ["", "/etc/criu/../.."])
+def test_an_annotation_cannot_name_settings_that_the_image_brings(runtime, bundle, way):
+    (settings := bundle.rootfs / "settings").write_text("file-locks\n")
+    container = runtime.start(bundle.idle().annotate({"org.criu.config": f"{way}{settings}"}))
+    for words in (["checkpoint", container.id], ["restore", *runtime.bundle_words(bundle)]):
+        assert "is no file in /etc/criu" in refused(runtime, "--criu", "true", *words)
 
 
 def test_a_directory_without_a_checkpoint(runtime, bundle):

@@ -13,6 +13,7 @@ struct Options {
   std::string program;             // empty: `criu` on PATH
   std::string images;              // absolute
   std::string work;                // absolute; for CRIU's log and statistics
+  std::string config_dir;          // runwax's own
   std::vector<std::string> flags;  // CRIU's own, for what the caller asked
 };
 
