@@ -18,6 +18,13 @@ namespace {
 
 using Segment = ElfW(Phdr);
 
+// Such code for arm64 would lose PROT_BTI if it were mapped anew.
+#ifdef __ARM_FEATURE_BTI_DEFAULT
+constexpr bool kMarksBranchTargets = true;
+#else
+constexpr bool kMarksBranchTargets = false;
+#endif
+
 struct Image {
   uintptr_t base = 0;
   std::span<const Segment> segments;
@@ -102,6 +109,9 @@ bool try_name_as_exe(int program) {
 // The kernel changes `exe` only once no page of the old one is mapped. ELF lists the segments that
 // are loaded before the part of them that is protected.
 bool try_run_from(int program) {
+  if (kMarksBranchTargets) {
+    return false;
+  }
   const Image image = own_image();
   return std::ranges::all_of(
              image.segments,

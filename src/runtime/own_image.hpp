@@ -5,7 +5,7 @@
 namespace runwax::runtime {
 
 // `program` is another way to the very file that is running. /proc/PID/exe and map_files then lead
-// there, in children too. False if the kernel refuses, and the process is then none the worse.
+// there, in children too. False if that cannot be done, and the process is then none the worse.
 bool try_run_from(int program);
 
 }  // namespace runwax::runtime

@@ -3,14 +3,20 @@
 What stands for the host here is always a file of the test's own.
 """
 
+import errno
 import glob
+import json
 import os
 import stat
+import sys
 
 import pytest
 
 from harness import ConsoleSocket, execute, linux, wait_until
 from harness.observe import host_tmpfs, own_status
+from planned import faults
+
+PR_SET_MM = 35
 
 
 @pytest.fixture
@@ -19,13 +25,20 @@ def outside(scratch):
     return scratch / "outside"
 
 
-def test_the_binary_cannot_be_written_through_a_process_of_the_container(runtime, bundle):
+def refusing(call, *conditions):
+    return [sys.executable, faults.__file__, call, errno.EPERM, json.dumps(conditions)]
+
+
+@pytest.mark.parametrize("wrapper", [
+    pytest.param([], id="usual"),
+    pytest.param(refusing("prctl", faults.equals(0, PR_SET_MM)), id="exe-is-fixed")])
+def test_the_binary_cannot_be_written_through_a_process_of_the_container(runtime, bundle, wrapper):
     def exposes_binary(path):
         return os.path.samefile(path, runtime.path) and not os.statvfs(path).f_flag & os.ST_RDONLY
 
     if not exposes_binary(runtime.path):
         pytest.skip("the runtime is installed on a read-only mount")
-    process = f"/proc/{runtime.create(bundle).pid}"
+    process = f"/proc/{runtime.create(bundle, wrapper=wrapper).pid}"
     ways = [f"{process}/exe", *glob.glob(f"{process}/map_files/*")]
     assert len(ways) > 1 and not any(map(exposes_binary, ways))
 
