@@ -7,7 +7,6 @@ import shutil
 import signal
 import socket
 import stat
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -369,44 +368,34 @@ def test_a_process_of_exec_must_end_first(counter):
     counter.round_trip()
 
 
+@pytest.mark.runwax_only("runc leaves loopback down, and lacks --tcp-close")
 class TestConnections:
-    """The container listens in the network of another, in which the test connects."""
+    """The container sends what it reads from a FIFO through a connection to itself."""
 
     @pytest.fixture
-    def holder(self, runtime, new_bundle):
+    def counter(self, runtime, bundle):
         require_criu("networks")
-        return runtime.start(new_bundle().idle())
-
-    @pytest.fixture
-    def counter(self, runtime, bundle, holder):
-        bundle.namespace("network", f"/proc/{holder.pid}/ns/net")
-        return Counter(runtime, bundle, "nc -l -p 8000 -e cat >/dev/null 2>&1 &")
-
-    @pytest.fixture
-    def client(self, counter, holder):
-        wait_until(lambda: ":8000 " in holder.exec("netstat", "-ltn").stdout)
-        call = process.spawn(["nsenter", f"--net=/proc/{holder.pid}/ns/net", "busybox", "nc",
-                              "127.0.0.1", 8000], stdin=subprocess.PIPE)
-        assert self.echo(call, "before") == "before\n"
-        yield call
-        call.kill()
-        call.wait()
+        os.mkfifo(bundle.rootfs / "tmp/in")
+        counter = Counter(runtime, bundle, "nc -l -p 8000 -e cat &\n"
+                          "until netstat -ltn | grep -q :8000; do :; done\n"
+                          "exec 7<>/tmp/in; nc 127.0.0.1 8000 <&7 &")
+        self.echo(counter, "before\n")
+        return counter
 
     @staticmethod
-    def echo(client, text):
-        print(text, file=client.stdin, flush=True)
-        return client.stdout.readline()
+    def echo(counter, text):
+        (counter.bundle.rootfs / "tmp/in").write_text(text)
+        counter.expect(text)
 
-    def test_a_connection_lasts(self, counter, client):
-        assert "failed" in counter.checkpoint(check=False)
+    def test_a_connection_lasts(self, counter):
+        assert "tcp-established" in counter.checkpoint(check=False)
         counter.round_trip("--tcp-established")
-        assert self.echo(client, "after") == "after\n"
+        self.echo(counter, "after\n")
 
-    @pytest.mark.runwax_only("the flag is crun's")
-    def test_a_connection_is_closed_on_request(self, counter, client):
+    def test_a_connection_is_closed_on_request(self, counter):
         counter.checkpoint("--tcp-established")
         restored = counter.restore("--tcp-close")
-        wait_until(lambda: "cat" not in restored.exec("ps", "-o", "comm").lines)
+        wait_until(lambda: "ESTABLISHED" not in restored.exec("netstat", "-tn").stdout)
 
 
 @pytest.mark.runwax_only("it reads the command line that CRIU gets")
