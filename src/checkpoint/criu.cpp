@@ -1,6 +1,7 @@
 #include "criu.hpp"
 
 #include <dlfcn.h>
+#include <sched.h>
 #include <sys/mman.h>
 
 #include <csignal>
@@ -11,7 +12,6 @@
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/path.hpp"
 #include "runwax/sys/process.hpp"
-#include "runwax/sys/procfs.hpp"
 #include "runwax/sys/socket.hpp"
 #include "runwax/sys/text.hpp"
 #include "runwax/sys/wording.hpp"
@@ -104,11 +104,13 @@ std::string errors_in(std::istream& log) {
 
 Criu::Criu(Options options, const spec::Config& config)
     : options_(std::move(options)), library_(nullptr, ::dlclose) {
-  if (!sys::is_host_root()) {
-    sys::fail("checkpoint and restore need root, and do not work in a rootless engine");
-  }
   options_.program = find_criu(options_.program);
   settings_ = settings_file(config, options_.config_dir);
+  // Devices and routes are the engine's. CRIU leaves a joined namespace's alone anyway, and with
+  // this flag a restore would block that one's traffic a second time, and for good.
+  if (config.makes_namespace(CLONE_NEWNET)) {
+    options_.flags.emplace_back("--empty-ns=net");
+  }
   library_.reset(::dlopen("libcriu.so.2", RTLD_NOW));
   if (!library_) {
     sys::fail("{}; install CRIU's library, which is in the package libcriu2, criu-libs or criu",

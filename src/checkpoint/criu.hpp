@@ -33,7 +33,7 @@ struct Request {
 
 class Criu {
  public:
-  // Fails unless the caller is root and CRIU is installed. Changes nothing.
+  // Fails unless CRIU is installed. Changes nothing.
   Criu(Options options, const spec::Config& config);
 
   // Fails with the errors in CRIU's log.

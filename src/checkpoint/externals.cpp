@@ -7,6 +7,7 @@
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/path.hpp"
+#include "runwax/sys/procfs.hpp"
 
 namespace runwax::checkpoint {
 namespace {
@@ -60,6 +61,9 @@ void add_submounts(HostMounts& mounts, const std::vector<std::string>& points,
 }  // namespace
 
 void require_restorable(const spec::Config& config) {
+  if (!sys::is_host_root()) {
+    sys::fail("checkpoint and restore need root, and do not work in a rootless engine");
+  }
   if (!config.makes_namespace(CLONE_NEWNS)) {
     refuse("linux.namespaces", "no mount namespace of its own");
   }

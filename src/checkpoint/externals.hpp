@@ -9,8 +9,8 @@
 // says what the name stands for now. The names are runc's. For `runwax-plan`.
 namespace runwax::checkpoint {
 
-// Fails on a setting that a restore would lose. A checkpoint asks too, so that it never ends a
-// container that cannot come back.
+// Fails without root, and on a setting that a restore would lose. A checkpoint asks too, so that it
+// never ends a container that cannot come back.
 void require_restorable(const spec::Config& config);
 
 // The host's path for each place in the container at which one is mounted.

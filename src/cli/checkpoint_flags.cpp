@@ -44,8 +44,7 @@ checkpoint::Options CheckpointFlags::options(const Globals& globals) const {
   checkpoint::Options options{.program = globals.criu,
                               .images = directory,
                               .work = work.empty() ? directory : sys::absolute_path(work),
-                              .config_dir = globals.config_dir(),
-                              .flags = {"--empty-ns=net"}};
+                              .config_dir = globals.config_dir()};
   if (!cgroups_mode.empty()) {
     options.flags.push_back("--manage-cgroups=" + cgroups_mode);
   }

@@ -313,6 +313,17 @@ def test_joined_namespaces_are_those_of_the_new_config(runtime, bundle, new_bund
         assert linux.namespace(restored.pid, name) == linux.namespace(new.pid, name), name
 
 
+@pytest.mark.runwax_only("runc has CRIU block that namespace twice")
+def test_a_joined_network_carries_traffic_again_after_a_restore(runtime, bundle, new_bundle):
+    require_criu("networks")
+    holder = runtime.start(new_bundle().capabilities("NET_RAW").idle())
+    counter = Counter(runtime, bundle.namespace("network", f"/proc/{holder.pid}/ns/net"))
+    counter.checkpoint()
+    assert holder.exec("ping", "-c1", "-W1", "127.0.0.1", check=False).code == 1
+    counter.restore()
+    holder.exec("ping", "-c1", "127.0.0.1")
+
+
 @pytest.mark.runwax_only("runc leaves a restored network namespace as the kernel makes it")
 def test_the_network_is_set_up_again(runtime, bundle):
     require_criu("networks")
