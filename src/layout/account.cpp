@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cctype>
 
+#include "real_path.hpp"
 #include "runwax/policy/reading.hpp"
 #include "runwax/refusal/codes.hpp"
 #include "runwax/refusal/refusal.hpp"
 #include "runwax/sys/file.hpp"
-
 #include "runwax/sys/path.hpp"
 #include "runwax/sys/root.hpp"
 #include "runwax/sys/text.hpp"
@@ -32,8 +32,7 @@ std::optional<AccountFile> read_account_file(const plan::AcceptedPlan& plan, con
   if (!place || !S_ISREG(sys::stat_fd(place.get()).st_mode)) {
     return std::nullopt;
   }
-  const std::string path =
-      sys::clean_path("/" + sys::path_of(place.get()).substr(sys::path_of(image.fd()).size()));
+  const std::string path = path_in(image, place.get());
   const auto covers = [&](const auto& mount) {
     return sys::path_within(name, mount.target) || sys::path_within(path, mount.target);
   };

@@ -10,6 +10,7 @@
 #include "borrowed_programs.hpp"
 #include "fips.hpp"
 #include "layer.hpp"
+#include "real_path.hpp"
 #include "runwax/refusal/codes.hpp"
 #include "runwax/refusal/refusal.hpp"
 #include "runwax/runtime/id_maps.hpp"
@@ -55,12 +56,9 @@ std::vector<uint64_t> tmpfs_sizes(const plan::AcceptedPlan& plan) {
 }
 
 // A link such as /run/shm leads there, to files that no digest of the image covers.
-bool lies_in_dev_or_proc(int directory, int rootfs) {
-  const auto place = [](int fd) { return sys::read_link(AT_FDCWD, sys::fd_path(fd)); };
-  const std::string path = place(directory);
-  const std::string root = place(rootfs);
-  return sys::path_within(path, sys::join_path(root, "dev")) ||
-         sys::path_within(path, sys::join_path(root, "proc"));
+bool lies_in_dev_or_proc(const sys::Root& image, int directory) {
+  const std::string path = path_in(image, directory);
+  return sys::path_within(path, "/dev") || sys::path_within(path, "/proc");
 }
 
 std::string own_file_content(std::string_view target, const plan::AcceptedPlan& plan) {
@@ -181,10 +179,10 @@ int Layout::add_sealed_filesystem() {
 void Layout::add_private_directory(const PrivateMount& wanted) {
   const DiskDirectory space =
       wanted.size ? disk_.make_sized_directory(*wanted.size) : disk_.make_shared_directory();
-  const sys::Fd covered = sys::Root(sys::duplicate(plan_.rootfs.get()))
-                              .open_if_present(wanted.destination, O_PATH | O_DIRECTORY);
+  const sys::Root image(sys::duplicate(plan_.rootfs.get()));
+  const sys::Fd covered = image.open_if_present(wanted.destination, O_PATH | O_DIRECTORY);
   if (covered && wanted.copy_image &&
-      !(plan_.images.measure && lies_in_dev_or_proc(covered.get(), plan_.rootfs.get()))) {
+      !(plan_.images.measure && lies_in_dev_or_proc(image, covered.get()))) {
     views::copy_into(covered.get(), space.directory.get(), "",
                      {.label = fmt::format("the image's {}", sys::printable(wanted.destination)),
                       .owner = user_,

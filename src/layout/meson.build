@@ -12,6 +12,7 @@ layout_lib = static_library(
   'layout.cpp',
   'live_view.cpp',
   'mender.cpp',
+  'real_path.cpp',
   'secrets.cpp',
   'trust.cpp',
   'usual_places.cpp',

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "real_path.hpp"
 #include "runwax/policy/reading.hpp"
 #include "runwax/policy/roots.hpp"
 #include "runwax/policy/trust_variables.hpp"
@@ -52,11 +53,6 @@ std::string certificates_in(std::string_view text) {
   return found;
 }
 
-// The absolute path of `file` for one whose root is `top`.
-std::string path_beneath(int top, int file) {
-  return sys::clean_path("/" + sys::path_of(file).substr(sys::path_of(top).size()));
-}
-
 // Finds files as the workload will, before the mounts are attached.
 class RunFiles {
  public:
@@ -65,8 +61,7 @@ class RunFiles {
 
   // With the image's symlinks resolved, as far as the image has the path.
   [[nodiscard]] std::string real_path(const std::string& path) const {
-    const sys::Fd place = image_.try_open(path, O_PATH);
-    return place ? path_beneath(image_.fd(), place.get()) : path;
+    return real_path_in(image_, path);
   }
 
   // The mount that shows a real path.
@@ -108,7 +103,7 @@ class RunFiles {
     const sys::Root root(std::move(top));
     sys::Fd place = root.try_open(path.substr(holder.target.size()), O_PATH);
     const auto hides_it = [&](const std::string& covered) {
-      return sys::path_within(path_beneath(root.fd(), place.get()), "/" + covered);
+      return sys::path_within(path_in(root, place.get()), "/" + covered);
     };
     return place && std::ranges::none_of(holder.covered, hides_it) ? std::move(place) : sys::Fd();
   }

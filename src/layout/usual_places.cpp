@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "layer.hpp"
+#include "real_path.hpp"
 #include "runwax/init/init.hpp"
 #include "runwax/layout/layout.hpp"
 #include "runwax/sys/file.hpp"
@@ -67,18 +68,12 @@ bool is_quick_to_copy(int directory, uint64_t& room) {
 std::vector<std::string> real_targets(const plan::AcceptedPlan& plan,
                                       const std::vector<Placement>& placements) {
   const sys::Root image(sys::duplicate(plan.rootfs.get()));
-  const std::string top = sys::path_of(image.fd());
   std::vector<std::string> targets;
-  const auto add = [&](const std::string& target) {
-    const sys::Fd place = image.try_open(target, O_PATH);
-    targets.push_back(place ? sys::clean_path("/" + sys::path_of(place.get()).substr(top.size()))
-                            : target);
-  };
   for (const Placement& placement : std::span(placements).subspan(1)) {
-    add(placement.target);
+    targets.push_back(real_path_in(image, placement.target));
   }
   for (const plan::Grant& grant : plan.grants) {
-    add(grant.target);
+    targets.push_back(real_path_in(image, grant.target));
   }
   return targets;
 }

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "real_path.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/path.hpp"
 #include "runwax/sys/root.hpp"
@@ -40,12 +41,7 @@ std::string version_in_config(std::string_view config) {
 std::string real_program_in(const sys::Root& image, const std::string& path) {
   const sys::Fd file = path.starts_with('/') ? image.try_open(path, O_PATH) : sys::Fd();
   const mode_t mode = file ? sys::stat_fd(file.get()).st_mode : 0;
-  if (!S_ISREG(mode) || (mode & S_IXUSR) == 0) {
-    return {};
-  }
-  const std::string real = sys::path_of(file.get());
-  const std::string top = sys::path_of(image.fd());
-  return sys::path_within(real, top) ? sys::clean_path("/" + real.substr(top.size())) : "";
+  return S_ISREG(mode) && (mode & S_IXUSR) != 0 ? path_in(image, file.get()) : "";
 }
 
 // The shims of pyenv and its like are scripts, beside which Python would find no library.
