@@ -1,8 +1,10 @@
 #include "podman_ports.hpp"
 
 #include <dlfcn.h>
+#include <sys/mman.h>
 
 #include <algorithm>
+#include <cstring>
 #include <memory>
 
 #include "runwax/plan/pod.hpp"
@@ -13,8 +15,6 @@
 
 namespace runwax::plan {
 namespace {
-
-constexpr size_t kMaxBoltBytes = size_t{256} << 20;
 
 // The host's SQLite, which podman uses too. Only a run that needs it loads it.
 class Sqlite {
@@ -59,14 +59,33 @@ class Sqlite {
 // Both databases have the container's settings as JSON with no white space, in which a quote inside
 // a string is escaped. The ports lie between its id and its time. Nothing if `text` lacks them.
 std::optional<bool> lists_ports(std::string_view text, const std::string& id) {
-  const size_t start = text.find(fmt::format(R"(,"id":"{}","name":")", id));
-  if (start == std::string_view::npos) {
+  const std::string opening = fmt::format(R"(,"id":"{}","name":")", id);
+  // `find` would stop at each comma.
+  const void* start = ::memmem(text.data(), text.size(), opening.data(), opening.size());
+  if (start == nullptr) {
     return std::nullopt;
   }
-  text.remove_prefix(start);
+  text.remove_prefix(static_cast<size_t>(static_cast<const char*>(start) - text.data()));
   const size_t end = text.find(R"(,"createdTime":")");
   return end != std::string_view::npos &&
          text.substr(0, end).find(R"("newPortMappings":[{)") != std::string_view::npos;
+}
+
+// BoltDB, of podman before 4.8 and of the stores that it made, keeps each value in one piece. Its
+// file never shrinks, so it may be large and is safe to map.
+std::optional<bool> bolt_lists_ports(const std::string& path, const std::string& id) {
+  const sys::Fd file = sys::try_open(AT_FDCWD, path, O_RDONLY);
+  if (!file) {
+    return std::nullopt;
+  }
+  const auto size = static_cast<size_t>(sys::stat_fd(file.get()).st_size);
+  void* const pages = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
+  if (pages == MAP_FAILED) {
+    return std::nullopt;
+  }
+  const auto listed = lists_ports({static_cast<const char*>(pages), size}, id);
+  ::munmap(pages, size);
+  return listed;
 }
 
 // With --network=none podman drops the ports itself, and says so. Such a run is spared the search.
@@ -87,9 +106,7 @@ bool podman_publishes_ports(const spec::Config& config) {
     return false;
   }
   try {
-    // BoltDB, of podman before 4.8 and of the stores that it made, keeps each value in one piece.
-    const auto bolt = sys::try_read_file(AT_FDCWD, store + "/libpod/bolt_state.db", kMaxBoltBytes);
-    if (const auto listed = lists_ports(bolt.value_or(""), id)) {
+    if (const auto listed = bolt_lists_ports(store + "/libpod/bolt_state.db", id)) {
       return *listed;
     }
     const std::string query = fmt::format("SELECT JSON FROM ContainerConfig WHERE ID = '{}'", id);
