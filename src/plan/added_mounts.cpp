@@ -34,18 +34,30 @@ bool comes_from_image(const spec::Mount& mount, std::string_view path) {
   return mount.is_bind() && mount.source.ends_with(path) && mount.source != path;
 }
 
+// The receipt describes a grant's whole view, so nothing of runwax's own may lie over a part of it.
+void require_outside_grants(const spec::Mount& mount, const AcceptedPlan& plan) {
+  for (const Grant& grant : plan.grants) {
+    if (sys::path_within(mount.destination, grant.target)) {
+      throw refuse_mount(
+          code::kGrantOverlap, mount, "would cover a part of grant " + sys::quoted(grant.alias),
+          "give that grant another target, since the engine adds the mount on a host in FIPS mode");
+    }
+  }
+}
+
 // On a host in FIPS mode, the engine switches an image with crypto-policies to its own FIPS policy.
-bool substitute_fips_policy(const spec::Mount& mount, const std::string& place, Substitutes& own) {
+bool substitute_fips_policy(const spec::Mount& mount, const std::string& place,
+                            AcceptedPlan& plan) {
   if (mount.destination == kCryptoBackEnds && comes_from_image(mount, kFipsBackEnds)) {
-    own.fips.back_ends = true;
-    return true;
+    plan.substitutes.fips.back_ends = true;
+  } else if (mount.destination == kCryptoConfig &&
+             (place == "/fips-config" || comes_from_image(mount, kFipsConfigOfImage))) {
+    plan.substitutes.fips.config = true;
+  } else {
+    return false;
   }
-  if (mount.destination == kCryptoConfig &&
-      (place == "/fips-config" || comes_from_image(mount, kFipsConfigOfImage))) {
-    own.fips.config = true;
-    return true;
-  }
-  return false;
+  require_outside_grants(mount, plan);
+  return true;
 }
 
 // It holds the host's subscriptions, and in FIPS mode an empty file that says so.
@@ -102,8 +114,7 @@ bool substitute_added_mount(const spec::Mount& mount, AcceptedPlan& plan) {
     withhold_subscription(mount, plan.substitutes);
     return true;
   }
-  return is_podmans_directory(plan.config.bundle) &&
-         substitute_fips_policy(mount, place, plan.substitutes);
+  return is_podmans_directory(plan.config.bundle) && substitute_fips_policy(mount, place, plan);
 }
 
 std::optional<Refusal> refuse_added_mount(const spec::Mount& mount, const spec::Config& config) {

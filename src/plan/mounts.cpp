@@ -247,9 +247,9 @@ class MountJudge {
   void judge_in_grant(const spec::Mount& mount, bool is_private, Grant& grant) {
     const std::string named = "grant " + sys::quoted(grant.alias);
     if (mount.destination != grant.target) {
-      throw refuse_added_mount(mount, plan_.config)
-          .value_or(refuse_mount(code::kGrantOverlap, mount, "would cover a part of " + named,
-                                 "leave it out (an image's VOLUME, by --image-volume=ignore)"));
+      throw refuse_mount(code::kGrantOverlap, mount, "would cover a part of " + named,
+                         "leave it out (an image's VOLUME, by --image-volume=ignore), or give the "
+                         "grant another target");
     }
     // The view takes the place of an image's VOLUME, and of the files that engines add.
     if (is_private || (grant.origin != policy::Origin::kWithin &&

@@ -123,6 +123,24 @@ def test_on_a_fips_host_a_run_has_the_policy_that_a_plain_container_has(engine, 
     assert start["image"] == usual["image"] and start["withheld"] == []
     assert end["process"] != usual_end["process"]
 
+    # The workload would not see all that the receipt says of this grant.
+    write_files(scratch / "own", {"config": "OWN\n", "back-ends/openssl.config": "own ciphers\n"})
+    engine.site.add_path("own", source=scratch / "own", target="/etc/crypto-policies")
+    assert look(plan(grant_own="sealed")) == ["OWN", "own ciphers"]
+    result = engine.sh("cat /etc/crypto-policies/*/*", image=image, wrapper=fips, check=False,
+                       annotations=plan(grant_own="sealed"))
+    assert result.stdout == "" and "FIPS mode" in result.stderr
+    assert engine.site.last("refusal")["reason"]["code"] == "grant-overlap"
+
+
+@pytest.mark.parametrize("engine", ["podman"], indirect=True)
+def test_a_grant_over_podmans_own_files_is_blamed_on_no_flag(engine, scratch):
+    write_files(scratch, {"own/file": ""})
+    engine.site.add_path("own", source=scratch / "own", target="/run")
+    result = engine.sh("echo ran", annotations=plan(grant_own="sealed"), check=False)
+    assert result.stdout == "" and "refused [grant-overlap]" in result.stderr
+    assert "another target" in result.stderr
+
 
 @pytest.mark.parametrize("engine", ["podman5"], indirect=True)
 def test_a_refusal_names_the_flag_that_made_the_mount(engine, scratch):
