@@ -167,7 +167,7 @@ pid_t Criu::start(Request& request, int socket, int output) const {
 }
 
 bool Criu::converse(const Request& request, sys::Fd socket) const {
-  const sys::Fd images = sys::open_directory(AT_FDCWD, options_.images);
+  const sys::Fd images = sys::open_directory(AT_FDCWD, request.images);
   std::exception_ptr failure;
   notice_handler() = [&](std::string_view name, void* details) {
     try {

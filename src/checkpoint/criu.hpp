@@ -20,6 +20,7 @@ struct Notice {
 
 struct Request {
   Action action = Action::kDump;
+  std::string images;
   pid_t target = 0;  // of a dump
   std::vector<std::string> flags;
   std::vector<int> descriptors;  // that the flags name

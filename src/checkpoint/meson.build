@@ -4,6 +4,7 @@ checkpoint_lib = static_library(
   'externals.cpp',
   'images.cpp',
   'restore.cpp',
+  'restraints.cpp',
   'save.cpp',
   include_directories: headers,
 )

@@ -5,6 +5,7 @@
 #include "criu.hpp"
 #include "externals.hpp"
 #include "images.hpp"
+#include "restraints.hpp"
 #include "runwax/cgroup/host.hpp"
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
@@ -167,9 +168,16 @@ runtime::Created restore(runtime::CreateOptions create, json::Document document,
                          spec::Config config, const Options& options) {
   require_restorable(config);
   const Criu criu(options, config);
-  Request request{.action = Action::kRestore, .flags = {"--restore-sibling", "--evasive-devices"}};
+  const Saved saved = open_saved(options.images);
+  require_restraints(saved.notes.restraints, document, !options.lsm_profile.empty());
+  Request request{.action = Action::kRestore,
+                  .images = options.images,
+                  .flags = {"--restore-sibling", "--evasive-devices"}};
+  if (!options.lsm_profile.empty()) {
+    request.flags.push_back("--lsm-profile=" + options.lsm_profile);
+  }
   const std::vector<sys::Fd> streams =
-      hand_over_streams(request, check_images(options.images), create.process.stdio);
+      hand_over_streams(request, saved.streams, create.process.stdio);
   const std::vector<sys::Fd> namespaces = hand_over_namespaces(request, config);
   // CRIU saves no keyring, and the processes would otherwise inherit the caller's.
   if (!create.no_new_keyring) {

@@ -1,8 +1,11 @@
 #include <sched.h>
 
+#include <chrono>
+
 #include "criu.hpp"
 #include "externals.hpp"
 #include "images.hpp"
+#include "restraints.hpp"
 #include "runwax/cgroup/places.hpp"
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/file.hpp"
@@ -122,6 +125,26 @@ void add_namespaces(std::vector<std::string>& flags, pid_t pid, const spec::Conf
   }
 }
 
+// The kernel tells which pages have changed since CRIU last asked, even if that run then failed. A
+// checkpoint on any other parent would lack some changes, and nothing would show it.
+void track_changes(std::vector<std::string>& flags, const runtime::Container& container,
+                   const Options& options, const std::string& stamp) {
+  constexpr const char* kStampFile = "tracked-since";
+  const int entry = container.entry().fd();
+  if (!options.parent.empty()) {
+    if (const auto last = sys::try_read_file(entry, kStampFile);
+        last && *last != read_notes(sys::join_path(options.images, options.parent)).stamp) {
+      sys::fail(
+          "--parent-path: changes to the memory are no longer counted from {}, but from a later "
+          "checkpoint or attempt; leave the flag out, or make a new --pre-dump",
+          options.parent);
+    }
+    flags.push_back("--prev-images-dir=../" + options.parent);  // from the draft
+  }
+  flags.emplace_back("--track-mem");
+  sys::replace_file(entry, kStampFile, stamp, 0600);
+}
+
 }  // namespace
 
 void save(const runtime::Container& container, const Options& options, Kind kind) {
@@ -147,19 +170,34 @@ void save(const runtime::Container& container, const Options& options, Kind kind
       request.flags.push_back("--external=" + key);
     }
   }
-  if (kind != Kind::kFinal) {
-    request.flags.emplace_back(kind == Kind::kMemoryOnly ? "--track-mem" : "--leave-running");
+  if (kind == Kind::kLeaveRunning) {
+    request.flags.emplace_back("--leave-running");
   }
 
-  sys::make_directories(options.images, 0700);
-  mark_unfinished(options.images);
+  const Draft draft(options.images, options.parent);
+  if (kind == Kind::kMemoryOnly && draft.replaces_a_whole_checkpoint()) {
+    sys::fail("--pre-dump cannot be restored, and would replace the whole checkpoint in {}",
+              options.images);
+  }
+  const Notes notes{
+      .stamp = fmt::format("{} {}", container.pid(),
+                           std::chrono::system_clock::now().time_since_epoch().count()),
+      .restraints = restraints_of(container.entry().load_config())};
+  if (kind == Kind::kMemoryOnly || !options.parent.empty()) {
+    track_changes(request.flags, container, options, notes.stamp);
+  }
+  request.images = draft.path();
   request.prepare = [](auto& /*flags*/) { ::umask(S_IRWXG | S_IRWXO); };
   request.notify = [&](const Notice& notice) {
-    if (notice.name == "post-dump") {
-      finish_images(options.images, streams);
+    if (notice.name == "post-dump" && kind != Kind::kMemoryOnly) {  // the processes may end next
+      draft.commit(notes, &streams);
     }
   };
   criu.run(std::move(request));
+  if (kind == Kind::kMemoryOnly) {
+    draft.commit(notes, nullptr);
+  }
+  draft.publish();
 }
 
 }  // namespace runwax::checkpoint

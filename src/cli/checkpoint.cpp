@@ -16,7 +16,7 @@ void add_parent(checkpoint::Options& options, const std::string& parent) {
   sys::with_context("invalid --parent-path", [&] {
     sys::open_directory(AT_FDCWD, sys::clean_path(sys::join_path(options.images, parent)));
   });
-  options.flags.insert(options.flags.end(), {"--prev-images-dir=" + parent, "--track-mem"});
+  options.parent = parent;
 }
 
 void add_page_server(checkpoint::Options& options, std::string_view place) {

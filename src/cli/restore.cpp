@@ -63,9 +63,7 @@ int restore_verb(const Globals& globals, Arguments& arguments) {
     }
   }
   checkpoint::Options options = flags.options(globals);
-  if (!lsm_profile.empty()) {
-    options.flags.push_back("--lsm-profile=" + lsm_profile);
-  }
+  options.lsm_profile = lsm_profile;
 
   const std::string bundle = sys::absolute_path(create.bundle);
   const json::Document document = spec::read_config(bundle);

@@ -18,10 +18,21 @@ from harness.observe import host_tmpfs
 
 MIB = 1 << 20
 LOCK = "exec 7>/tmp/lock; " + syscalls.call("flock", 7, fcntl.LOCK_EX)
+# These run by default. The others run with --long, and in the guest.
+QUICK = {"test_a_checkpoint_ends_the_container_and_a_restore_continues_it",
+         "test_every_verb_works_after_a_restore", "test_the_restraints_hold_after_a_restore",
+         "test_a_restraint_that_the_checkpoint_lacks_is_refused", "test_a_damaged_one",
+         "test_a_failure_spares_the_earlier_checkpoint",
+         "test_only_the_earlier_checkpoints_files_go",
+         "test_a_kill_while_the_files_are_moved_loses_nothing",
+         "test_the_workloads_names_are_made_printable"}
 
 
 @pytest.fixture(autouse=True)
-def criu():
+def criu(request, long):
+    in_guest = request.config.pluginmanager.has_plugin("guest.prebuilt")
+    if not (long or in_guest or request.node.originalname in QUICK):
+        pytest.skip("all of these together take a minute: give --long")
     require_criu()
 
 
@@ -471,7 +482,7 @@ def test_memory_goes_to_a_page_server(counter, page_server, scratch):
 
 
 @pytest.mark.runwax_only("runc's CRIU dies with it")
-def test_a_checkpoint_that_is_killed_leaves_the_container_running(counter, runtime, page_server):
+def test_a_kill_spares_the_container_and_the_earlier_checkpoint(counter, runtime, page_server):
     counter.checkpoint("--leave-running")
     server, flag = page_server
     server.send_signal(signal.SIGSTOP)
@@ -482,7 +493,100 @@ def test_a_checkpoint_that_is_killed_leaves_the_container_running(counter, runti
     server.send_signal(signal.SIGCONT)
     wait_until(lambda: not process.is_alive(criu))
     counter.count().container.delete("--force")
-    assert "no finished checkpoint" in refusal(counter)
+    counter.restore().kill("USR1")
+    counter.expect("count 1\n")
+    counter.checkpoint()
+    assert not list(counter.images.glob(".*"))
+
+
+def contents(directory):
+    return {path.name: path.is_file() and path.read_bytes() for path in directory.iterdir()
+            if path.suffix != ".log"}
+
+
+@pytest.mark.runwax_only("runc has CRIU write over the earlier checkpoint")
+class TestReplacing:
+    """The container takes a lock at SIGUSR2, after which a checkpoint needs --file-locks."""
+
+    @pytest.fixture
+    def counter(self, runtime, bundle):
+        counter = Counter(runtime, bundle, f"lock() {{ {LOCK}; echo locked; }}; trap lock USR2")
+        counter.count().checkpoint("--leave-running")
+        counter.container.kill("USR2")
+        counter.expect("locked\n")
+        return counter
+
+    def test_a_failure_spares_the_earlier_checkpoint(self, counter):
+        before = contents(counter.images)
+        assert "file-locks" in counter.checkpoint(check=False)
+        assert "would replace the whole" in counter.checkpoint("--pre-dump", check=False)
+        assert "needs the checkpoint in" in counter.checkpoint("--parent-path=.", check=False)
+        assert contents(counter.images) == before
+        counter.container.delete("--force")
+        counter.restore()
+        counter.count()
+
+    def test_only_the_earlier_checkpoints_files_go(self, counter):
+        stale = [counter.images / name for name in ("core-999.img", "pages-99.img", "parent")]
+        for path in stale[:2]:
+            shutil.copy(counter.images / "pstree.img", path)
+        stale[2].symlink_to("../absent")
+        (counter.images / "disk.img").write_text("the user's")
+        counter.count().checkpoint("--file-locks")
+        assert not any(map(os.path.lexists, stale))
+        assert (counter.images / "disk.img").read_text() == "the user's"
+        counter.restore("--file-locks")
+        counter.count()
+
+    @pytest.mark.parametrize("moves", [1, 5])
+    def test_a_kill_while_the_files_are_moved_loses_nothing(self, counter, runtime, scratch, moves):
+        calls = "renameat,renameat2"
+        committed = counter.images / ".runwax-committed"
+        process.execute("strace", "-o", scratch / "trace", "-P", committed,
+                        f"--inject={calls}:signal=KILL:when={moves}",
+                        *runtime.command("checkpoint", "--file-locks", "--image-path",
+                                         counter.images, counter.count().container.id), check=False)
+        assert list(committed.iterdir()) and not (counter.images / "descriptors.json").exists()
+        counter.container.delete("--force")
+        counter.restore("--file-locks")
+        counter.count()
+
+    def test_the_link_to_a_parent_is_the_one_given(self, counter, runtime, scratch):
+        # Without that flag, and with an empty parent, CRIU needs no kernel that tracks changes.
+        script = scratch / "untracked"
+        script.write_text('#!/bin/bash\nexec criu "${@/--track-mem/--file-locks}"\n')
+        script.chmod(0o755)
+        runtime.flags += ["--criu", script]
+        counter.images.with_name("empty").mkdir()
+        counter.count().checkpoint("--parent-path=../empty")
+        assert os.readlink(counter.images / "parent") == "../empty"
+        counter.restore("--file-locks")
+        counter.count()
+
+    def test_a_parent_is_spent_by_a_failure(self, counter):
+        counter.images = counter.images.with_name("later")
+        assert "CRIU failed" in counter.checkpoint("--parent-path=../images", check=False)
+        assert "no longer counted" in counter.checkpoint("--parent-path=../images", "--file-locks",
+                                                         check=False)
+        counter.round_trip("--file-locks")
+
+
+@pytest.mark.runwax_only("runc ignores these settings in a restore")
+def test_a_restraint_that_the_checkpoint_lacks_is_refused(counter, bundle):
+    counter.count().checkpoint()
+    for section, key, value in [
+            ("linux", "seccomp", {"defaultAction": "SCMP_ACT_LOG"}),
+            ("linux", "maskedPaths", ["/etc/group"]), ("linux", "readonlyPaths", ["/tmp"]),
+            ("root", "readonly", True), ("process", "user", {"uid": 7, "gid": 7}),
+            ("process", "capabilities", {"bounding": ["CAP_MKNOD"]}),
+            ("process", "rlimits", [{"type": "RLIMIT_NOFILE", "soft": 9, "hard": 9}])]:
+        saved = bundle.config[section]
+        bundle.config[section] = saved | {key: value}
+        assert f"{section}.{key}: the checkpoint was made with another" in refusal(counter)
+        bundle.config[section] = saved
+    bundle.process["user"] = {"additionalGids": []} | dict(reversed(bundle.process["user"].items()))
+    counter.restore()
+    counter.count()
 
 
 @pytest.mark.runwax_only("runc quotes no cause")
@@ -496,6 +600,17 @@ class TestBadCheckpoints:
             path.write_bytes(content)
         message = refusal(counter)
         assert cause in message and message.count("\n") == 1
+
+    def test_one_that_lacks_a_file_or_part_of_its_parent(self, counter):
+        counter.checkpoint()
+        (counter.images / "parent").symlink_to("../earlier")
+        assert "parent leads nowhere" in refusal(counter)
+        earlier = shutil.copytree(counter.images, counter.images.with_name("earlier"),
+                                  ignore=shutil.ignore_patterns("parent"))
+        os.truncate(earlier / "pages-1.img", 1)
+        assert "earlier is damaged: pages-1.img has 1 of" in refusal(counter)
+        (counter.images / "seccomp.img").unlink()
+        assert "seccomp.img is missing" in refusal(counter)
 
     def test_one_of_another_image(self, counter, bundle):
         counter.checkpoint()

@@ -13,6 +13,8 @@ struct Options {
   std::string program;             // empty: `criu` on PATH
   std::string images;              // absolute
   std::string work;                // absolute; for CRIU's log and statistics
+  std::string parent;              // of a checkpoint; relative to `images`, or empty
+  std::string lsm_profile;         // of a restore, or empty
   std::string config_dir;          // runwax's own
   std::vector<std::string> flags;  // CRIU's own, for what the caller asked
 };
@@ -23,7 +25,7 @@ enum class Kind {
   kMemoryOnly,    // they go on, and a later checkpoint saves only the pages that have changed
 };
 
-// If it fails, the container goes on as it was.
+// If it fails, the container goes on as it was, and so does an earlier checkpoint in `images`.
 void save(const runtime::Container& container, const Options& options, Kind kind);
 
 // The first process comes back running, as a child of the caller. A failure leaves nothing behind.
