@@ -75,7 +75,12 @@ std::vector<std::string> lineage(const std::string& images) {
 
 // CRIU takes many a missing file for an empty one, and never returns from pages that are cut short.
 void require_whole(const std::string& images) {
-  for (const auto& [name, size] : read_notes(images).files) {
+  const Notes notes = read_notes(images);
+  if (notes.is_used_up) {
+    sys::fail("a restore with --auto-dedup has used up the checkpoint in {}",
+              sys::printable(images));
+  }
+  for (const auto& [name, size] : notes.files) {
     const auto status = sys::try_stat_target(sys::join_path(images, name));
     if (!status || status->st_size < size) {
       sys::fail(
@@ -128,6 +133,14 @@ void publish_committed(int directory, const std::string& images) {
 Notes read_notes(const std::string& images) {
   const auto text = sys::try_read_file(AT_FDCWD, sys::join_path(images, kNotesFile));
   return text ? json::decode<Notes>(json::Document(kNotesFile, *text).root()) : Notes();
+}
+
+void mark_with_parents(const std::string& images, bool Notes::* flag) {
+  for (const std::string& one : lineage(images)) {
+    Notes notes = read_notes(one);
+    notes.*flag = true;
+    store(sys::open_directory(AT_FDCWD, one).get(), kNotesFile, notes);
+  }
 }
 
 Draft::Draft(std::string images, std::string parent)
@@ -228,8 +241,13 @@ Saved open_saved(const std::string& images) {
   for (const std::string& ancestor : lineage(images)) {
     require_whole(ancestor);
   }
+  Notes notes = read_notes(images);
+  if (notes.is_thinned) {
+    sys::fail("a later checkpoint with --auto-dedup has taken pages from {}; restore that one",
+              images);
+  }
   return {std::move(directory), json::Document(kStreamsFile, *streams).root().strings(),
-          read_notes(images)};
+          std::move(notes)};
 }
 
 }  // namespace runwax::checkpoint

@@ -16,9 +16,14 @@ struct Notes {
   std::map<std::string, std::string> restraints;  // see restraints.hpp
   // Every file of CRIU's, with the size that it must have at least.
   std::map<std::string, int64_t> files;
+  // `--auto-dedup` has freed pages, which would now be restored as zeros.
+  bool is_thinned = false;  // by a later checkpoint, which has them
+  bool is_used_up = false;  // by a restore
 };
 
 Notes read_notes(const std::string& images);
+// Sets that flag of the checkpoint and of its parents.
+void mark_with_parents(const std::string& images, bool Notes::* flag);
 
 // A checkpoint in the making. It lies in a subdirectory until it is whole and synced, so an earlier
 // one outlasts any failure. The directory itself stays, since it may be a mount point, and may hold

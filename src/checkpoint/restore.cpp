@@ -203,6 +203,9 @@ runtime::Created restore(runtime::CreateOptions create, json::Document document,
   request.prepare = [&](std::vector<std::string>& flags) { prepare_criu(creation, flags); };
   sys::Fd terminal;
   request.notify = [&](Notice notice) { take_notice(creation, terminal, std::move(notice)); };
+  if (options.frees_pages()) {
+    mark_with_parents(options.images, &Notes::is_used_up);
+  }
   criu.run(std::move(request));
   return {creation.commit().container, std::move(terminal)};
 }

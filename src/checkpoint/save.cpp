@@ -186,6 +186,9 @@ void save(const runtime::Container& container, const Options& options, Kind kind
   if (kind == Kind::kMemoryOnly || !options.parent.empty()) {
     track_changes(request.flags, container, options, notes.stamp);
   }
+  if (options.frees_pages() && !options.parent.empty()) {
+    mark_with_parents(sys::join_path(options.images, options.parent), &Notes::is_thinned);
+  }
   request.images = draft.path();
   request.prepare = [](auto& /*flags*/) { ::umask(S_IRWXG | S_IRWXO); };
   request.notify = [&](const Notice& notice) {

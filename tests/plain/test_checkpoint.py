@@ -434,6 +434,14 @@ def test_the_program_of_the_global_flag_gets_the_other_flags(counter, runtime, s
     assert {*flags, "--skip-in-flight"} <= dump and set(flags) <= restore
 
 
+@pytest.mark.runwax_only("runc restores the freed pages as zeros")
+def test_a_checkpoint_that_a_restore_used_up_is_refused(counter):
+    counter.count().checkpoint()
+    counter.restore("--auto-dedup")
+    counter.count().container.delete("--force")
+    assert "used up" in refusal(counter)
+
+
 def test_the_annotation_names_settings_for_criu(runtime, bundle, scratch):
     (settings := scratch / "config/criu/locks.conf").parent.mkdir(parents=True)
     settings.write_text("file-locks\n")

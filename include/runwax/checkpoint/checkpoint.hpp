@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "runwax/runtime/creation.hpp"
+#include "runwax/sys/text.hpp"
 
 // Saves a plain container's processes to files, and brings them back. CRIU does the work, and is
 // told here what belongs to the host. For `runwax-plan`.
@@ -17,6 +18,8 @@ struct Options {
   std::string lsm_profile;         // of a restore, or empty
   std::string config_dir;          // runwax's own
   std::vector<std::string> flags;  // CRIU's own, for what the caller asked
+
+  [[nodiscard]] bool frees_pages() const { return sys::contains(flags, "--auto-dedup"); }
 };
 
 enum class Kind {
