@@ -5,6 +5,7 @@
 
 #include "present.hpp"
 #include "runwax/changes/merge.hpp"
+#include "runwax/changes/originals.hpp"
 #include "runwax/changes/stored_input.hpp"
 #include "runwax/sys/temporary.hpp"
 #include "steps.hpp"

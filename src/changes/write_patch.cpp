@@ -4,6 +4,7 @@
 #include <exception>
 
 #include "runwax/changes/patch.hpp"
+#include "runwax/sys/error.hpp"
 #include "runwax/sys/text.hpp"
 #include "runwax/views/libgit2.hpp"
 

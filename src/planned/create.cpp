@@ -124,6 +124,27 @@ std::vector<std::string> notes_of(const FilledLayout& filled) {
   return notes;
 }
 
+// The supervisor starts as early as it can. It needs the container's terminal, if there is one, and
+// that comes late.
+void build(runtime::Creation& creation, runtime::Additions additions, GuardSetup& guarded,
+           std::optional<supervisor::StartingSupervisor>& supervisor,
+           const std::function<void()>& start_supervisor) {
+  const bool is_early = !creation.workload().terminal;
+  try {
+    creation.build(std::move(additions), is_early ? start_supervisor : [] {});
+  } catch (const sys::Error&) {
+    if (supervisor) {
+      supervisor->call_off();
+    }
+    throw;
+  }
+  guarded.guards_end.reset();
+  if (!is_early) {
+    start_supervisor();
+  }
+  guarded.wiring.close_process_ends();
+}
+
 runtime::Created create_planned(CreateCall& request, const site::Site& site,
                                 const plan::AcceptedPlan& plan) {
   const runtime::CreateOptions options = with_engines_notify_socket(request.options, plan);
@@ -151,53 +172,38 @@ runtime::Created create_planned(CreateCall& request, const site::Site& site,
   register_inputs(saved, filled.grants, creation.entry());
 
   GuardSetup guarded(plan, options, saved.run, filled.layout, additions);
+  supervisor::Handover handover{.directories = site,
+                                .plan = plan,
+                                .container = creation.container(),
+                                .cgroup = creation.cgroup(),
+                                .disk = filled.layout.disk(),
+                                .grants = filled.grants,
+                                .home = filled.home,
+                                .secrets = secrets.sought,
+                                .variables = secrets.variables,
+                                .signer = signer,
+                                .broker = broker,
+                                .egress = egress,
+                                .image_stamps = filled.image_stamps,
+                                .process_digest = process_digest,
+                                .config_digest = digest::of_bytes(request.document.text()),
+                                .expected_start = expect_start(plan, filled, broker.ca_file()),
+                                .created = request.time,
+                                .foreground = options.process.foreground,
+                                .ruleset = guarded.ruleset.get(),
+                                .link = std::move(guarded.link),
+                                .notes = notes_of(filled)};
   std::optional<supervisor::StartingSupervisor> supervisor;
-  const auto start_supervisor = [&] {
+  build(creation, std::move(additions), guarded, supervisor, [&] {
     signer.start_early();
     auto [streams, identities] = guarded.wiring.connect(creation.process());
-    supervisor.emplace(supervisor::Handover{
-        .directories = site,
-        .plan = plan,
-        .container = creation.container(),
-        .cgroup = creation.cgroup(),
-        .disk = filled.layout.disk(),
-        .grants = filled.grants,
-        .home = filled.home,
-        .secrets = secrets.sought,
-        .variables = secrets.variables,
-        .signer = signer,
-        .broker = broker,
-        .egress = egress,
-        .image_stamps = filled.image_stamps,
-        .process_digest = process_digest,
-        .config_digest = digest::of_bytes(request.document.text()),
-        .expected_boundary = expect_boundary(plan, saved, creation.cgroup()),
-        .expected_process =
-            expect_process(fitted.config, *fitted.config.process, fitted.variables, identities),
-        .expected_start = expect_start(plan, filled, broker.ca_file()),
-        .created = request.time,
-        .guard = creation.process().pid(),
-        .foreground = options.process.foreground,
-        .ruleset = guarded.ruleset.get(),
-        .link = std::move(guarded.link),
-        .streams = std::move(streams),
-        .notes = notes_of(filled)});
-  };
-  // It needs the container's terminal, if there is one, and that comes late.
-  const bool is_early = !plan.process().terminal;
-  try {
-    creation.build(std::move(additions), [&] { is_early ? start_supervisor() : void(); });
-  } catch (const sys::Error&) {
-    if (supervisor) {
-      supervisor->call_off();
-    }
-    throw;
-  }
-  guarded.guards_end.reset();
-  if (!is_early) {
-    start_supervisor();
-  }
-  guarded.wiring.close_process_ends();
+    handover.streams = std::move(streams);
+    handover.guard = creation.process().pid();
+    handover.expected_boundary = expect_boundary(plan, saved, creation.cgroup());
+    handover.expected_process =
+        expect_process(fitted.config, *fitted.config.process, fitted.variables, identities);
+    supervisor.emplace(std::move(handover));
+  });
   request.supervised = true;
   supervisor.value().put_in_charge();
   record_run(site, plan, secrets.sought, saved.run, filled.inherited.first_of_line());

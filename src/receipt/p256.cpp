@@ -40,7 +40,7 @@ struct Pair : dsa_signature {
   bool read_der(std::string_view text) {
     constexpr unsigned kMostBits = (8 * kNumberBytes) + 1;
     const std::string_view inside = site::inside_sequence(text).value_or("");
-    asn1_der_iterator item{};
+    asn1_der_iterator item{.type = ASN1_SEQUENCE};
     return asn1_der_iterator_first(&item, inside.size(),
                                    reinterpret_cast<const uint8_t*>(inside.data())) ==
                ASN1_ITERATOR_PRIMITIVE &&

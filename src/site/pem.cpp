@@ -60,7 +60,7 @@ std::vector<PemBlock> read_pem_blocks(std::string_view text) {
 }
 
 std::optional<std::string_view> inside_sequence(std::string_view der) {
-  asn1_der_iterator item{};
+  asn1_der_iterator item{.type = ASN1_SEQUENCE};
   if (asn1_der_iterator_first(&item, der.size(), reinterpret_cast<const uint8_t*>(der.data())) !=
           ASN1_ITERATOR_CONSTRUCTED ||
       item.type != ASN1_SEQUENCE) {

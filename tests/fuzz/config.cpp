@@ -69,7 +69,7 @@ void make_steps(const spec::Config& config) {
   succeeds([&] { runtime::add_namespace_steps(launch, config, {}); });
   runtime::open_root_step(config, {});
   succeeds([&] { runtime::add_mount_steps(launch.steps, config, hybrid_cgroup()); });
-  runtime::add_device_steps(launch.steps, config);
+  runtime::add_device_steps(launch, config, /*supervised=*/true);  // which makes no node
   runtime::add_namespace_settings(launch.steps, config);
   runtime::add_root_entry_steps(launch.steps, config, false);
   if (config.process) {

@@ -101,6 +101,46 @@ spec::Seccomp denying_getpid(uint16_t error) {
   return {.default_action = "SCMP_ACT_ALLOW", .rules = {{{"getpid"}, "SCMP_ACT_ERRNO", error}}};
 }
 
+void check_what_no_plan_changes(const seccomp::Program& program, uint32_t abi) {
+  const int clone3 = number_of(abi, "clone3");
+  const auto call = [&](const std::string& name, const CallArguments& arguments = {}) {
+    return verdict(program, abi, number_of(abi, name), arguments);
+  };
+  for (const std::string name :
+       {"add_key", "request_key", "keyctl", "bpf", "perf_event_open", "userfaultfd",
+        "io_uring_setup", "io_uring_enter", "io_uring_register", "open_by_handle_at", "init_module",
+        "finit_module", "delete_module", "kexec_load"}) {
+    CAPTURE(name);
+    CHECK(call(name) == SCMP_ACT_ERRNO(EPERM));
+  }
+  for (const uint64_t upper : {uint64_t{0}, kUpperBit}) {
+    CHECK(call("ioctl", {0, TIOCSTI | upper}) == SCMP_ACT_ERRNO(EPERM));
+    CHECK(call("ioctl", {0, TIOCLINUX | upper}) == SCMP_ACT_ERRNO(EPERM));
+    CHECK(call("prlimit64", {1 | upper}) == SCMP_ACT_ERRNO(EPERM));
+    for (const uint64_t family : {AF_VSOCK, AF_ALG, AF_BLUETOOTH, AF_KEY, AF_TIPC}) {
+      CHECK(call("socketpair", {family | upper}) == SCMP_ACT_ERRNO(EAFNOSUPPORT));
+      CHECK(call("socket", {family | upper}) == SCMP_ACT_ERRNO(EAFNOSUPPORT));
+    }
+  }
+  for (const uint64_t family : {AF_UNIX, AF_INET, AF_INET6, AF_NETLINK}) {
+    CHECK(call("socket", {family}) == kAllowed);
+  }
+  CHECK(call("socketpair", {AF_UNIX}) == kAllowed);
+  CHECK(call("ioctl", {0, TCGETS}) == kAllowed);
+  CHECK(call("prlimit64", {0}) == kAllowed);
+  CHECK(call("clone", {CLONE_VM | CLONE_THREAD | CLONE_SIGHAND}) == kAllowed);
+  CHECK(call("execve") == kAllowed);
+  CHECK(verdict(program, abi, clone3 + 60) == SCMP_ACT_ERRNO(ENOSYS));
+  if (abi == SCMP_ARCH_ARM) {
+    CHECK(call("set_tls") == kAllowed);  // far above the ordinary numbers
+  }
+  if (abi == SCMP_ARCH_X86) {
+    CHECK(call("socketcall", {1}) == SCMP_ACT_ERRNO(EAFNOSUPPORT));
+    CHECK(call("socketcall", {8}) == SCMP_ACT_ERRNO(EAFNOSUPPORT));
+    CHECK(call("socketcall", {9}) == kAllowed);
+  }
+}
+
 }  // namespace
 
 TEST_CASE("the baseline filter denies the same calls in every ABI") {
@@ -122,44 +162,8 @@ TEST_CASE("the baseline filter denies the same calls in every ABI") {
     }
     CHECK(verdict(nested, abi, clone3) == SCMP_ACT_ERRNO(ENOSYS));
     CHECK(verdict(nested, abi, open_tree_attr) == kAllowed);
-    for (const auto& program : {strict, nested}) {
-      const auto call = [&](const std::string& name, const CallArguments& arguments = {}) {
-        return verdict(program, abi, number_of(abi, name), arguments);
-      };
-      for (const std::string name :
-           {"add_key", "request_key", "keyctl", "bpf", "perf_event_open", "userfaultfd",
-            "io_uring_setup", "io_uring_enter", "io_uring_register", "open_by_handle_at",
-            "init_module", "finit_module", "delete_module", "kexec_load"}) {
-        CAPTURE(name);
-        CHECK(call(name) == SCMP_ACT_ERRNO(EPERM));
-      }
-      for (const uint64_t upper : {uint64_t{0}, kUpperBit}) {
-        CHECK(call("ioctl", {0, TIOCSTI | upper}) == SCMP_ACT_ERRNO(EPERM));
-        CHECK(call("ioctl", {0, TIOCLINUX | upper}) == SCMP_ACT_ERRNO(EPERM));
-        CHECK(call("prlimit64", {1 | upper}) == SCMP_ACT_ERRNO(EPERM));
-        for (const uint64_t family : {AF_VSOCK, AF_ALG, AF_BLUETOOTH, AF_KEY, AF_TIPC}) {
-          CHECK(call("socketpair", {family | upper}) == SCMP_ACT_ERRNO(EAFNOSUPPORT));
-          CHECK(call("socket", {family | upper}) == SCMP_ACT_ERRNO(EAFNOSUPPORT));
-        }
-      }
-      for (const uint64_t family : {AF_UNIX, AF_INET, AF_INET6, AF_NETLINK}) {
-        CHECK(call("socket", {family}) == kAllowed);
-      }
-      CHECK(call("socketpair", {AF_UNIX}) == kAllowed);
-      CHECK(call("ioctl", {0, TCGETS}) == kAllowed);
-      CHECK(call("prlimit64", {0}) == kAllowed);
-      CHECK(call("clone", {CLONE_VM | CLONE_THREAD | CLONE_SIGHAND}) == kAllowed);
-      CHECK(call("execve") == kAllowed);
-      CHECK(verdict(program, abi, clone3 + 60) == SCMP_ACT_ERRNO(ENOSYS));
-      if (abi == SCMP_ARCH_ARM) {
-        CHECK(call("set_tls") == kAllowed);  // far above the ordinary numbers
-      }
-      if (abi == SCMP_ARCH_X86) {
-        CHECK(call("socketcall", {1}) == SCMP_ACT_ERRNO(EAFNOSUPPORT));
-        CHECK(call("socketcall", {8}) == SCMP_ACT_ERRNO(EAFNOSUPPORT));
-        CHECK(call("socketcall", {9}) == kAllowed);
-      }
-    }
+    check_what_no_plan_changes(strict, abi);
+    check_what_no_plan_changes(nested, abi);
   }
 }
 
