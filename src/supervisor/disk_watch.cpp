@@ -12,6 +12,22 @@ constexpr sys::Clock::duration kLongestQuietPause = std::chrono::seconds(2);
 constexpr uint64_t kMostBytesEachMillisecond = uint64_t{4} << 20;
 constexpr uint64_t kMostFilesEachMillisecond = 500;
 
+// How long the rest lasts at the pace that led here, which a single `fallocate` must not set.
+sys::Deadline when_used_up(uint64_t before, uint64_t left, uint64_t most_each_millisecond,
+                           sys::Clock::time_point then, sys::Clock::time_point now) {
+  using Milliseconds = std::chrono::duration<double, std::milli>;
+  if (left >= before) {
+    return {};
+  }
+  const auto rest = static_cast<double>(left);
+  const Milliseconds lasts =
+      std::max(Milliseconds(now - then) * (rest / static_cast<double>(before - left)),
+               Milliseconds(rest / static_cast<double>(most_each_millisecond)));
+  return lasts > std::chrono::hours(1)
+             ? sys::Deadline()
+             : now + std::chrono::duration_cast<sys::Clock::duration>(lasts);
+}
+
 }  // namespace
 
 DiskWatch::DiskWatch(const layout::Disk& disk, const plan::Plan& plan)
@@ -27,7 +43,16 @@ layout::Disk::Use DiskWatch::sample(bool is_last) {
     use = is_armed_ && !use.full ? disk_.use(/*wait=*/false) : use;
   }
   const bool is_quiet = use == last_;
+  const sys::Clock::time_point now = sys::Clock::now();
+  const bool was_missed = was_full_unseen(use, now);
+  full_at_ = last_ ? sys::sooner(when_used_up(last_->free_bytes, use.free_bytes,
+                                              kMostBytesEachMillisecond, last_at_, now),
+                                 when_used_up(last_->free_files, use.free_files,
+                                              kMostFilesEachMillisecond, last_at_, now))
+                   : sys::Deadline();
   last_ = use;
+  last_at_ = now;
+  use.full = use.full || was_missed;
   peak_ = std::max(peak_, use.bytes);
   was_full_ = was_full_ || use.full;
   // Samples go on for a while after arming, because a write through a mapping raises no event.
@@ -36,6 +61,12 @@ layout::Disk::Use DiskWatch::sample(bool is_last) {
   pause_ = is_quiet ? std::min(pause_ * 2, longest)
                     : std::clamp(time_to_fill() / 2, kShortestBusyPause, kLongestBusyPause);
   return use;
+}
+
+// A busy machine can hold a sample up for longer than the disk stays full.
+bool DiskWatch::was_full_unseen(const layout::Disk::Use& use, sys::Clock::time_point now) const {
+  return last_ && full_at_ && now >= *full_at_ &&
+         (use.free_bytes > last_->free_bytes || use.free_files > last_->free_files);
 }
 
 sys::Clock::duration DiskWatch::time_to_fill() const {

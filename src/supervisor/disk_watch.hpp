@@ -25,11 +25,16 @@ class DiskWatch {
  private:
   [[nodiscard]] bool hears_of_writes() const { return is_armed_ && !has_overlay_; }
   [[nodiscard]] sys::Clock::duration time_to_fill() const;
+  // Whether the disk was filling, would have been full by now at that pace, and has been freed.
+  [[nodiscard]] bool was_full_unseen(const layout::Disk::Use& use,
+                                     sys::Clock::time_point now) const;
 
   const layout::Disk& disk_;
   bool is_limited_;
   bool has_overlay_;  // writes through one raise no event on older kernels
   std::optional<layout::Disk::Use> last_;
+  sys::Clock::time_point last_at_;
+  sys::Deadline full_at_;  // at the pace between the last two samples
   uint64_t peak_ = 0;
   bool was_full_ = false;
   sys::Clock::duration pause_{};
