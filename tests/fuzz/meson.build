@@ -15,6 +15,6 @@ executable(
   'support.cpp',
   include_directories: headers,
   link_with: [signer_lib] + plan_libraries,
-  dependencies: plan_dependencies + [broker_http, libresolv, libmnl, dependency('libssl')],
+  dependencies: plan_dependencies + [broker_http, libresolv, libmnl, libssl, libcrypto],
   link_args: '-fsanitize=fuzzer',
 )

@@ -127,9 +127,9 @@ def test_each_limit_that_can_be_foreseen_is_announced(shop, keys, script, warnin
 def test_names_are_bounded_masked_and_text(shop):
     shop.add_secret("key", b"sk-0123456789abcdef", env="KEY")
     text = start_on_terminal(shop, r"""
-        for name in $KEY "$(printf 'a\033[2J;id')" $(seq 100 | sed s/^/n/); do
+        for name in $KEY "$(printf 'a\033[2J;id')" $(seq 100 | sed s/^/z/); do
             nslookup "$name.test" >/dev/null 2>&1
-        done""", plan_secrets="key").read_to_end()
+        done""", plan_secrets="key").read_to_end()  # names that wait together are told in order
     lines = [line for line in text.splitlines() if line]
     assert len(lines) == 21 and "refused more names" in lines[-1]
     assert "refused [secret key]: the name held part of a secret" in text
