@@ -60,10 +60,12 @@ std::vector<PemBlock> read_pem_blocks(std::string_view text) {
 }
 
 std::optional<std::string_view> inside_sequence(std::string_view der) {
+  constexpr char kSequenceTag = 0x30;
   asn1_der_iterator item{.type = ASN1_SEQUENCE};
-  if (asn1_der_iterator_first(&item, der.size(), reinterpret_cast<const uint8_t*>(der.data())) !=
-          ASN1_ITERATOR_CONSTRUCTED ||
-      item.type != ASN1_SEQUENCE) {
+  // By its first byte, since Nettle gives other tags values that its enum lacks.
+  if (!der.starts_with(kSequenceTag) ||
+      asn1_der_iterator_first(&item, der.size(), reinterpret_cast<const uint8_t*>(der.data())) !=
+          ASN1_ITERATOR_CONSTRUCTED) {
     return std::nullopt;
   }
   return std::string_view(reinterpret_cast<const char*>(item.data), item.length);
