@@ -29,8 +29,13 @@ uint64_t sum_of(std::string_view lines, std::initializer_list<std::string_view> 
   return sum;
 }
 
+// At a cgroup's limit, the kernel may kill sooner than it gets such caches written.
+MemoryRoom without_unwritten(uint64_t bytes, const std::string& directory, uint64_t unwritten) {
+  return {less(bytes, unwritten), directory, std::min(bytes, unwritten)};
+}
+
 // `swap` is what the cgroups beneath may still use, and is lowered to what this one may.
-uint64_t room_on_v2(const std::string& directory, uint64_t& swap) {
+MemoryRoom room_on_v2(const std::string& directory, uint64_t& swap) {
   if (const auto most = swap > 0 ? read_number(directory, "memory.swap.max") : std::nullopt) {
     swap = std::min(swap, less(*most, read_number(directory, "memory.swap.current").value_or(0)));
   }
@@ -38,17 +43,19 @@ uint64_t room_on_v2(const std::string& directory, uint64_t& swap) {
   const uint64_t limit = std::min(read_number(directory, "memory.max").value_or(UINT64_MAX),
                                   read_number(directory, "memory.high").value_or(UINT64_MAX));
   if (limit == UINT64_MAX) {
-    return UINT64_MAX;
+    return {UINT64_MAX};
   }
-  const uint64_t caches = sum_of(read_control(directory, "memory.stat").value_or(""),
-                                 {"active_file", "inactive_file", "slab_reclaimable"});
-  return less(limit, less(read_number(directory, "memory.current").value_or(0), caches)) + swap;
+  const std::string counts = read_control(directory, "memory.stat").value_or("");
+  const uint64_t caches = sum_of(counts, {"active_file", "inactive_file", "slab_reclaimable"});
+  const uint64_t used = less(read_number(directory, "memory.current").value_or(0), caches);
+  return without_unwritten(less(limit, used) + swap, directory,
+                           sum_of(counts, {"file_dirty", "file_writeback"}));
 }
 
-uint64_t room_on_v1(const std::string& directory, uint64_t swap) {
+MemoryRoom room_on_v1(const std::string& directory, uint64_t swap) {
   const uint64_t limit = read_number(directory, "memory.limit_in_bytes").value_or(UINT64_MAX);
   if (limit >= kLeastBoundless) {
-    return UINT64_MAX;
+    return {UINT64_MAX};
   }
   const std::string counts = read_control(directory, "memory.stat").value_or("");
   const uint64_t kernel = read_number(directory, "memory.kmem.usage_in_bytes").value_or(0);
@@ -58,8 +65,9 @@ uint64_t room_on_v1(const std::string& directory, uint64_t swap) {
   const uint64_t with_swap =
       read_number(directory, "memory.memsw.limit_in_bytes").value_or(UINT64_MAX);
   const bool swaps = read_number(directory, "memory.swappiness") != 0U;
-  return std::min(less(limit, used) + (swaps ? swap : 0),
-                  less(with_swap, used + sum_of(counts, {"total_swap"})));
+  const uint64_t bytes = std::min(less(limit, used) + (swaps ? swap : 0),
+                                  less(with_swap, used + sum_of(counts, {"total_swap"})));
+  return without_unwritten(bytes, directory, sum_of(counts, {"total_dirty", "total_writeback"}));
 }
 
 }  // namespace
@@ -73,9 +81,9 @@ MemoryRoom find_memory_room() {
   const std::string top = own ? mount_point(own->name) : "";
   for (std::string at = own ? directory_of(own->name, own->caller.path) : "";
        own && sys::path_within(at, top); at = sys::parent_path(at)) {
-    const uint64_t bytes = own->name.empty() ? room_on_v2(at, swap) : room_on_v1(at, swap);
-    if (bytes < room.bytes) {
-      room = {bytes, at};
+    MemoryRoom left = own->name.empty() ? room_on_v2(at, swap) : room_on_v1(at, swap);
+    if (left.bytes < room.bytes) {
+      room = std::move(left);
     }
   }
   return room;

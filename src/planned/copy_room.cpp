@@ -47,14 +47,21 @@ uint64_t end_of_others(int ledger) {
 
 // A cgroup's usage is exact, but its count of caches lags, so that what a run has just stored seems
 // to take room. A shortage is therefore believed only once it has outlasted that lag.
-cgroup::MemoryRoom find_room_for(const std::string& label, uint64_t bytes) {
+// Unwritten caches are waited for too. Only those on the filesystem of `data` are hurried, since
+// another one may hang.
+cgroup::MemoryRoom find_room_for(int data, const std::string& label, uint64_t bytes) {
   sys::SlowStep step(kWaiting, label);
-  const sys::Clock::time_point counts_are_fresh = sys::Clock::now() + cgroup::kAgeOfCounts;
-  for (;; std::this_thread::sleep_for(kPauseForOthers)) {
-    const bool is_last_look = sys::Clock::now() >= counts_are_fresh;
+  const sys::Clock::time_point began = sys::Clock::now();
+  for (bool has_hurried = false;; std::this_thread::sleep_for(kPauseForOthers)) {
+    const auto waited = sys::Clock::now() - began;
     cgroup::MemoryRoom room = cgroup::find_memory_room();
-    if (bytes <= room.bytes || room.cgroup.empty() || is_last_look) {
+    const bool fits_once_written = bytes <= room.bytes + room.unwritten;
+    if (bytes <= room.bytes || room.cgroup.empty() ||
+        waited >= (fits_once_written ? cgroup::kAgeOfUnwritten : cgroup::kAgeOfCounts)) {
       return room;
+    }
+    if (fits_once_written && !std::exchange(has_hurried, true)) {
+      ::syncfs(sys::open_directory(data, ".").get());  // the next look tells whether it helped
     }
     step.pulse();
   }
@@ -90,7 +97,7 @@ void CopyRoom::admit(const std::string& label, uint64_t bytes) {
   admitted_ += bytes;
   if (admitted_ >= kBytesWorthMoving && !visit_) {
     require_room("the run's supervisor", kBytesForOwnProcesses,
-                 find_room_for(label, kBytesForOwnProcesses));
+                 find_room_for(data_.fd(), label, kBytesForOwnProcesses));
     creation_.save_record(/*supervised=*/true);  // so that `delete` finds the cgroup
     stand_first_for_the_killer();
     visit_.emplace(creation_.cgroup());
@@ -131,7 +138,7 @@ void CopyRoom::reserve(const std::string& label, uint64_t bytes) {
     if (sys::Clock::now() >= give_up_at) {
       room.bytes -= std::min(room.bytes, promised);
     } else if (bytes > room.bytes) {
-      room = find_room_for(label, bytes);
+      room = find_room_for(data_.fd(), label, bytes);
     }
     require_room(label, bytes, room);
     step.pulse();

@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
@@ -57,6 +57,11 @@ def files_in_memory(cgroup):
     return int(counts["shmem" if is_v2() else "total_shmem"])
 
 
+def showing(file, target):
+    """A wrapper under which `target` has the content of `file`."""
+    return ["unshare", "--mount", "sh", "-c", f'mount --bind {file} {target}; exec "$@"', "sh"]
+
+
 def large_workspace(runtime, bundle):
     workspace = Workspace(runtime, bundle)
     workspace.rule["max_size"] = "1GiB"
@@ -105,7 +110,7 @@ def test_caches_that_the_kernel_counts_late_refuse_no_run(crowded, scratch, cach
     os.utime(late, (0, 0))
     execute("dd", "if=/dev/zero", f"of={scratch}/cached", "bs=1M", f"count={cached}", "conv=fsync",
             **limited.options)
-    lagging = ["unshare", "--mount", "sh", "-c", f'mount --bind {late} {counts}; exec "$@"', "sh"]
+    lagging = showing(late, counts)
     with ThreadPoolExecutor(1) as pool:
         call = pool.submit(runtime.run, workspace.prepare("true"), wrapper=lagging,
                            **limited.options)
@@ -114,6 +119,28 @@ def test_caches_that_the_kernel_counts_late_refuse_no_run(crowded, scratch, cach
         while not call.done():
             late.write_text(counts.read_text())
             time.sleep(0.05)
+        call.result()
+
+
+@pytest.mark.parametrize("crowded", ["root"], indirect=True)
+def test_caches_are_room_only_once_they_are_written(crowded, scratch):
+    workspace, limited = crowded
+    runtime, counts, shown = workspace.runtime, limited.top / "memory.stat", scratch / "counts"
+    execute("dd", "if=/dev/zero", f"of={scratch}/cached", "bs=1M", "count=90", "conv=fsync",
+            **limited.options)
+    # Real ones would be written as soon as another test syncs the filesystem.
+    shown.write_text(re.sub(r"(?m)^(file|total)_dirty .*", rf"\1_dirty {90 * MIB}",
+                            counts.read_text()))
+    calls = scratch / "calls"
+    calls.touch()
+    wrapper = [*showing(shown, counts), "strace", "--trace=syncfs", "--output", calls]
+    with ThreadPoolExecutor(1) as pool:
+        call = pool.submit(runtime.run, workspace.prepare("true"), wrapper=wrapper,
+                           **limited.options)
+        wait_until(lambda: "syncfs" in calls.read_text() or call.done(), "a sync")
+        assert not wait([call], timeout=3).done, "it began or gave up with the caches unwritten"
+        while not wait([call], timeout=0.05).done:
+            shown.write_text(counts.read_text())
         call.result()
 
 
