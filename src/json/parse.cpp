@@ -1,6 +1,7 @@
 #include <yajl/yajl_parse.h>
 
 #include <algorithm>
+#include <span>
 
 #include "runwax/json/document.hpp"
 #include "runwax/sys/error.hpp"
@@ -13,32 +14,27 @@ namespace {
 struct TreeBuilder {
   yajl_handle parser = nullptr;
   size_t skipped = 0;
-  Value root;
-  std::vector<Value*> open;
+  // The root, and the entries of each open array and object, which gets them when it closes.
+  std::vector<std::pair<std::string, Value>> unplaced;
+  std::vector<size_t> open;  // in `unplaced`
   std::string key;
+  std::vector<std::pair<std::string_view, uint32_t>> keys;  // of `close`, kept for its capacity
   size_t count = 0;
   std::string problem;
   std::optional<size_t> problem_offset;
 
   [[nodiscard]] size_t offset() const { return skipped + yajl_get_bytes_consumed(parser); }
 
-  Value& place(Value value) {
-    if (open.empty()) {
-      return root = std::move(value);
-    }
-    return open.back()->kind() == Kind::kObject ? open.back()->add(std::move(key), std::move(value))
-                                                : open.back()->push(std::move(value));
-  }
-
   int add(Kind kind, std::string text = {}) {
     if (++count > kMaxValues) {
       problem = fmt::format("more than {} values", kMaxValues);
       return 0;
     }
-    Value& placed = place(Value(kind, std::move(text), static_cast<uint32_t>(offset())));
     if (kind == Kind::kArray || kind == Kind::kObject) {
-      open.push_back(&placed);
+      open.push_back(unplaced.size());
     }
+    unplaced.emplace_back(std::move(key),
+                          Value(kind, std::move(text), static_cast<uint32_t>(offset())));
     if (open.size() > kMaxDepth) {
       problem = fmt::format("nested more than {} levels deep", kMaxDepth);
       return 0;
@@ -47,10 +43,20 @@ struct TreeBuilder {
   }
 
   int close() {
-    const Value& closed = *open.back();
+    Value& closed = unplaced[open.back()].second;
+    const auto entries = std::span(unplaced).subspan(open.back() + 1);
+    closed.reserve(entries.size());
+    for (auto& [name, value] : entries) {
+      if (closed.kind() == Kind::kObject) {
+        closed.add(std::move(name), std::move(value));
+      } else {
+        closed.push(std::move(value));
+      }
+    }
+    unplaced.resize(open.back() + 1);
     open.pop_back();
-    std::vector<std::pair<std::string_view, uint32_t>> keys;
-    keys.reserve(closed.keys().size());
+
+    keys.clear();
     for (size_t index = 0; index < closed.keys().size(); ++index) {
       keys.emplace_back(closed.keys()[index], closed.items()[index].offset());
     }
@@ -147,7 +153,7 @@ Value parse_text(const std::string& name, std::string_view text, Comments commen
     sys::fail("{}:{}: {}", name, line_at(text, text.size()),
               builder.problem.empty() ? yajl_message(parser.get()) : builder.problem);
   }
-  return std::move(builder.root);
+  return std::move(builder.unplaced.at(0).second);
 }
 
 }  // namespace
@@ -160,8 +166,12 @@ size_t line_at(std::string_view text, size_t offset) {
 
 Document::Document(std::string name, std::string text, Comments comments) {
   Value root = parse_text(name, text, comments);
-  source_ =
-      std::make_shared<const Source>(Source{std::move(name), std::move(text), std::move(root)});
+  source_ = std::make_shared<Source>(Source{std::move(name), std::move(text), std::move(root)});
+}
+
+Value Document::release() && {
+  const std::shared_ptr<Source> source = std::move(source_);
+  return source.use_count() == 1 ? std::move(source->root) : Value(source->root);
 }
 
 }  // namespace runwax::json

@@ -21,6 +21,11 @@ const Value& Value::operator[](std::string_view key) const {
   return found == nullptr ? missing : *found;
 }
 
+void Value::reserve(size_t count) {
+  items_.reserve(count);
+  keys_.reserve(kind_ == Kind::kObject ? count : 0);
+}
+
 Value& Value::push(Value item) {
   return items_.emplace_back(std::move(item));
 }
@@ -34,7 +39,13 @@ Value& Value::set(std::string_view key, Value item) {
 
 Value& Value::add(std::string key, Value item) {
   keys_.push_back(std::move(key));
-  return push(std::move(item));
+  return items_.emplace_back(std::move(item));
+}
+
+Value Value::take(std::string_view key) {
+  const Value* found = find(key);
+  return found == nullptr ? Value()
+                          : std::exchange(items_[static_cast<size_t>(found - items_.data())], {});
 }
 
 bool Value::operator==(const Value& other) const {
@@ -44,6 +55,7 @@ bool Value::operator==(const Value& other) const {
 
 Value object(std::initializer_list<std::pair<std::string_view, Value>> members) {
   Value result(Kind::kObject);
+  result.reserve(members.size());
   for (const auto& [key, item] : members) {
     result.add(std::string(key), item);
   }

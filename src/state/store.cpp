@@ -114,11 +114,12 @@ void Entry::save_record(const Record& record) const {
 }
 
 std::optional<Record> Entry::load_record() const {
-  const auto document = load_document(*this, kRecordFile);
+  auto document = load_document(*this, kRecordFile);
   if (!document) {
     return std::nullopt;
   }
-  return Record{json::deserialize<Facts>(document->root()), document->value()["cgroup"]};
+  auto facts = json::deserialize<Facts>(document->root());
+  return Record{std::move(facts), std::move(*document).release().take("cgroup")};
 }
 
 void Entry::save_config(std::string_view text) const {

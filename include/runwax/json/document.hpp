@@ -90,9 +90,11 @@ class Document {
   [[nodiscard]] Node root() const { return {source_.get(), &source_->root}; }
   [[nodiscard]] const Value& value() const { return source_->root; }
   [[nodiscard]] const std::string& text() const { return source_->text; }
+  // The value, which is copied only if the document has been.
+  Value release() &&;
 
  private:
-  std::shared_ptr<const Source> source_;
+  std::shared_ptr<Source> source_;
 };
 
 size_t line_at(std::string_view text, size_t offset);

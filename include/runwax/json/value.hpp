@@ -54,11 +54,15 @@ class Value {
   // A null value if the key is missing.
   const Value& operator[](std::string_view key) const;
 
+  // Makes room for that many entries in all.
+  void reserve(size_t count);
   Value& push(Value item);
   // Replaces the key's value, or adds the key.
   Value& set(std::string_view key, Value item);
   // Adds a key that is known to be new, in constant time.
   Value& add(std::string key, Value item);
+  // Moves the key's value out, and leaves null.
+  Value take(std::string_view key);
 
   bool operator==(const Value& other) const;
 
