@@ -75,7 +75,9 @@ std::string errors_in(std::istream& log) {
   std::vector<std::string> errors;
   for (std::string line; std::getline(log, line);) {
     const size_t text = line.find("): ", line.find("Error ("));
-    if (text == std::string::npos) {
+    // CRIU says so wherever it lacks CAP_SYS_RESOURCE, and goes on. podman would take the words of
+    // that errno for the cause.
+    if (text == std::string::npos || line.find("RLIMIT_NOFILE for self") != std::string::npos) {
       continue;
     }
     if (std::string error = sys::printable(line.substr(text + 3)); !sys::contains(errors, error)) {

@@ -91,6 +91,12 @@ void require_whole(const std::string& images) {
 }
 
 template <typename Type>
+Type decode(const std::string& images, const char* name, const std::string& text) {
+  return sys::with_context(fmt::format("the checkpoint in {} is damaged", sys::printable(images)),
+                           [&] { return json::decode<Type>(json::Document(name, text).root()); });
+}
+
+template <typename Type>
 void store(int directory, const char* name, const Type& value) {
   sys::replace_file(directory, name, json::dump(json::encode(value)), 0600,
                     sys::Durability::kSynced);
@@ -105,8 +111,7 @@ void publish_committed(int directory, const std::string& images) {
     return;
   }
   if (const auto text = sys::try_read_file(committed.get(), kObsoleteFile)) {
-    const json::Document list(kObsoleteFile, *text);
-    const auto obsolete = json::decode<std::vector<std::string>>(list.root());
+    const auto obsolete = decode<std::vector<std::string>>(images, kObsoleteFile, *text);
     sys::remove_tree(directory, kStreamsFile);
     for (const auto& [name, changed] : checkpoint_files(images)) {
       if (sys::contains(obsolete, name)) {
@@ -132,7 +137,7 @@ void publish_committed(int directory, const std::string& images) {
 
 Notes read_notes(const std::string& images) {
   const auto text = sys::try_read_file(AT_FDCWD, sys::join_path(images, kNotesFile));
-  return text ? json::decode<Notes>(json::Document(kNotesFile, *text).root()) : Notes();
+  return text ? decode<Notes>(images, kNotesFile, *text) : Notes();
 }
 
 void mark_with_parents(const std::string& images, bool Notes::* flag) {
@@ -246,7 +251,7 @@ Saved open_saved(const std::string& images) {
     sys::fail("a later checkpoint with --auto-dedup has taken pages from {}; restore that one",
               images);
   }
-  return {std::move(directory), json::Document(kStreamsFile, *streams).root().strings(),
+  return {std::move(directory), decode<std::vector<std::string>>(images, kStreamsFile, *streams),
           std::move(notes)};
 }
 

@@ -169,7 +169,8 @@ runtime::Created restore(runtime::CreateOptions create, json::Document document,
   require_restorable(config);
   const Criu criu(options, config);
   const Saved saved = open_saved(options.images);
-  require_restraints(saved.notes.restraints, document, !options.lsm_profile.empty());
+  require_restraints(saved.notes.restraints, restraints_of(document, config),
+                     !options.lsm_profile.empty());
   Request request{.action = Action::kRestore,
                   .images = options.images,
                   .flags = {"--restore-sibling", "--evasive-devices"}};

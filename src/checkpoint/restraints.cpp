@@ -1,8 +1,13 @@
 #include "restraints.hpp"
 
+#include <algorithm>
 #include <array>
 
+#include "externals.hpp"
 #include "runwax/sys/error.hpp"
+#include "runwax/sys/log.hpp"
+#include "runwax/sys/path.hpp"
+#include "runwax/sys/text.hpp"
 
 namespace runwax::checkpoint {
 namespace {
@@ -41,12 +46,28 @@ std::string canonical(const json::Node& node) {
   return text == "false" || text == "\"\"" ? "" : text;
 }
 
+// All but a bind mount's source, which a restore takes from the config.
+std::string canonical(const spec::Mount& mount) {
+  std::vector<std::string> data = mount.options.data;
+  std::ranges::sort(data);
+  return fmt::format("{} {} {} {} {};", mount.is_bind() ? "bind" : mount.type, mount.options.flags,
+                     mount.options.recursive_set, mount.options.recursive_clear,
+                     sys::join(data, ","));
+}
+
 }  // namespace
 
-Restraints restraints_of(const json::Document& config) {
+Restraints restraints_of(const json::Document& document, const spec::Config& config) {
   Restraints restraints;
+  for (const spec::Namespace& entry : config.namespaces) {
+    restraints[fmt::format("linux.namespaces: {}", entry.kind.name)] =
+        namespace_key(entry).empty() ? "saved" : "joined";
+  }
+  for (const spec::Mount& mount : config.mounts) {
+    restraints["mounts: " + sys::clean_path(mount.destination)] += canonical(mount);
+  }
   for (const auto& [section, key] : kKeys) {
-    const json::Node node = config.root()[section][key];
+    const json::Node node = document.root()[section][key];
     // No capabilities at all is the tightest choice, and not the lack of one.
     const bool says_none = node && std::string_view(key) == "capabilities";
     const std::string value = canonical(node);
@@ -55,11 +76,17 @@ Restraints restraints_of(const json::Document& config) {
   return restraints;
 }
 
-void require_restraints(const Restraints& saved, const json::Document& config, bool relabelled) {
-  for (const auto& [key, wanted] : restraints_of(config)) {
+void require_restraints(const Restraints& saved, const Restraints& of_config, bool relabelled) {
+  if (saved.empty()) {
+    sys::log_warning(
+        "the checkpoint has no runwax.json, so its user, mounts, namespaces and other restraints "
+        "are kept without a comparison with the config's");
+    return;
+  }
+  for (const auto& [key, wanted] : of_config) {
     const bool is_label = key == "process.apparmorProfile" || key == "process.selinuxLabel";
-    if (const auto had = saved.find(key); had != saved.end() && !wanted.empty() &&
-                                          wanted != had->second && !(is_label && relabelled)) {
+    if (const auto had = saved.find(key); !wanted.empty() && !(is_label && relabelled) &&
+                                          (had == saved.end() || wanted != had->second)) {
       sys::fail("{}: the checkpoint was made with another value, which a restore would keep; {}",
                 key, is_label ? "pass --lsm-profile to replace it" : "set it as it was then");
     }

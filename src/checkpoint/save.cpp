@@ -132,12 +132,14 @@ void track_changes(std::vector<std::string>& flags, const runtime::Container& co
   constexpr const char* kStampFile = "tracked-since";
   const int entry = container.entry().fd();
   if (!options.parent.empty()) {
-    if (const auto last = sys::try_read_file(entry, kStampFile);
-        last && *last != read_notes(sys::join_path(options.images, options.parent)).stamp) {
-      sys::fail(
-          "--parent-path: changes to the memory are no longer counted from {}, but from a later "
-          "checkpoint or attempt; leave the flag out, or make a new --pre-dump",
-          options.parent);
+    const Notes parent = read_notes(sys::join_path(options.images, options.parent));
+    if (const auto last = sys::try_read_file(entry, kStampFile); last && *last != parent.stamp) {
+      sys::fail("--parent-path: {}; leave the flag out, or make a new --pre-dump",
+                parent.stamp.empty()
+                    ? options.parent + " holds no finished checkpoint of this container"
+                    : fmt::format("changes to the memory are no longer counted from {}, but from a "
+                                  "later checkpoint or attempt",
+                                  options.parent));
     }
     flags.push_back("--prev-images-dir=../" + options.parent);  // from the draft
   }
@@ -182,7 +184,7 @@ void save(const runtime::Container& container, const Options& options, Kind kind
   const Notes notes{
       .stamp = fmt::format("{} {}", container.pid(),
                            std::chrono::system_clock::now().time_since_epoch().count()),
-      .restraints = restraints_of(container.entry().load_config())};
+      .restraints = restraints_of(container.entry().load_config(), config)};
   if (kind == Kind::kMemoryOnly || !options.parent.empty()) {
     track_changes(request.flags, container, options, notes.stamp);
   }

@@ -22,6 +22,7 @@ LOCK = "exec 7>/tmp/lock; " + syscalls.call("flock", 7, fcntl.LOCK_EX)
 QUICK = {"test_a_checkpoint_ends_the_container_and_a_restore_continues_it",
          "test_every_verb_works_after_a_restore", "test_the_restraints_hold_after_a_restore",
          "test_a_restraint_that_the_checkpoint_lacks_is_refused", "test_a_damaged_one",
+         "test_a_mount_or_namespace_that_the_checkpoint_lacks_is_refused",
          "test_a_failure_spares_the_earlier_checkpoint",
          "test_only_the_earlier_checkpoints_files_go",
          "test_a_kill_while_the_files_are_moved_loses_nothing",
@@ -576,6 +577,9 @@ class TestReplacing:
         assert "CRIU failed" in counter.checkpoint("--parent-path=../images", check=False)
         assert "no longer counted" in counter.checkpoint("--parent-path=../images", "--file-locks",
                                                          check=False)
+        counter.images.with_name("failed").mkdir()
+        assert "no finished checkpoint" in counter.checkpoint("--parent-path=../failed",
+                                                              check=False)
         counter.round_trip("--file-locks")
 
 
@@ -597,11 +601,35 @@ def test_a_restraint_that_the_checkpoint_lacks_is_refused(counter, bundle):
     counter.count()
 
 
+@pytest.mark.runwax_only("runc ignores these settings in a restore")
+def test_a_mount_or_namespace_that_the_checkpoint_lacks_is_refused(runtime, bundle, scratch):
+    (scratch / "data").mkdir()
+    bundle.linux["namespaces"] = [
+        entry for entry in bundle.linux["namespaces"] if entry["type"] != "ipc"]
+    counter = Counter(runtime, bundle.bind(scratch / "data", "/data", "rw"))
+    counter.count().checkpoint()
+    mounts, namespaces = bundle.config["mounts"], bundle.linux["namespaces"]
+    for entries, added, key in [
+            (mounts, mounts[-1] | {"options": ["remount", "bind", "ro"]}, "mounts: /data"),
+            (mounts, {"destination": "/new", "type": "tmpfs", "source": "tmpfs"}, "mounts: /new"),
+            (namespaces, {"type": "ipc"}, "linux.namespaces: ipc")]:
+        entries.append(added)
+        assert f"{key}: the checkpoint was made with another" in refusal(counter)
+        entries.pop()
+    mounts[-1]["options"].append("ro")
+    assert "mounts: /data: the checkpoint was made with another" in refusal(counter)
+    (counter.images / "runwax.json").unlink()
+    counter.restore()
+    counter.expect("without a comparison")
+
+
 @pytest.mark.runwax_only("runc quotes no cause")
 class TestBadCheckpoints:
     @pytest.mark.parametrize("pattern, content, cause", [
         ("inventory.img", b"not a checkpoint", "agic"), ("pstree.img", b"", "CRIU failed"),
-        ("pages-*.img", b"", "has 0 of its"), ("descriptors.json", b"{", "descriptors.json")])
+        ("pages-*.img", b"", "has 0 of its"),
+        ("descriptors.json", b"{", "is damaged: descriptors.json"),
+        ("runwax.json", b"{", "is damaged: runwax.json")])
     def test_a_damaged_one(self, counter, pattern, content, cause):
         counter.checkpoint()
         for path in counter.images.glob(pattern):
