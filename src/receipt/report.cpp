@@ -154,6 +154,9 @@ void add_changes(Page& page, const StartedRun& run) {
     page.row("changed", fmt::format("{} in {} ({})", sys::counted(set.files, "file"), set.alias,
                                     short_digest(set.digest)));
     page.row("", set.incomplete ? "INCOMPLETE: saved before the run's end" : "");
+    page.row("OMITTED", set.omitted == 0 ? ""
+                                         : fmt::format("{} that the patch lacks; see `runwax diff`",
+                                                       sys::counted(set.omitted, "change")));
     page.row("HAS SECRET", joined(set.secrets));
     if (const auto& commits = set.history.commits) {
       page.row("committed", fmt::format("{} in {} ({})", sys::counted(commits->count, "commit"),

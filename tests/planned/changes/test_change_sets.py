@@ -201,6 +201,8 @@ def test_work_under_a_hidden_name_is_counted_unless_it_is_ignored(workspace, scr
     before = tree_at(workspace.project)
     workspace.sh(script)
     assert workspace.last("exit")["changes"][0]["omitted"] == omitted
+    shown = workspace.call("receipt", "show", "last").stdout
+    assert ("1 change that the patch lacks" in shown) == bool(omitted)
     result = workspace.call("apply", "last", check=False)
     assert (result.code, "--allow-omitted" in result.stderr) == (omitted, bool(omitted))
     assert tree_at(workspace.project) == before
