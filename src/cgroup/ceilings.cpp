@@ -35,7 +35,10 @@ void hold_beneath(std::optional<uint64_t> ceiling, std::optional<int64_t>& limit
     return;
   }
   if (!is_unasked) {
-    sys::fail("linux.resources.{}: cannot raise a planned limit; give at most {}", key, *ceiling);
+    sys::fail(
+        "linux.resources.{}: cannot raise a planned limit; give at most {}{}. Until you do, an "
+        "engine may send the refused value again with each update",
+        key, *ceiling, key == "pids.limit" ? ", of which the guard takes one" : "");
   }
   limit = as_limit(*ceiling);
 }

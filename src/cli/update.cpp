@@ -3,6 +3,7 @@
 
 #include "runwax/cli/runtime_verbs.hpp"
 #include "runwax/runtime/container.hpp"
+#include "runwax/runtime/lowest_limits.hpp"
 #include "runwax/sys/file.hpp"
 #include "runwax/sys/text.hpp"
 
@@ -139,6 +140,9 @@ int update_verb(const Globals& globals, Arguments& arguments) {
   const cgroup::Cgroup cgroup = container.cgroup();
   if (!rdt.l3_cache_schema.empty() || !rdt.mem_bw_schema.empty()) {
     cgroup.update(rdt);
+  }
+  if (container.record().supervised) {
+    runtime::remember_limits(container.entry(), cgroup);
   }
   cgroup.update(resources);
   return 0;

@@ -8,6 +8,7 @@ runtime_lib = static_library(
   'foreground.cpp',
   'id_maps.cpp',
   'lifecycle.cpp',
+  'lowest_limits.cpp',
   'mount_steps.cpp',
   'namespace_steps.cpp',
   'net_devices.cpp',

@@ -59,6 +59,7 @@ class Supervisor {
         secret_texts_(handover.secrets),
         session_(meet_guard()),
         watch_({.plan = handover.plan,
+                .entry = handover.container.entry(),
                 .cgroup = handover.cgroup,
                 .disk = handover.disk,
                 .counter = counter_,

@@ -5,6 +5,7 @@
 
 #include <csignal>
 
+#include "runwax/runtime/lowest_limits.hpp"
 #include "runwax/sys/error.hpp"
 #include "runwax/sys/process.hpp"
 #include "runwax/sys/text.hpp"
@@ -136,10 +137,8 @@ void Watch::end_run() {
   }
 }
 
-policy::Lowered Watch::lowered_limits() const {
+policy::Lowered Watch::lowered_limits(const cgroup::Limits& set) const {
   const policy::Limits& planned = limits_;
-  const cgroup::Limits set =
-      planned["memory"] || planned["pids"] ? target_.cgroup.limits() : cgroup::Limits{};
   policy::Lowered lowered;
   // The kernel rounds down to a page.
   if (planned["memory"] && set.memory &&
@@ -160,7 +159,8 @@ void Watch::note_limit(policy::Limit limit) {
   if (!result_.breach && limit.row->ends_run) {
     result_.breach = {std::string(name), fmt::format("the run was ended by its {} limit of {}",
                                                      name, limits_.text(limit))};
-    if (const auto bytes = lowered_limits()[limit]) {
+    if (const auto bytes =
+            name == "memory" ? lowered_limits(target_.cgroup.limits())[limit] : std::nullopt) {
       result_.breach->message += ", which the engine lowered to " + sys::format_size(*bytes);
     }
   }
@@ -372,7 +372,9 @@ WatchResult Watch::conclude() {
   }
   usage["disk"] = disk_.peak();
   usage["output"] = target_.counter.admitted();
-  result_.lowered = lowered_limits();
+  if (limits_["memory"] || limits_["pids"]) {
+    result_.lowered = lowered_limits(runtime::lowest_limits(target_.entry, target_.cgroup));
+  }
   return result_;
 }
 

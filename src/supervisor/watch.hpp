@@ -8,6 +8,7 @@
 #include "disk_watch.hpp"
 #include "runwax/cgroup/cgroup.hpp"
 #include "runwax/plan/plan.hpp"
+#include "runwax/state/store.hpp"
 #include "runwax/supervisor/egress.hpp"
 #include "runwax/supervisor/session.hpp"
 #include "runwax/supervisor/stream_pump.hpp"
@@ -36,6 +37,7 @@ class Watch {
  public:
   struct Target {
     const plan::Plan& plan;
+    const state::Entry& entry;
     const cgroup::Cgroup& cgroup;
     const layout::Disk& disk;
     OutputCounter& counter;
@@ -92,7 +94,7 @@ class Watch {
   sys::Deadline check_disk(sys::Clock::time_point now);
   void check_tokens(const receipt::Spending& spending);
   void note_limit(policy::Limit limit);
-  [[nodiscard]] policy::Lowered lowered_limits() const;
+  [[nodiscard]] policy::Lowered lowered_limits(const cgroup::Limits& set) const;
   void follow_engine();
   void end_run();
 

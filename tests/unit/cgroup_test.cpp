@@ -209,7 +209,8 @@ TEST_CASE("ceilings are stored with the cgroup") {
   const json::Document saved("test", json::dump(first.to_json()));
   const auto loaded = cgroup::Cgroup::from_json(saved.root());
   CHECK(failure_of([&] { loaded.update(resources_from(R"({"memory": {"limit": 2000}})")); }) ==
-        "linux.resources.memory.limit: cannot raise a planned limit; give at most 1000");
+        "linux.resources.memory.limit: cannot raise a planned limit; give at most 1000. Until you "
+        "do, an engine may send the refused value again with each update");
   CHECK_FALSE(loaded.can_limit(cgroup::Controller::kMemory));
 }
 

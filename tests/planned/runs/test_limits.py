@@ -256,6 +256,18 @@ def test_a_limit_that_the_engine_lowered_is_named_as_such(site, job):
     assert "lowered by the engine to 16MiB" in site.runtime.call("receipt", "show", "last").stdout
 
 
+def test_a_limit_that_was_lowered_for_a_while_is_named_too(site, job):
+    job.annotate(plan(limit_memory="1GiB", limit_pids="500"))
+    container = site.create(job.idle()).start()
+    for memory, pids in (("64M", 20), ("32M", 40), ("1G", 501)):
+        site.runtime.call("update", f"--memory={memory}", f"--memory-swap={memory}",
+                          f"--pids-limit={pids}", container.id)
+    refused = site.runtime.call("update", "--pids-limit=502", container.id, check=False)
+    assert "give at most 501, of which the guard takes one" in refused.stderr
+    container.delete("--force")
+    assert site.last("exit")["lowered"] == {"memory": 32 * MIB, "pids": 19}
+
+
 def test_the_output_of_a_health_check_does_not_keep_a_run_from_idling(site, job):
     site.template["allow"] = ["exec"]
     container = site.create(job.annotate(plan(limit_idle=seconds(2))).idle()).start()
