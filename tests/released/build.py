@@ -32,6 +32,8 @@ def _build(commit: str, work: Path) -> Path:
         raise Unavailable(f"the history lacks the release {commit}: run git fetch --unshallow")
     execute(*git, "archive", "--prefix=source/", "--output", work / "source.tar", commit)
     execute("tar", "-xf", "source.tar", cwd=work)
+    # The libraries that a release needs, and today's build does not.
+    execute(_TOP / "contrib/install-packages", "released", timeout=_BUILD_SECONDS)
     execute("meson", "setup", "build", "source", "--prefix=/opt/runwax", "-Dtests=false",
             "-Dunity=on", cwd=work, timeout=_BUILD_SECONDS)
     execute("meson", "install", "-C", "build", "--destdir", work, cwd=work, timeout=_BUILD_SECONDS)
