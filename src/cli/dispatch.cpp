@@ -1,5 +1,7 @@
 #include "runwax/cli/dispatch.hpp"
 
+#include <fcntl.h>
+
 #include <algorithm>
 #include <csignal>
 
