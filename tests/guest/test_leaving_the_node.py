@@ -150,9 +150,7 @@ def test_a_drain_in_mid_run_waits_for_the_runs_work(cluster, machine, store):
             container("agent", work, workingDir="/workspace", volumeMounts=mounts),
             initContainers=[checkout], volumes=[{"name": "own", "emptyDir": {}}],
             terminationGracePeriodSeconds=1))
-        # Under emulation a save can be late, and runwax then says so in the pod's log.
-        cluster.wait(lambda: "ok" in wait_for_output(cluster, "evicted", "agent").splitlines(),
-                     "the agent's commit")
+        assert wait_for_output(cluster, "evicted", "agent") == "ok\n"
         cluster.wait(lambda: is_all_acknowledged(machine), "the start receipt to arrive")
         wait_for_hold(cluster, True)
 
